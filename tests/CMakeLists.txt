@@ -1,0 +1,24 @@
+find_package(GTest REQUIRED)
+
+# Optimising test bodies triples their build time and gains nothing.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_support PUBLIC treadle_core GTest::gtest)
+
+# Makes the program test_<name> from every source file under tests/<name>.
+function(treadle_tests name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${name}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(test_${name} ${sources})
+  target_link_libraries(test_${name} PRIVATE treadle_${name} ${ARGN} test_support GTest::gtest_main)
+  add_test(NAME ${name} COMMAND test_${name} --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+treadle_tests(core)
+treadle_tests(checkpoint)
+treadle_tests(text)
