@@ -156,7 +156,7 @@ Json* Json::find(std::string_view key) {
 }
 
 const Json& Json::operator[](std::string_view key) const {
-  static const Json absent;
+  static const Json absent{};
   const Json* member = find(key);
   return member != nullptr ? *member : absent;
 }
