@@ -14,6 +14,7 @@ include(cmake/folders.cmake)
 treadle_folder(core LINKS fmt::fmt Threads::Threads)
 treadle_folder(checkpoint LINKS treadle_core CURL::libcurl OpenSSL::Crypto)
 treadle_folder(text LINKS treadle_core PkgConfig::pcre2 PkgConfig::utf8proc)
+add_subdirectory(src/backend)
 
 if(TREADLE_TESTS)
   enable_testing()

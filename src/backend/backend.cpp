@@ -1,0 +1,35 @@
+#include "backend/backend.h"
+
+#include "core/error.h"
+#include "core/system.h"
+
+namespace treadle {
+
+Buffer& Buffer::operator=(Buffer&& other) noexcept {
+  std::swap(owner_, other.owner_);
+  std::swap(data_, other.data_);
+  std::swap(bytes_, other.bytes_);
+  return *this;
+}
+
+Buffer::~Buffer() {
+  if (data_ == nullptr) return;
+  owner_->release(data_, bytes_);
+  owner_->allocated_ -= bytes_;
+}
+
+Buffer Backend::allocate(size_t bytes) {
+  if (bytes == 0) return {};
+  void* data = acquire(bytes);
+  if (data == nullptr) {
+    fail(ErrorKind::out_of_memory,
+         "out of {} memory: {} more is needed with {} in use; use a smaller or quantised model, or a shorter "
+         "context",
+         name(), format_bytes(bytes), format_bytes(allocated_));
+  }
+  allocated_ += bytes;
+  if (allocated_ > peak_) peak_ = allocated_.load();
+  return {this, data, bytes};
+}
+
+}  // namespace treadle

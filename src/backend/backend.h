@@ -1,0 +1,117 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "backend/ops.h"
+#include "backend/sample_op.h"
+#include "checkpoint/matrix_source.h"
+#include "core/function_ref.h"
+
+namespace treadle {
+
+class Backend;
+
+/// Owns memory of a back end, which must outlive it. It may be dropped while queued ops still use it.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+  Buffer& operator=(Buffer&& other) noexcept;
+  ~Buffer();
+
+  void* data() const { return data_; }
+  template <typename T>
+  T* as() const {
+    return static_cast<T*>(data_);
+  }
+  size_t bytes() const { return bytes_; }
+
+ private:
+  friend class Backend;
+  Buffer(Backend* owner, void* data, size_t bytes) : owner_(owner), data_(data), bytes_(bytes) {}
+
+  Backend* owner_ = nullptr;
+  void* data_ = nullptr;
+  size_t bytes_ = 0;
+};
+
+/// Names a sequence of ops whose arguments are the same on every run; only the memory they read changes.
+struct ReplayKey {
+  const void* owner = nullptr;
+  int rows = 0;
+  int spans = 0;
+  int max_span_rows = 0;
+  int max_length = 0;
+  int outputs = 0;
+
+  auto operator<=>(const ReplayKey&) const = default;
+};
+
+/// A device that runs ops in the order of the calls, perhaps after they return. One thread at a time uses
+/// it, though not always the same one. A result never depends on the other rows of an op on the CPU.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  /// "reference", "cpu" or "cuda".
+  virtual std::string name() const = 0;
+  /// The hardware and the kernels in use, in one line.
+  virtual std::string description() const = 0;
+  /// The type of the tensors that pass between the ops of a layer.
+  virtual DType activation_type() const { return DType::f32; }
+  /// Whether ops are queued, so that the host gains by preparing the next step early.
+  virtual bool runs_ahead() const { return false; }
+
+  /// Aligned to 256 bytes, with arbitrary contents. Throws an out-of-memory error that leaves the back end
+  /// usable. Weights and the kernels' own scratch come from here too, so the counts below cover them.
+  Buffer allocate(size_t bytes);
+  size_t allocated_bytes() const { return allocated_; }
+  size_t peak_bytes() const { return peak_; }
+  void reset_peak() { peak_ = allocated_.load(); }
+  /// What could be allocated now.
+  virtual size_t free_bytes() const = 0;
+
+  /// Queues a copy; `source` may change as soon as this returns.
+  virtual void upload(void* target, const void* source, size_t bytes) = 0;
+  /// Waits for all queued work, then copies.
+  virtual void download(void* target, const void* source, size_t bytes) = 0;
+
+  /// Reads and repacks segments that have the same number of columns.
+  virtual std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) = 0;
+  /// The bytes that one layer needs in a page: a multiple of 256.
+  virtual size_t page_bytes(const KvShape& shape) const = 0;
+
+  virtual void embed(const EmbedOp& op) = 0;
+  virtual void linear(const LinearOp& op) = 0;
+  virtual void attention(const AttentionOp& op) = 0;
+
+  virtual void sample(const SampleOp& op) = 0;
+  /// The results of the latest `sample`, valid until the next. Does not wait for work queued after it.
+  virtual std::span<const Sample> samples() = 0;
+
+  /// Runs `ops`, or a recording of an earlier run with the same key. `ops` may call only the ops of a forward
+  /// pass, and `allocate` on its first run with this key.
+  virtual void replay(const ReplayKey& /*key*/, FunctionRef<void()> ops) { ops(); }
+  /// Drops an owner's recordings, before the memory that they name goes away.
+  virtual void forget(const void* /*owner*/) {}
+
+  /// Times sequential reads of a large buffer, in bytes a second.
+  virtual double measure_read_bandwidth() = 0;
+
+ private:
+  friend class Buffer;
+  /// Null when the memory is not there.
+  virtual void* acquire(size_t bytes) = 0;
+  virtual void release(void* data, size_t bytes) noexcept = 0;
+
+  std::atomic<size_t> allocated_ = 0;
+  std::atomic<size_t> peak_ = 0;
+};
+
+}  // namespace treadle

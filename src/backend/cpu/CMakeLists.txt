@@ -1,0 +1,1 @@
+target_sources(treadle_backend PRIVATE cpu_backend.cpp)

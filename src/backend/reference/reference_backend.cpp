@@ -1,0 +1,45 @@
+#include "backend/reference/reference_backend.h"
+
+#include "backend/host_backend.h"
+#include "backend/reference/ops.h"
+
+namespace treadle {
+namespace {
+
+class ReferenceBackend : public HostBackend {
+ public:
+  using HostBackend::HostBackend;
+
+  std::string name() const override { return "reference"; }
+  std::string description() const override { return "plain float32 loops"; }
+
+  std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) override {
+    return std::make_unique<reference::StoredMatrix>(*this, pool(), segments, merge);
+  }
+  size_t page_bytes(const KvShape& shape) const override { return reference::page_bytes(shape); }
+
+  void embed(const EmbedOp& op) override { reference::embed(op); }
+  void linear(const LinearOp& op) override { reference::linear(op, pool()); }
+  void attention(const AttentionOp& op) override { reference::attention(op, pool()); }
+
+  void sample(const SampleOp& op) override {
+    samples_.resize(op.rows.size());
+    pool().run(op.logits.rows, [&](int row, int) {
+      samples_[row] =
+          reference::sample({op.logits.row<float>(row), static_cast<size_t>(op.logits.cols)}, op.rows[row]);
+      if (op.tokens != nullptr) op.tokens[row] = samples_[row].chosen.token;
+    });
+  }
+  std::span<const Sample> samples() override { return samples_; }
+
+ private:
+  std::vector<Sample> samples_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_reference_backend(const BackendOptions& options) {
+  return std::make_unique<ReferenceBackend>(options.threads);
+}
+
+}  // namespace treadle

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "core/tensor.h"
+
+namespace treadle {
+
+constexpr int kMaxTopLogprobs = 20;
+
+/// The random streams of one position.
+constexpr uint32_t kTokenStream = 0;
+constexpr uint32_t kXtcStream = 1;
+
+/// Changes one logit: adds `bias`; divides by `repetition` if positive, else multiplies; subtracts `penalty`.
+struct LogitAdjustment {
+  int32_t token = 0;
+  float bias = 0;
+  float repetition = 1;
+  float penalty = 0;
+  bool xtc_exempt = false;
+};
+
+/// How to choose one row's token. After the adjustments, temperature 0 takes the largest logit (the lowest
+/// id among equals). Otherwise each token weighs exp((logit - largest) / temperature), and the filters apply
+/// in this order, each to what the one before left. Tokens of equal logit always stay or go together.
+struct SampleRow {
+  float temperature = 0;
+  int top_k = 0;    ///< Keeps a token if fewer than k are likelier; 0 is off.
+  float top_p = 1;  ///< Keeps a token if the likelier ones hold less than this share; always the likeliest.
+  float min_p = 0;  ///< Keeps a token of at least this weight, or if fewer than the next field are likelier.
+  int min_tokens_to_keep = 1;
+  /// If the draw from kXtcStream is below the probability: of the tokens whose share exceeds the threshold,
+  /// only the least likely and the exempt ones stay.
+  float xtc_probability = 0;
+  float xtc_threshold = 0;
+  /// The token is the first, in id order, at which the running weight exceeds
+  /// philox_uniform(seed, position, kTokenStream) times the total.
+  uint64_t seed = 0;
+  uint32_t position = 0;
+
+  std::span<const LogitAdjustment> adjustments;  ///< Host memory, in rising order of token, each token once.
+  int32_t forced_token = -1;                     ///< If not negative, nothing is drawn: this one is scored.
+  /// -1 leaves the log-probabilities unset; otherwise the number of alternatives wanted beside the token's.
+  int top_logprobs = -1;
+};
+
+struct ScoredToken {
+  int32_t token = 0;
+  float logprob = 0;  ///< Under the raw logits, before any adjustment or filter.
+};
+
+struct Sample {
+  ScoredToken chosen;
+  std::array<ScoredToken, kMaxTopLogprobs> top;  ///< Likeliest first, and lower ids first among equals.
+  /// A raw logit was NaN or +infinity. The token is then still within the vocabulary, but means nothing.
+  bool broken = false;
+};
+
+struct SampleOp {
+  Tensor logits;                    ///< float32; may be overwritten.
+  std::span<const SampleRow> rows;  ///< Host memory, needed only during the call.
+  int32_t* tokens = nullptr;        ///< If set, receives each row's token in the back end's memory.
+};
+
+}  // namespace treadle

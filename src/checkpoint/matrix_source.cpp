@@ -1,0 +1,128 @@
+#include "checkpoint/matrix_source.h"
+
+#include <cmath>
+
+#include "core/philox.h"
+
+namespace treadle {
+namespace {
+
+class ConvertedSource : public MatrixSource {
+ public:
+  ConvertedSource(SharedSource source, const WeightFormat& format)
+      : MatrixSource(source->rows(), source->cols(), format), source_(std::move(source)) {}
+
+ private:
+  void fill(int first_row, RowBlock& block) const override {
+    RowBlock stored;
+    source_->read(first_row, block.rows, stored);
+    std::vector<float> weights(cols());
+    for (int row = 0; row < block.rows; ++row) {
+      stored.decode_row(row, weights.data());
+      block.encode_row(row, weights.data());
+    }
+  }
+
+  SharedSource source_;
+};
+
+class TransposedSource : public MatrixSource {
+ public:
+  explicit TransposedSource(const MatrixSource& source)
+      : MatrixSource(source.cols(), source.rows(), WeightFormat::dense(source.format().dtype)),
+        weights_(static_cast<size_t>(rows()) * cols()) {
+    RowBlock stored;
+    source.read(0, source.rows(), stored);
+    for (int row = 0; row < stored.rows; ++row)
+      stored.decode_row(row, &weights_[static_cast<size_t>(row) * rows()]);
+  }
+
+ private:
+  void fill(int first_row, RowBlock& block) const override {
+    std::vector<float> column(cols());
+    for (int row = 0; row < block.rows; ++row) {
+      for (size_t i = 0; i < column.size(); ++i) column[i] = weights_[i * rows() + first_row + row];
+      block.encode_row(row, column.data());
+    }
+  }
+
+  std::vector<float> weights_;
+};
+
+/// Xorshift64*: a benchmark draws billions of weights, so speed matters more than quality.
+class FastRandom {
+ public:
+  explicit FastRandom(uint64_t seed) : state_(seed | 1) {}
+
+  uint64_t next() {
+    state_ ^= state_ >> 12;
+    state_ ^= state_ << 25;
+    state_ ^= state_ >> 27;
+    return state_ * 0x2545F4914F6CDD1DULL;
+  }
+
+  void fill(void* target, size_t bytes) {
+    for (size_t done = 0; done < bytes; done += 8) {
+      const uint64_t word = next();
+      if (bytes - done >= 8) {
+        std::memcpy(static_cast<char*>(target) + done, &word, 8);
+      } else {
+        std::memcpy(static_cast<char*>(target) + done, &word, bytes - done);
+      }
+    }
+  }
+
+ private:
+  uint64_t state_;
+};
+
+class RandomSource : public MatrixSource {
+ public:
+  RandomSource(int rows, int cols, const WeightFormat& format, float deviation, uint64_t seed)
+      : MatrixSource(rows, cols, format), half_range_(deviation * std::sqrt(3.0F)), seed_(seed) {}
+
+ private:
+  void fill(int first_row, RowBlock& block) const override {
+    const WeightFormat& format = block.format;
+    const int count = format.is_dense() ? cols() : cols() / format.group_size;
+    std::vector<int16_t> draws(count);
+    std::vector<float> values(count);
+    for (int row = 0; row < block.rows; ++row) {
+      FastRandom random(philox(seed_, first_row + row, 0));
+      random.fill(draws.data(), draws.size() * sizeof draws[0]);
+      const float unit = half_range_ / 32768;
+#pragma omp simd
+      for (int i = 0; i < count; ++i) values[i] = static_cast<float>(draws[i]) * unit;
+      if (format.is_dense()) {
+        block.encode_row(row, values.data());
+        continue;
+      }
+      // Uniform codes on a grid from -edge to edge, where edges differ in size and sign as real ones do.
+      random.fill(&block.values[row * format.value_bytes(cols())], format.value_bytes(cols()));
+      for (float& edge : values) edge = edge / 2 + std::copysign(0.75F * half_range_, edge);
+      from_floats(format.dtype, values.data(), count, &block.biases[row * format.scale_bytes(cols())]);
+      for (float& edge : values) edge *= -2.0F / static_cast<float>((1 << format.bits) - 1);
+      from_floats(format.dtype, values.data(), count, &block.scales[row * format.scale_bytes(cols())]);
+    }
+  }
+
+  float half_range_;
+  uint64_t seed_;
+};
+
+}  // namespace
+
+SharedSource converted(SharedSource source, const WeightFormat& format) {
+  if (source->format() == format) return source;
+  return std::make_shared<ConvertedSource>(std::move(source), format);
+}
+
+SharedSource transposed(const MatrixSource& source) {
+  return std::make_shared<TransposedSource>(source);
+}
+
+SharedSource random_matrix(int rows, int cols, const WeightFormat& format, float deviation, uint64_t seed) {
+  return std::make_shared<RandomSource>(rows, cols, format, deviation, seed);
+}
+
+}  // namespace treadle

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace treadle {
+
+/// The physical cores that this process may keep busy, given its affinity and its cgroup's quota.
+int usable_cores();
+
+/// Memory that this process could still take without swapping, given its cgroup's limit.
+size_t available_memory();
+
+/// The most memory that this process has had resident.
+size_t peak_resident_memory();
+
+std::string processor_name();
+
+/// "1.25 GB", in powers of ten.
+std::string format_bytes(size_t bytes);
+
+/// Seconds on a clock that never jumps.
+double seconds_now();
+
+}  // namespace treadle
