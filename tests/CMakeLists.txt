@@ -3,10 +3,13 @@ find_package(GTest REQUIRED)
 # Optimising test bodies triples their build time and gains nothing.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
-add_library(test_support STATIC ${support_sources})
+add_library(test_support STATIC support/support.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC treadle_core GTest::gtest)
+
+add_library(test_devices STATIC support/devices.cpp)
+target_compile_options(test_devices PRIVATE -O2) # it makes millions of random numbers
+target_link_libraries(test_devices PUBLIC test_support treadle_backend)
 
 # Makes the program test_<name> from every source file under tests/<name>.
 function(treadle_tests name)
@@ -22,4 +25,4 @@ endfunction()
 treadle_tests(core)
 treadle_tests(checkpoint)
 treadle_tests(text)
-treadle_tests(backend)
+treadle_tests(backend test_devices)

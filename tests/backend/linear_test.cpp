@@ -1,0 +1,277 @@
+#include <cmath>
+
+#include "support/devices.h"
+#include "support/support.h"
+
+namespace treadle {
+namespace {
+
+const WeightFormat kBf16 = WeightFormat::dense(DType::bf16);
+const WeightFormat kFourBit = WeightFormat::affine(DType::bf16, 4, 64);
+
+struct Segment {
+  int rows;
+  WeightFormat format;
+};
+
+struct Case {
+  std::vector<Segment> segments;
+  int inputs = 576;
+  int rows = 3;
+  int first_row = 0;  // Into one endless input, so that cases can share rows.
+  Merge merge = Merge::concatenate;
+  Norm::Kind norm = Norm::Kind::none;
+  bool bias = false;
+  Activation activation = Activation::none;
+  bool accumulate = false;
+  bool float_output = false;
+  bool gather = false;
+  float outlier = 1;
+};
+
+std::unique_ptr<Matrix> load(Backend& backend, const Case& test) {
+  std::vector<SharedSource> sources;
+  sources.reserve(test.segments.size());
+  for (const Segment& segment : test.segments) {
+    const float deviation = 1 / std::sqrt(static_cast<float>(test.inputs));
+    sources.push_back(
+        random_matrix(segment.rows, test.inputs, segment.format, deviation, 7 + sources.size()));
+  }
+  return backend.load_matrix(sources, test.merge);
+}
+
+std::vector<float> run(Backend& backend, const Case& test) {
+  DeviceData data(backend);
+  const auto matrix = load(backend, test);
+  const int outputs = matrix->outputs();
+  std::vector<float> input =
+      random_values(static_cast<size_t>(test.first_row + test.rows) * test.inputs, 1, 1, 0.25F);
+  for (size_t i = 5; i < input.size(); i += test.inputs) input[i] *= test.outlier;
+
+  const DType inner = backend.activation_type();
+  LinearOp op{.matrix = matrix.get(), .activation = test.activation, .accumulate = test.accumulate};
+  op.input = data.tensor(input, test.inputs, test.norm == Norm::Kind::none ? inner : DType::f32)
+                 .slice_rows(test.first_row, test.rows);
+  if (test.norm != Norm::Kind::none) {
+    op.norm = {test.norm, data.put(random_values(test.inputs, 2, 0.3F, 1)), nullptr, 1e-5F};
+    if (test.norm == Norm::Kind::layer) op.norm.bias = data.put(random_values(test.inputs, 3, 0.3F));
+  }
+  if (test.bias) op.bias = data.put(random_values(static_cast<size_t>(outputs) * 2, 4));
+  const int rows = test.gather ? 3 : test.rows;
+  if (test.gather) op.input_rows = data.put(std::vector<int32_t>{test.rows - 1, 0, test.rows - 1});
+  // One spare row shows a write beyond the end.
+  const std::vector<float> before(static_cast<size_t>(rows + 1) * outputs, 0.5F);
+  const Tensor whole =
+      data.tensor(before, outputs, test.accumulate || test.float_output ? DType::f32 : inner);
+  op.output = whole.slice_rows(0, rows);
+  backend.linear(op);
+  EXPECT_EQ(data.read(whole.slice_rows(rows, 1)), std::vector<float>(outputs, 0.5F));
+  return data.read(op.output);
+}
+
+std::vector<WeightFormat> every_format() {
+  std::vector<WeightFormat> formats;
+  const DType types[] = {DType::bf16, DType::f16, DType::f32};
+  for (const DType type : types) formats.push_back(WeightFormat::dense(type));
+  int turn = 0;
+  for (const int bits : {2, 3, 4, 5, 6, 8}) {
+    for (const int group : {32, 64, 128})
+      formats.push_back(WeightFormat::affine(types[turn++ % 3], bits, group));
+    ++turn;
+  }
+  for (const DType type : types) formats.push_back(WeightFormat::affine(type, 4, 64));
+  return formats;
+}
+
+class Linear : public testing::TestWithParam<TestDevice> {
+ protected:
+  void expect_matches_reference(const Case& test) {
+    const std::vector<float> expected = run(*reference_, test);
+    const size_t cols = expected.size() / (test.gather ? 3 : test.rows);
+    const bool quantised = !test.segments.back().format.is_dense() || !test.segments[0].format.is_dense();
+    // A single output can cancel to nothing, so such a matrix is judged over all of its rows together.
+    EXPECT_LE(worst_row_error(run(*backend_, test), expected, cols == 1 ? expected.size() : cols),
+              GetParam().bound(quantised))
+        << test.rows << " rows, " << test.inputs << " inputs, " << cols << " outputs, "
+        << test.segments[0].format.name();
+  }
+
+  std::unique_ptr<Backend> backend_ = GetParam().open();
+  std::unique_ptr<Backend> reference_ = open_backend("reference");
+};
+
+TEST_P(Linear, EveryFormat) {
+  for (const WeightFormat& format : every_format()) {
+    for (const int rows : {1, 7, 70})
+      expect_matches_reference({.segments = {{80, format}}, .inputs = 384, .rows = rows});
+  }
+}
+
+TEST_P(Linear, AwkwardShapes) {
+  for (const WeightFormat& format : {kBf16, kFourBit, WeightFormat::affine(DType::f16, 3, 32)}) {
+    for (const int rows : {1, 2, 9, 17, 33, 65, 130}) {
+      expect_matches_reference({.segments = {{17, format}}, .inputs = 576, .rows = rows});
+      expect_matches_reference(
+          {.segments = {{321, format}}, .inputs = 64, .rows = rows, .float_output = true});
+    }
+    expect_matches_reference({.segments = {{1, format}}, .inputs = 192, .rows = 17});
+    for (const int rows : {1, 20}) {
+      expect_matches_reference(
+          {.segments = {{48, format}}, .inputs = 12288, .rows = rows, .accumulate = true});
+      expect_matches_reference(
+          {.segments = {{5003, format}}, .inputs = 128, .rows = rows, .float_output = true});
+    }
+    expect_matches_reference({.segments = {{272, format}}, .inputs = 320, .rows = 515});
+  }
+  for (const int rows : {1, 70}) {
+    expect_matches_reference({.segments = {{40, kBf16}}, .inputs = 72, .rows = rows});
+    expect_matches_reference(
+        {.segments = {{40, WeightFormat::affine(DType::f16, 4, 32)}}, .inputs = 96, .rows = rows});
+  }
+}
+
+TEST_P(Linear, NormsBiasesActivationsAndResiduals) {
+  for (const WeightFormat& format : {kBf16, kFourBit}) {
+    for (const int rows : {1, 5, 70}) {
+      const Case plain{.segments = {{136, format}}, .inputs = 192, .rows = rows};
+      const auto check = [&](const auto& change) {
+        Case test = plain;
+        change(test);
+        expect_matches_reference(test);
+      };
+      check([](Case& test) { test.norm = Norm::Kind::rms; });
+      check([](Case& test) { test.accumulate = test.bias = true; });
+      for (const Norm::Kind norm : {Norm::Kind::rms, Norm::Kind::layer}) {
+        check([&](Case& test) {
+          test.norm = norm;
+          test.gather = test.float_output = true;
+        });
+      }
+      for (const Activation activation : {Activation::silu, Activation::gelu, Activation::gelu_tanh}) {
+        check([&](Case& test) {
+          test.norm = Norm::Kind::layer;
+          test.bias = true;
+          test.activation = activation;
+        });
+        check([&](Case& test) {
+          test.segments.push_back(test.segments[0]);
+          test.merge = Merge::gated;
+          test.bias = activation != Activation::silu;
+          test.activation = activation;
+        });
+      }
+    }
+  }
+}
+
+TEST_P(Linear, SegmentsKeepTheirOwnFormats) {
+  const WeightFormat six = WeightFormat::affine(DType::bf16, 6, 32);
+  for (const int rows : {1, 12, 70}) {
+    expect_matches_reference({.segments = {{72, kFourBit}, {24, kBf16}, {40, six}},
+                              .rows = rows,
+                              .norm = Norm::Kind::rms,
+                              .bias = true});
+    expect_matches_reference(
+        {.segments = {{72, kFourBit}, {8, kFourBit}, {24, kFourBit}}, .rows = rows, .bias = true});
+    for (const WeightFormat& other : {six, kBf16}) {
+      expect_matches_reference({.segments = {{136, kFourBit}, {136, other}},
+                                .rows = rows,
+                                .merge = Merge::gated,
+                                .activation = Activation::silu});
+    }
+  }
+}
+
+TEST_P(Linear, SurvivesValuesBeyondFloat16) {
+  for (const WeightFormat& format : {kBf16, WeightFormat::dense(DType::f16), kFourBit}) {
+    for (const int rows : {1, 70}) {
+      for (const Norm::Kind norm : {Norm::Kind::none, Norm::Kind::rms}) {
+        expect_matches_reference(
+            {.segments = {{64, format}}, .rows = rows, .norm = norm, .accumulate = true, .outlier = 0x1p20F});
+      }
+    }
+  }
+}
+
+TEST_P(Linear, ARowsBitsDependOnNothingElse) {
+  const auto many_threads = GetParam().open(3, true);
+  const auto one_thread = GetParam().open(1, true);
+  for (const WeightFormat& format :
+       {kBf16, kFourBit, WeightFormat::affine(DType::f16, 8, 32), WeightFormat::affine(DType::f16, 5, 128)}) {
+    Case test{.segments = {{136, format}, {136, format}},
+              .inputs = 1152,
+              .rows = 140,
+              .merge = Merge::gated,
+              .norm = Norm::Kind::rms,
+              .activation = Activation::silu,
+              .float_output = true};
+    const std::vector<float> all = run(*many_threads, test);
+    for (const int rows : {1, 2, 5, 16, 40}) {
+      test.first_row = 3;
+      test.rows = rows;
+      const auto begin = all.begin() + 3L * 136;
+      EXPECT_TRUE(run(*one_thread, test) == std::vector<float>(begin, begin + rows * 136L))
+          << format.name() << ", " << rows << " rows";
+    }
+  }
+}
+
+TEST_P(Linear, EmbedsTheRowsOfEveryFormat) {
+  for (const WeightFormat& format : every_format()) {
+    const SharedSource source = random_matrix(301, 384, format, 1, 5);
+    RowBlock block;
+    source->read(0, 301, block);
+    std::vector<float> expected(4L * 384);
+    int row = 0;
+    for (const int id : {300, 0, 17, 77}) block.decode_row(id, &expected[384L * row++]);
+    for (float& value : expected) value = value * 2 * 2;
+
+    DeviceData data(*backend_);
+    const auto table = backend_->load_matrix({&source, 1}, Merge::concatenate);
+    EmbedOp op{.table = table.get(),
+               .ids = data.put(std::vector<int32_t>{300, 0, ~1, 77}),
+               .sampled = data.put(std::vector<int32_t>{3, 17}),
+               .scale = 2,
+               .output = data.tensor(std::vector<float>(expected.size(), NAN), 384, DType::f32)};
+    backend_->embed(op);
+    op.accumulate = true;
+    backend_->embed(op);
+    EXPECT_LE(worst_row_error(data.read(op.output), expected, 384), GetParam().bound(false)) << format.name();
+  }
+}
+
+TEST_P(Linear, WeightsStayPackedAndAreCounted) {
+  const size_t before = backend_->allocated_bytes();
+  const SharedSource source = random_matrix(8192, 4096, WeightFormat::affine(DType::bf16, 3, 64), 1, 5);
+  auto matrix = backend_->load_matrix({&source, 1}, Merge::concatenate);
+  const size_t loaded = backend_->allocated_bytes();
+  matrix.reset();
+  EXPECT_GE(loaded - before, source->bytes());
+  EXPECT_LE(loaded - backend_->allocated_bytes(), source->bytes() * 11 / 10);
+}
+
+TEST_P(Linear, RunningOutOfMemoryLeavesTheBackEndUsable) {
+  EXPECT_TRUE(fails_with([&] { backend_->allocate(size_t{1} << 56); }, {"out of", "memory"}));
+  expect_matches_reference({.segments = {{64, kBf16}}});
+}
+
+TEST_P(Linear, AReplayReadsNewContents) {
+  DeviceData data(*backend_);
+  const auto matrix = load(*backend_, {.segments = {{64, kFourBit}}});
+  const Tensor input = data.tensor(random_values(576, 0), 576, DType::f32);
+  const LinearOp op{
+      .input = input, .matrix = matrix.get(), .output = data.tensor(std::vector<float>(64), 64, DType::f32)};
+  for (int round = 0; round < 4; ++round) {
+    backend_->upload(input.data, random_values(576, round).data(), 576 * sizeof(float));
+    backend_->replay({.owner = this, .rows = 1}, [&] { backend_->linear(op); });
+    const std::vector<float> replayed = data.read(op.output);
+    backend_->linear(op);
+    EXPECT_EQ(replayed, data.read(op.output));
+  }
+  backend_->forget(this);
+}
+
+TREADLE_ON_EVERY_DEVICE(Linear);
+
+}  // namespace
+}  // namespace treadle
