@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "checkpoint/hub_settings.h"
+
 namespace treadle {
 
 /// How far the download of one file has come, in bytes. A file's last report has `done == total`.
@@ -14,10 +16,15 @@ struct DownloadProgress {
   uint64_t total = 0;
 };
 
+using OnDownloadProgress = std::function<void(const DownloadProgress&)>;
+
 /// Returns the local folder of a model, given a folder or a Hugging Face id such as "owner/name".
 /// Whatever the standard cache lacks is downloaded into it; a complete model needs no network.
 /// `on_progress` may be empty. If it throws, the download stops and a later call resumes it.
-std::string resolve_model(const std::string& folder_or_id,
-                          const std::function<void(const DownloadProgress&)>& on_progress);
+std::string resolve_model(const std::string& folder_or_id, const OnDownloadProgress& on_progress);
+
+/// The same with explicit settings, where the other takes them from the environment.
+std::string resolve_model(const std::string& folder_or_id, const HubSettings& settings,
+                          const OnDownloadProgress& on_progress);
 
 }  // namespace treadle
