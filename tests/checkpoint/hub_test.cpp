@@ -1,5 +1,6 @@
 #include "checkpoint/hub.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <future>
 #include <set>

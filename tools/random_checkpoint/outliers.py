@@ -13,6 +13,8 @@ from torch import nn
 RESIDUAL_OUTLIERS = (50.0, 200.0, 1000.0)
 NORM_OUTLIERS = (50.0, 100.0)
 SOURCE_LAYER = 2
+# Once outliers fix the norms' divisor nothing reins in the first rows, whose attention averages few values.
+ATTENTION_GAIN = 0.5
 
 
 def pick_channels(width: int, sizes: tuple[float, ...]) -> list[tuple[int, float]]:
@@ -47,6 +49,7 @@ def add_outliers(model: Any, tokens: torch.Tensor) -> None:
     readers: dict[Any, tuple[nn.Linear, ...]] = {}
     for layer in body.layers:
         attention, mlp = layer.self_attn, layer.mlp
+        attention.o_proj.weight.mul_(ATTENTION_GAIN)
         readers[layer.input_layernorm] = (attention.q_proj, attention.k_proj, attention.v_proj)
         readers[layer.post_attention_layernorm] = (mlp.gate_proj, mlp.up_proj)
 
