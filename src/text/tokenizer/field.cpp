@@ -1,0 +1,99 @@
+#include "text/tokenizer/field.h"
+
+#include "core/error.h"
+
+namespace treadle::tokenizer {
+namespace {
+
+constexpr int64_t kLargestCount = (1 << 24) - 1;
+
+}  // namespace
+
+Field Field::child(const Json& json, std::string_view step) const {
+  Field result(json, file_);
+  result.path_ = path_ + std::string(step);
+  return result;
+}
+
+Field Field::operator[](std::string_view key) const {
+  expect(json_->is_object() || is_null(), "an object");
+  return child((*json_)[key], fmt::format("{}{}", path_.empty() ? "" : ".", key));
+}
+
+Field Field::item(size_t index) const {
+  return child(array()[index], fmt::format("[{}]", index));
+}
+
+std::vector<Field> Field::items() const {
+  std::vector<Field> result;
+  if (is_null()) return result;
+  for (size_t i = 0; i < array().size(); ++i) result.push_back(item(i));
+  return result;
+}
+
+const Json::Array& Field::array() const {
+  expect(json_->is_array(), "an array");
+  return json_->as_array();
+}
+
+const std::vector<Json::Member>& Field::members() const {
+  expect(json_->is_object(), "an object");
+  return json_->as_object();
+}
+
+const std::string& Field::string() const {
+  expect(json_->is_string(), "a string");
+  return json_->as_string();
+}
+
+std::string Field::string_or(std::string_view fallback) const {
+  return is_null() ? std::string(fallback) : string();
+}
+
+bool Field::bool_or(bool fallback) const {
+  if (is_null()) return fallback;
+  expect(json_->is_bool(), "true or false");
+  return json_->as_bool();
+}
+
+int32_t Field::count() const {
+  expect(json_->is_integer(), "an integer");
+  if (!is_count(*json_)) reject(fmt::format("{} is not between 0 and {}", json_->dump(), kLargestCount));
+  return static_cast<int32_t>(json_->as_integer());
+}
+
+const std::string& Field::type() const {
+  return (*this)["type"].string();
+}
+
+void Field::reject_type() const {
+  const Field name = (*this)["type"];
+  name.reject(name.json().dump() + " is not supported");
+}
+
+void Field::reject(std::string_view problem) const {
+  if (path_.empty()) fail("{}: {}", file_, problem);
+  fail("{}: {}: {}", file_, path_, problem);
+}
+
+void Field::expect(bool satisfied, std::string_view wanted) const {
+  if (satisfied) return;
+  reject(fmt::format("expected {} but found {}", wanted, is_null() ? "nothing" : json_->type_name()));
+}
+
+bool is_count(const Json& value) {
+  return value.is_integer() && value.as_integer() >= 0 && value.as_integer() <= kLargestCount;
+}
+
+std::vector<Field> steps_of(const Field& component, std::string_view list_key) {
+  if (component.is_null()) return {};
+  if (component.type() != "Sequence") return {component};
+  const Field list = component[list_key];
+  std::vector<Field> steps;
+  for (size_t i = 0; i < list.array().size(); ++i) {
+    for (Field& step : steps_of(list.item(i), list_key)) steps.push_back(std::move(step));
+  }
+  return steps;
+}
+
+}  // namespace treadle::tokenizer

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/json.h"
+
+namespace treadle::tokenizer {
+
+/// A value in a JSON file that knows where it is, so that every error names the file and the field.
+/// An absent value counts as null.
+class Field {
+ public:
+  Field(const Json& document, std::string file) : json_(&document), file_(std::move(file)) {}
+
+  const Json& json() const { return *json_; }
+  bool is_null() const { return json_->is_null(); }
+
+  Field operator[](std::string_view key) const;
+  /// The item at an index that exists.
+  Field item(size_t index) const;
+  /// Null has no items.
+  std::vector<Field> items() const;
+
+  const Json::Array& array() const;
+  const std::vector<Json::Member>& members() const;
+  const std::string& string() const;
+  std::string string_or(std::string_view fallback) const;
+  bool bool_or(bool fallback) const;
+  /// A token id or a length.
+  int32_t count() const;
+
+  /// The "type" of a component.
+  const std::string& type() const;
+  [[noreturn]] void reject_type() const;
+  [[noreturn]] void reject(std::string_view problem) const;
+
+ private:
+  Field child(const Json& json, std::string_view step) const;
+  void expect(bool satisfied, std::string_view wanted) const;
+
+  const Json* json_;
+  std::string file_;
+  std::string path_;
+};
+
+/// Whether a value can be a token id or a length. The bound keeps a damaged id from sizing a huge table.
+bool is_count(const Json& value);
+
+/// The steps of a component in order, with any Sequence (whose list is under `list_key`) opened up.
+std::vector<Field> steps_of(const Field& component, std::string_view list_key);
+
+}  // namespace treadle::tokenizer
