@@ -26,3 +26,6 @@ treadle_tests(core)
 treadle_tests(checkpoint)
 treadle_tests(text)
 treadle_tests(backend test_devices)
+
+add_executable(tokenizer_driver drivers/tokenizer_driver.cpp)
+target_link_libraries(tokenizer_driver PRIVATE treadle_text)
