@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Everything that CI does, then the live oracles (gigabytes of PyTorch) and the C++ tests under sanitizers.
+
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+(($# == 0)) || die "scripts/full-check.sh takes no arguments"
+cd "$root"
+
+.ci/run
+
+scripts/setup.sh oracle
+TREADLE_REQUIRE_REAL_MODELS=1 .venv-oracle/bin/python -m pytest -q tests/oracle
+
+for sanitizers in address,undefined thread; do
+  folder=$build-${sanitizers%,*}
+  TREADLE_BUILD=$folder TREADLE_CUDA=0 scripts/build.sh "-DTREADLE_SANITIZE=$sanitizers"
+  # GCC's sanitizers crash at start-up on kernels that randomise addresses widely.
+  setarch --addr-no-randomize ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(nproc)"
+done
