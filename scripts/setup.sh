@@ -45,7 +45,7 @@ need_packages() {
       die "apt has no package $wanted; Treadle needs Debian 12, Ubuntu 24.04 or later, and a network"
   done
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "${chosen[@]}"
+    apt-get install -y -qq --no-remove --no-install-recommends -o DPkg::Lock::Timeout=300 "${chosen[@]}"
 }
 
 # Makes .venv-<group> hold that dependency group of pyproject.toml.
@@ -82,8 +82,8 @@ for part in "${@:-build}"; do
   case $part in
     build)
       need_packages g++ cmake ninja-build ccache 'pkg-config|pkgconf' ca-certificates libfmt-dev libpcre2-dev \
-        libutf8proc-dev libcurl4-openssl-dev libssl-dev libedit-dev libxxhash-dev libgtest-dev \
-        'libboost1.83-dev|libboost1.81-dev|libboost1.88-dev'
+        libutf8proc-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libedit-dev libxxhash-dev \
+        libgtest-dev 'libboost1.83-dev|libboost1.81-dev|libboost1.88-dev'
       ;;
     test | oracle) need_environment "$part" ;;
     lint)
