@@ -32,4 +32,10 @@ Buffer Backend::allocate(size_t bytes) {
   return {this, data, bytes};
 }
 
+void Backend::copy(void* target, const void* source, size_t bytes) {
+  std::vector<uint8_t> staged(bytes);
+  download(staged.data(), source, bytes);
+  upload(target, staged.data(), bytes);
+}
+
 }  // namespace treadle

@@ -81,6 +81,8 @@ class Backend {
   virtual void upload(void* target, const void* source, size_t bytes) = 0;
   /// Waits for all queued work, then copies.
   virtual void download(void* target, const void* source, size_t bytes) = 0;
+  /// Copies within the back end's memory, in order with the ops. The default goes through the host.
+  virtual void copy(void* target, const void* source, size_t bytes);
 
   /// Reads and repacks segments that have the same number of columns.
   virtual std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) = 0;
