@@ -1,6 +1,7 @@
 #include "checkpoint/matrix_source.h"
 
 #include <cmath>
+#include <mutex>
 
 #include "core/philox.h"
 
@@ -28,25 +29,30 @@ class ConvertedSource : public MatrixSource {
 
 class TransposedSource : public MatrixSource {
  public:
-  explicit TransposedSource(const MatrixSource& source)
-      : MatrixSource(source.cols(), source.rows(), WeightFormat::dense(source.format().dtype)),
-        weights_(static_cast<size_t>(rows()) * cols()) {
-    RowBlock stored;
-    source.read(0, source.rows(), stored);
-    for (int row = 0; row < stored.rows; ++row)
-      stored.decode_row(row, &weights_[static_cast<size_t>(row) * rows()]);
-  }
+  explicit TransposedSource(SharedSource source)
+      : MatrixSource(source->cols(), source->rows(), source->format()), source_(std::move(source)) {}
 
  private:
   void fill(int first_row, RowBlock& block) const override {
-    std::vector<float> column(cols());
-    for (int row = 0; row < block.rows; ++row) {
-      for (size_t i = 0; i < column.size(); ++i) column[i] = weights_[i * rows() + first_row + row];
-      block.encode_row(row, column.data());
+    std::call_once(loaded_, [this] { source_->read(0, source_->rows(), stored_); });
+    if (format().dtype == DType::f32) return gather<4>(first_row, block);
+    gather<2>(first_row, block);
+  }
+
+  template <size_t kSize>
+  void gather(size_t first_row, RowBlock& block) const {
+    const auto width = static_cast<size_t>(cols());
+    for (size_t col = 0; col < width; ++col) {
+      const uint8_t* from = &stored_.values[(col * rows() + first_row) * kSize];
+      for (size_t row = 0; row < static_cast<size_t>(block.rows); ++row) {
+        std::memcpy(&block.values[(row * width + col) * kSize], from + row * kSize, kSize);
+      }
     }
   }
 
-  std::vector<float> weights_;
+  SharedSource source_;
+  mutable std::once_flag loaded_;
+  mutable RowBlock stored_;
 };
 
 /// Xorshift64*: a benchmark draws billions of weights, so speed matters more than quality.
@@ -117,8 +123,8 @@ SharedSource converted(SharedSource source, const WeightFormat& format) {
   return std::make_shared<ConvertedSource>(std::move(source), format);
 }
 
-SharedSource transposed(const MatrixSource& source) {
-  return std::make_shared<TransposedSource>(source);
+SharedSource transposed(SharedSource source) {
+  return std::make_shared<TransposedSource>(std::move(source));
 }
 
 SharedSource random_matrix(int rows, int cols, const WeightFormat& format, float deviation, uint64_t seed) {

@@ -39,8 +39,8 @@ using SharedSource = std::shared_ptr<const MatrixSource>;
 /// The same weights, cast, quantised or dequantised as they are read.
 SharedSource converted(SharedSource source, const WeightFormat& format);
 
-/// Reads the whole source now; for the few small families that store [inputs, outputs].
-SharedSource transposed(const MatrixSource& source);
+/// For float matrices stored as [inputs, outputs]. The first read fetches the whole source.
+SharedSource transposed(SharedSource source);
 
 /// Zero-centred weights with about the given standard deviation, the same for the same seed.
 SharedSource random_matrix(int rows, int cols, const WeightFormat& format, float deviation, uint64_t seed);

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "checkpoint/config.h"
+#include "checkpoint/shards.h"
+#include "checkpoint/weight_store.h"
+#include "core/function_ref.h"
+
+namespace treadle {
+
+/// A model folder, in Hugging Face or MLX layout. Opening it reads only the config and the headers.
+class Checkpoint : public WeightStore {
+ public:
+  struct MatrixShape {
+    int rows;
+    int cols;
+  };
+
+  explicit Checkpoint(const std::string& folder);
+
+  const std::string& folder() const { return folder_; }
+  const Config& config() const { return config_; }
+  const TensorMap& tensors() const { return shards_.tensors; }
+
+  /// Gives each tensor the name that `new_name` returns, and drops it if that is empty.
+  void rename(FunctionRef<std::string(const std::string&)> new_name);
+  /// Declares that a float matrix is stored as [inputs, outputs].
+  void mark_transposed(const std::string& module) { transposed_.insert(module); }
+  /// Makes `matrix` quantise from now on.
+  void quantise(const Quantisation& quantisation) { quantisation_ = quantisation; }
+
+  bool has(const std::string& tensor) const override { return shards_.tensors.contains(tensor); }
+  SharedSource matrix(const std::string& module, int rows, int cols) override;
+  std::vector<float> values(const std::string& tensor, int count) override;
+
+  /// What a model has asked for so far.
+  const std::map<std::string, MatrixShape>& used_matrices() const { return used_matrices_; }
+  const std::set<std::string>& used_values() const { return used_values_; }
+  std::vector<std::string> unused_tensors() const;
+
+ private:
+  const StoredTensor& find(const std::string& tensor) const;
+  const StoredTensor& find(const std::string& tensor, const Shape& shape) const;
+  SharedSource dense_matrix(const std::string& module, int rows, int cols) const;
+  SharedSource packed_matrix(const std::string& module, int rows, int cols) const;
+  void check_declared_format(const std::string& module, const WeightFormat& format) const;
+
+  std::string folder_;
+  Config config_;
+  Shards shards_;
+  std::set<std::string> transposed_;
+  std::optional<Quantisation> quantisation_;
+  std::map<std::string, MatrixShape> used_matrices_;
+  std::set<std::string> used_values_;
+};
+
+}  // namespace treadle

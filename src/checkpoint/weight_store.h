@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/matrix_source.h"
+
+namespace treadle {
+
+/// Where a model's weights come from, under MLX's names. The model says what shape it expects, and anything
+/// else is an error that names the file and the tensor.
+class WeightStore {
+ public:
+  WeightStore() = default;
+  WeightStore(const WeightStore&) = delete;
+  WeightStore& operator=(const WeightStore&) = delete;
+  virtual ~WeightStore() = default;
+
+  virtual bool has(const std::string& tensor) const = 0;
+  /// `module` is a tensor's name without ".weight".
+  virtual SharedSource matrix(const std::string& module, int rows, int cols) = 0;
+  virtual std::vector<float> values(const std::string& tensor, int count) = 0;
+};
+
+struct Quantisation {
+  int bits = 4;
+  int group_size = 64;
+
+  /// A float matrix quantised as it is read. One that is packed already, or whose width is not a multiple
+  /// of the group, stays as it is.
+  SharedSource apply(SharedSource source) const;
+};
+
+/// Weights for benchmarks: any that are asked for, random but the same for the same name, and scaled so
+/// that activations keep a realistic size.
+class RandomWeights : public WeightStore {
+ public:
+  explicit RandomWeights(std::optional<Quantisation> quantisation) : quantisation_(quantisation) {}
+
+  bool has(const std::string& /*tensor*/) const override { return false; }
+  SharedSource matrix(const std::string& module, int rows, int cols) override;
+  std::vector<float> values(const std::string& tensor, int count) override;
+
+ private:
+  std::optional<Quantisation> quantisation_;
+};
+
+}  // namespace treadle

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "checkpoint/config.h"
+#include "layers/weights.h"
+
+namespace treadle {
+
+/// Rotary position embedding as a config describes it. Every kind of scaling comes down to a table of
+/// frequencies and one factor, so the back ends know nothing of kinds.
+struct RopeTable {
+  std::vector<float> frequencies;
+  float scale = 1;
+  bool interleaved = false;
+
+  static RopeTable of(const Config& config, int head_dim);
+  Rope upload(const Weights& weights) const;
+};
+
+/// The longest context that a model was made for, its RoPE scaling included.
+int trained_context(const Config& config);
+
+}  // namespace treadle

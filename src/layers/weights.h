@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+#include "checkpoint/weight_store.h"
+
+namespace treadle {
+
+/// Owns what a model has loaded, so that layers can be plain values that point into it.
+struct Parameters {
+  std::vector<std::unique_ptr<Matrix>> matrices;
+  std::vector<Buffer> vectors;
+  size_t count = 0;         ///< Weights in all.
+  size_t stored_bytes = 0;  ///< Their size before the back end repacked them.
+  size_t step_bytes = 0;    ///< The part of that which a step of one row reads.
+};
+
+/// A place in a checkpoint's tree of names, from which a layer loads its weights onto a back end.
+class Weights {
+ public:
+  Weights(WeightStore& store, Backend& backend, Parameters& owner)
+      : store_(&store), backend_(&backend), owner_(&owner) {}
+
+  Weights operator[](std::string_view child) const;
+  Weights operator[](int index) const { return (*this)[std::to_string(index)]; }
+  bool has(std::string_view tensor) const { return store_->has(name_of(tensor)); }
+
+  SharedSource source(int rows, int cols) const { return store_->matrix(path_, rows, cols); }
+  std::vector<float> values(std::string_view tensor, int count) const;
+
+  /// A matrix that every step multiplies by.
+  const Matrix* load(const std::vector<SharedSource>& segments, Merge merge) const;
+  /// A matrix of which a step reads single rows, unless it is `also_multiplied`.
+  const Matrix* load_table(int rows, int cols, bool also_multiplied) const;
+  const float* upload(const std::vector<float>& values) const;
+
+  Norm rms_norm(int width, float epsilon) const;
+  Norm layer_norm(int width, float epsilon) const;
+
+ private:
+  std::string name_of(std::string_view child) const;
+
+  WeightStore* store_;
+  Backend* backend_;
+  Parameters* owner_;
+  std::string path_;
+};
+
+}  // namespace treadle

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "checkpoint/checkpoint.h"
+#include "layers/weights.h"
+#include "models/network.h"
+
+namespace treadle {
+
+/// A network, with the weights and the cache layout that it was built with.
+struct LoadedNetwork {
+  LoadedNetwork(const Config& config, WeightStore& store, Backend& backend);
+
+  Parameters parameters;
+  CacheLayout cache;
+  std::unique_ptr<Network> network;
+};
+
+/// The `model_type` under which the registry knows a config's family. Throws if there is none.
+std::string family_name(const Config& config);
+
+/// Opens a model folder and gives its tensors MLX's names.
+std::unique_ptr<Checkpoint> open_checkpoint(const std::string& folder);
+
+}  // namespace treadle
