@@ -37,7 +37,7 @@ esac
 options=("-DTREADLE_CUDA=$cuda" "${options[@]}")
 if [[ " ${options[*]} " == *" -DTREADLE_CUDA=ON "* ]]; then
   "$root/scripts/setup.sh" cuda
-  CUDACXX=$(realpath "$(find_nvcc)")
+  CUDACXX=$(find_nvcc)
   export CUDACXX
 fi
 
