@@ -1,0 +1,204 @@
+#include "text/chat_template.h"
+
+#include "core/error.h"
+#include "core/file.h"
+#include "text/chat_dialect.h"
+#include "text/jinja/strings.h"
+#include "text/jinja/template.h"
+
+namespace treadle {
+namespace {
+
+using jinja::Dict;
+using jinja::Items;
+using jinja::Text;
+using jinja::Value;
+
+constexpr std::chrono::milliseconds kProbeTimeLimit{100};
+// Follows the text that is to be continued. Its last space shows whether the template trims that text.
+constexpr std::string_view kContinueMark = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+struct Source {
+  std::string text;
+  std::string name;
+};
+
+struct Sources {
+  std::optional<Source> general;
+  std::optional<Source> tool_use;
+};
+
+Json read_json_if_present(const std::string& folder, std::string_view file) {
+  const std::string path = fmt::format("{}/{}", folder, file);
+  return !folder.empty() && path_exists(path) ? read_json_file(path) : Json();
+}
+
+std::optional<Source> read_source_if_present(const std::string& path) {
+  return path_exists(path) ? std::optional(Source{read_text_file(path), path}) : std::nullopt;
+}
+
+/// The "chat_template" of a JSON file: a string, or a list of named templates.
+Sources sources_in(const std::string& folder, std::string_view file) {
+  const Json config = read_json_if_present(folder, file);
+  const Json& field = config["chat_template"];
+  const std::string name = fmt::format("{}/{}: chat_template", folder, file);
+  if (field.is_null()) return {};
+  if (field.is_string()) return {Source{field.as_string(), name}};
+  if (!field.is_array()) fail("{} must be a string or a list, not {}", name, field.type_name());
+  Sources sources;
+  for (const Json& entry : field.as_array()) {
+    if (!entry["name"].is_string() || !entry["template"].is_string()) {
+      fail("{} has an entry without a name and a template", name);
+    }
+    const std::string& key = entry["name"].as_string();
+    const Source source = {entry["template"].as_string(), fmt::format("{}[{}]", name, key)};
+    if (key == "default") sources.general = source;
+    if (key == "tool_use") sources.tool_use = source;
+  }
+  if (!sources.general) fail("{} has no template named \"default\"", name);
+  return sources;
+}
+
+Sources find_sources(const std::string& folder) {
+  Sources sources = {read_source_if_present(folder + "/chat_template.jinja"),
+                     read_source_if_present(folder + "/additional_chat_templates/tool_use.jinja")};
+  for (const char* file : {"chat_template.json", "tokenizer_config.json"}) {
+    if (!sources.general) sources = sources_in(folder, file);
+  }
+  return sources;
+}
+
+void add_special_tokens(Json& tokens, const Json& config) {
+  if (!config.is_object()) return;
+  for (const auto& [key, value] : config.as_object()) {
+    const Json& spelling = value.is_object() ? value["content"] : value;
+    if (key.ends_with("_token") && spelling.is_string()) tokens.set(key, spelling);
+    if (key == "extra_special_tokens") add_special_tokens(tokens, value);
+  }
+}
+
+Json read_special_tokens(const std::string& folder) {
+  const Json config = read_json_if_present(folder, "tokenizer_config.json");
+  Json tokens = Json::object();
+  add_special_tokens(tokens, config);
+  // The map is the older file, and transformers reads it only beside a configuration of its own age.
+  if (config.find("added_tokens_decoder") == nullptr) {
+    add_special_tokens(tokens, read_json_if_present(folder, "special_tokens_map.json"));
+  }
+  return tokens;
+}
+
+Value message_value(const Json& message) {
+  const std::string& role = message["role"].as_string();
+  const bool trusted = role == "system" || role == "developer" || role == "assistant";
+  Dict members;
+  for (const auto& [key, value] : message.as_object()) {
+    // Templates spell control tokens from the role. Gemma's take tool results inside the assistant's turn.
+    members.set(key, Value::from_json(value, trusted ? key == "tool_responses" : key != "role"));
+  }
+  return members;
+}
+
+/// What transformers passes to a template, from messages that are already adapted.
+Dict template_variables(const Json& special_tokens, const Json& messages, const ChatInput& input) {
+  Dict variables = Value::from_json(special_tokens).dict();
+  variables.set("documents", {});
+  if (!input.variables.is_null()) {
+    if (!input.variables.is_object()) fail("the chat template's variables must be an object");
+    for (const auto& [name, value] : input.variables.as_object()) {
+      if (name == "messages" || name == "tools" || name == "add_generation_prompt") {
+        fail("\"{}\" cannot be set as a variable of the chat template", name);
+      }
+      variables.set(name, Value::from_json(value));
+    }
+  }
+  Items conversation;
+  for (const Json& message : messages.as_array()) conversation.push(message_value(message));
+  variables.set("messages", std::move(conversation));
+  if (!input.tools.is_null() && !input.tools.is_array()) fail("tools must be a list");
+  variables.set("tools", Value::from_json(input.tools));
+  variables.set("add_generation_prompt", input.add_generation_prompt && !input.continue_final_message);
+  return variables;
+}
+
+void mark_final_text(Json& message) {
+  Json* text = message.find("content");
+  if (text != nullptr && text->is_array()) {
+    for (Json& part : text->as_array()) {
+      if (part.find("text") != nullptr) text = part.find("text");
+    }
+  }
+  if (text == nullptr || !text->is_string()) fail("the final message has no text to continue");
+  *text = text->as_string() + std::string(kContinueMark);
+}
+
+Text cut_at_continue_mark(const Text& prompt) {
+  const size_t end = prompt.view().rfind(kContinueMark.substr(0, kContinueMark.size() - 1));
+  if (end == std::string_view::npos) fail("the final message cannot be continued: the chat template drops it");
+  const Text kept = prompt.slice(0, end);
+  return prompt.view().substr(end).starts_with(kContinueMark) ? kept : strip(kept, {}, jinja::Side::right);
+}
+
+/// One template, and what it has been found to read.
+class Renderer {
+ public:
+  Renderer(const Source& source, Json special_tokens)
+      : template_(source.text, source.name),
+        special_tokens_(std::move(special_tokens)),
+        dialect_([this](const Json& messages, const Json& tools) { return probe(messages, tools); }) {}
+
+  Text render(const ChatInput& input) const {
+    Json messages = dialect_.adapt(input.messages);
+    if (input.continue_final_message) mark_final_text(messages.as_array().back());
+    Text prompt = template_.render(template_variables(special_tokens_, messages, input));
+    return input.continue_final_message ? cut_at_continue_mark(prompt) : std::move(prompt);
+  }
+
+ private:
+  std::optional<std::string> probe(const Json& messages, const Json& tools) const {
+    try {
+      return template_.render(template_variables(special_tokens_, messages, {.tools = tools}), kProbeTimeLimit).text;
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
+  jinja::Template template_;
+  Json special_tokens_;
+  ChatDialect dialect_;
+};
+
+}  // namespace
+
+struct ChatTemplate::State {
+  State(const Source& general_source, const std::optional<Source>& tool_source, const Json& special_tokens)
+      : source(general_source.text), general(general_source, special_tokens) {
+    if (tool_source) tool_use.emplace(*tool_source, special_tokens);
+  }
+
+  std::string source;
+  Renderer general;
+  std::optional<Renderer> tool_use;
+};
+
+std::optional<ChatTemplate> ChatTemplate::load(const std::string& folder) {
+  const Sources sources = find_sources(folder);
+  if (!sources.general) return std::nullopt;
+  return ChatTemplate(std::make_shared<State>(*sources.general, sources.tool_use, read_special_tokens(folder)));
+}
+
+ChatTemplate ChatTemplate::from_text(std::string source, const std::string& folder, const std::string& name) {
+  return ChatTemplate(std::make_shared<State>(Source{std::move(source), name}, std::nullopt, read_special_tokens(folder)));
+}
+
+const std::string& ChatTemplate::source() const {
+  return state_->source;
+}
+
+MarkedText ChatTemplate::render(const ChatInput& input) const {
+  const bool for_tools = state_->tool_use && !input.tools.is_null();
+  Text prompt = (for_tools ? *state_->tool_use : state_->general).render(input);
+  return {std::move(prompt.text), std::move(prompt.untrusted)};
+}
+
+}  // namespace treadle
