@@ -29,3 +29,6 @@ treadle_tests(backend test_devices)
 
 add_executable(tokenizer_driver drivers/tokenizer_driver.cpp)
 target_link_libraries(tokenizer_driver PRIVATE treadle_text)
+
+add_executable(template_driver drivers/template_driver.cpp)
+target_link_libraries(template_driver PRIVATE treadle_text)

@@ -37,7 +37,8 @@ Json message_from(std::string_view role, const Json& content) {
 }
 
 Json probe_tools() {
-  return Json::parse(R"([{"type": "function", "function": {"name": "find", "description": "Finds.", "parameters":
+  return Json::parse(
+      R"([{"type": "function", "function": {"name": "find", "description": "Finds.", "parameters":
       {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}, "required": ["key"]}}}])");
 }
 
@@ -45,7 +46,8 @@ Json probe_tools() {
 Json tool_exchange(const Json& arguments, const Json& result = "Found.") {
   const Json function = Json::object({{"name", "find"}, {"arguments", arguments}});
   Json call = Json::object({{"role", "assistant"}});
-  call.set("tool_calls", Json::array({Json::object({{"id", kCallId}, {"type", "function"}, {"function", function}})}));
+  call.set("tool_calls",
+           Json::array({Json::object({{"id", kCallId}, {"type", "function"}, {"function", function}})}));
   Json answer = message_from("tool", result);
   answer.set("tool_call_id", kCallId);
   answer.set("name", "find");
@@ -98,7 +100,8 @@ Json decoded_arguments(const std::string& text) {
 /// As in transformers: null members go, and reasoning appears under both names that templates read.
 Json normalised(const Json& given) {
   const auto names = {"reasoning_content", "thinking", "reasoning"};
-  const auto* name = std::find_if(names.begin(), names.end(), [&](const char* key) { return !given[key].is_null(); });
+  const auto* name =
+      std::find_if(names.begin(), names.end(), [&](const char* key) { return !given[key].is_null(); });
   Json message = Json::object();
   if (name != names.end()) message.set("thinking", given[*name]);
   for (const auto& [key, value] : given.as_object()) {
@@ -123,11 +126,13 @@ ChatDialect::ChatDialect(const Render& render) {
   }
   knows_developer_ = shows_word(probe(conversation_with("developer", kWord)));
   learn_calls(probe);
-  learn_content("tool", [&](const Json& result) { return probe(tool_exchange(probe_arguments(), result)); });
+  const Json plain_arguments = Json::object({{"key", "Door"}});
+  learn_content("tool", [&](const Json& result) { return probe(tool_exchange(plain_arguments, result)); });
 }
 
 size_t ChatDialect::content_slot(std::string_view role) {
-  const size_t slot = std::find(kRoles.begin(), kRoles.end(), role == "developer" ? "system" : role) - kRoles.begin();
+  const size_t slot =
+      std::find(kRoles.begin(), kRoles.end(), role == "developer" ? "system" : role) - kRoles.begin();
   return std::min(slot, kRoles.size() - 1);
 }
 
@@ -160,7 +165,8 @@ void ChatDialect::learn_calls(const Probe& probe) {
 }
 
 Json ChatDialect::adapt(const Json& messages) const {
-  if (!messages.is_array() || messages.as_array().empty()) fail("messages must be a list of at least one message");
+  if (!messages.is_array() || messages.as_array().empty())
+    fail("messages must be a list of at least one message");
   Json::Array adapted;
   for (const Json& message : messages.as_array()) adapted.push_back(adapt_message(message, adapted.size()));
   return adapted;
@@ -176,11 +182,13 @@ Json ChatDialect::adapt_message(const Json& given, size_t index) const {
   if (calls != nullptr && calls->as_array().empty()) {
     message.erase("tool_calls");
   } else if (calls != nullptr) {
-    for (Json& call : calls->as_array()) adapt_call(call.find("function") != nullptr ? *call.find("function") : call);
+    for (Json& call : calls->as_array())
+      adapt_call(call.find("function") != nullptr ? *call.find("function") : call);
   }
 
   if (message.find("content") == nullptr) {
-    const std::optional<Json> filler = message.find("tool_calls") != nullptr ? content_beside_calls_ : Json("");
+    const std::optional<Json> filler =
+        message.find("tool_calls") != nullptr ? content_beside_calls_ : Json("");
     if (!filler) return message;
     message.set("content", *filler);
   }

@@ -134,7 +134,8 @@ void mark_final_text(Json& message) {
 
 Text cut_at_continue_mark(const Text& prompt) {
   const size_t end = prompt.view().rfind(kContinueMark.substr(0, kContinueMark.size() - 1));
-  if (end == std::string_view::npos) fail("the final message cannot be continued: the chat template drops it");
+  if (end == std::string_view::npos)
+    fail("the final message cannot be continued: the chat template drops it");
   const Text kept = prompt.slice(0, end);
   return prompt.view().substr(end).starts_with(kContinueMark) ? kept : strip(kept, {}, jinja::Side::right);
 }
@@ -157,7 +158,9 @@ class Renderer {
  private:
   std::optional<std::string> probe(const Json& messages, const Json& tools) const {
     try {
-      return template_.render(template_variables(special_tokens_, messages, {.tools = tools}), kProbeTimeLimit).text;
+      return template_
+          .render(template_variables(special_tokens_, messages, {.tools = tools}), kProbeTimeLimit)
+          .text;
     } catch (const Error&) {
       return std::nullopt;
     }
@@ -184,11 +187,13 @@ struct ChatTemplate::State {
 std::optional<ChatTemplate> ChatTemplate::load(const std::string& folder) {
   const Sources sources = find_sources(folder);
   if (!sources.general) return std::nullopt;
-  return ChatTemplate(std::make_shared<State>(*sources.general, sources.tool_use, read_special_tokens(folder)));
+  return ChatTemplate(
+      std::make_shared<State>(*sources.general, sources.tool_use, read_special_tokens(folder)));
 }
 
 ChatTemplate ChatTemplate::from_text(std::string source, const std::string& folder, const std::string& name) {
-  return ChatTemplate(std::make_shared<State>(Source{std::move(source), name}, std::nullopt, read_special_tokens(folder)));
+  return ChatTemplate(
+      std::make_shared<State>(Source{std::move(source), name}, std::nullopt, read_special_tokens(folder)));
 }
 
 const std::string& ChatTemplate::source() const {

@@ -14,9 +14,9 @@ namespace {
 
 MarkedText render_chat(const Json& request) {
   const std::string& folder = request["folder"].as_string();
-  const std::optional<ChatTemplate> chat = request["template"].is_null()
-                                               ? ChatTemplate::load(folder)
-                                               : ChatTemplate::from_text(request["template"].as_string(), folder);
+  const std::optional<ChatTemplate> chat =
+      request["template"].is_null() ? ChatTemplate::load(folder)
+                                    : ChatTemplate::from_text(request["template"].as_string(), folder);
   if (!chat) fail("{} has no chat template", folder);
   return chat->render({.messages = request["messages"],
                        .tools = request["tools"],

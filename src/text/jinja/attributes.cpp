@@ -68,9 +68,10 @@ const Builtin* find_method(const Value& value, std::string_view name) {
 }
 
 bool changes_its_object(const Value& value, std::string_view method) {
-  constexpr auto kOfDict = std::to_array<std::string_view>({"clear", "pop", "popitem", "setdefault", "update"});
-  constexpr auto kOfList =
-      std::to_array<std::string_view>({"append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort"});
+  constexpr auto kOfDict =
+      std::to_array<std::string_view>({"clear", "pop", "popitem", "setdefault", "update"});
+  constexpr auto kOfList = std::to_array<std::string_view>(
+      {"append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort"});
   if (value.is_dict()) return std::find(kOfDict.begin(), kOfDict.end(), method) != kOfDict.end();
   return value.kind() == Kind::list && std::find(kOfList.begin(), kOfList.end(), method) != kOfList.end();
 }

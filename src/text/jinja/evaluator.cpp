@@ -150,7 +150,8 @@ Value Evaluator::access(const Expression& expression, const Scope& scope) {
 Value Evaluator::arithmetic(const Expression& expression, const Scope& scope) {
   Value left = operand(expression, 0, scope);
   if (expression.kind == Kind::negative) return negate(left);
-  if (expression.kind == Kind::positive) return left.is_integer() ? Value(left.integer()) : Value(left.number());
+  if (expression.kind == Kind::positive)
+    return left.is_integer() ? Value(left.integer()) : Value(left.number());
   return calculate(expression.op, std::move(left), operand(expression, 1, scope));
 }
 

@@ -272,7 +272,8 @@ void ExpressionParser::arguments(Expression& call) {
       add(named, expression());
       add(call, std::move(named));
     } else {
-      if (call.operands.back().kind == Kind::named) tokens_.fail_here("an unnamed argument follows a named one");
+      if (call.operands.back().kind == Kind::named)
+        tokens_.fail_here("an unnamed argument follows a named one");
       add(call, expression());
     }
     if (!tokens_.accept(",")) break;

@@ -85,7 +85,8 @@ std::string real_digits(double magnitude, const Spec& spec) {
 }
 
 std::string group_digits(std::string_view digits, char separator, bool decimal) {
-  const size_t whole = decimal ? std::min(digits.find_first_not_of("0123456789"), digits.size()) : digits.size();
+  const size_t whole =
+      decimal ? std::min(digits.find_first_not_of("0123456789"), digits.size()) : digits.size();
   std::string result;
   for (size_t i = 0; i < digits.size(); ++i) {
     if (i > 0 && i < whole && (whole - i) % (decimal ? 3 : 4) == 0) result += separator;
@@ -108,7 +109,8 @@ Text format_number(const Value& value, const Spec& spec) {
   }
   const bool decimal = !is_one_of(spec.type, "boxX");
   const bool whole = value.is_integer() && !is_one_of(spec.type, "eEfFgG%");
-  std::string digits = whole ? integer_digits(value.integer(), spec) : real_digits(std::abs(value.number()), spec);
+  std::string digits =
+      whole ? integer_digits(value.integer(), spec) : real_digits(std::abs(value.number()), spec);
   if (spec.grouping != 0) digits = group_digits(digits, spec.grouping, decimal);
   std::string prefix;
   if (std::signbit(value.number())) {
@@ -137,7 +139,8 @@ class PercentFormatter {
       if (cursor_.take("%") == 0) break;
       out.append(cursor_.take("%") != 0 ? pattern_.text().slice(cursor_.at - 1, cursor_.at) : field());
     }
-    const bool may_go_unused = values_.is_dict() || values_.is_undefined() || values_.kind() == Value::Kind::list;
+    const bool may_go_unused =
+        values_.is_dict() || values_.is_undefined() || values_.kind() == Value::Kind::list;
     if (used_ < queue_.items().size() && !may_go_unused) fail("the format has fewer fields than values");
     return pattern_.with_text(std::move(out));
   }

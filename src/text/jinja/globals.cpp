@@ -69,11 +69,30 @@ Dict make_dict(const Arguments& arguments) {
   return dict;
 }
 
+Value dict_from_keys(const Call& call) {
+  const Value keys = iterate(call[0]);
+  Dict dict;
+  for (const Value& key : keys.items()) dict.set(key, call[1]);
+  return dict;
+}
+
+class DictType : public Object {
+ public:
+  std::string_view type_name() const override { return "function"; }
+  bool is_callable() const override { return true; }
+  Value call(Arguments&& arguments) override { return make_dict(arguments); }
+
+  std::optional<Value> attribute(const Value& name) override {
+    static constexpr Builtin kFromKeys = {"fromkeys", "iterable value?", dict_from_keys};
+    return name.view() == kFromKeys.name ? std::optional(bind_method(kFromKeys, {})) : std::nullopt;
+  }
+};
+
 Value joiner(const Call& call) {
   const Value separator = call.get(0, ", ");
-  return make_function(
-      [separator, used = false](Arguments&&) mutable { return std::exchange(used, true) ? separator : Value(""); },
-      separator.extent());
+  return make_function([separator, used = false](
+                           Arguments&&) mutable { return std::exchange(used, true) ? separator : Value(""); },
+                       separator.extent());
 }
 
 Value strftime_now(const Call& call) {
@@ -100,8 +119,8 @@ Value strftime_now(const Call& call) {
 
 constexpr auto kFunctions = std::to_array<Builtin>({
     {"range", "start stop? step?", range},
-    {"dict", "*", [](const Call& call) -> Value { return make_dict(call.arguments); }},
-    {"cycler", "*", [](const Call& call) -> Value { return {std::make_shared<Cycler>(call.arguments.positional)}; }},
+    {"cycler", "*",
+     [](const Call& call) -> Value { return {std::make_shared<Cycler>(call.arguments.positional)}; }},
     {"joiner", "sep?", joiner},
     {"raise_exception", "message", [](const Call& call) -> Value { fail("{}", to_text(call[0]).view()); }},
     {"strftime_now", "format", strftime_now},
@@ -111,6 +130,7 @@ constexpr auto kFunctions = std::to_array<Builtin>({
 
 Value find_global(const Value& name, NamespacePool& pool) {
   if (const Builtin* function = find_builtin(kFunctions, name.view())) return bind_method(*function, {});
+  if (name.view() == "dict") return {std::make_shared<DictType>()};
   if (name.view() != "namespace") return Value::undefined(name);
   return make_function([&pool](Arguments&& arguments) -> Value {
     const std::shared_ptr<Namespace> space = pool.make();

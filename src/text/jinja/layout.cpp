@@ -40,7 +40,8 @@ std::vector<size_t> break_points(std::string_view text, bool on_hyphens) {
 Value with_sorted_keys(const Value& value) {
   if (value.is_dict()) {
     Dict dict;
-    for (const Value& key : sorted(value.dict().keys())) dict.set(key, with_sorted_keys(*value.dict().find(key)));
+    for (const Value& key : sorted(value.dict().keys()))
+      dict.set(key, with_sorted_keys(*value.dict().find(key)));
     return dict;
   }
   if (!value.is_list_or_tuple()) return value;
@@ -61,7 +62,8 @@ Items literals(const Text& text, int64_t room, int64_t reserve) {
     const Text& line = lines[i].text();
     size_t begin = 0;
     for (size_t at = 0; at < line.size();) {
-      const size_t word_end = skip_forward(line.view(), at, [](char32_t character) { return !is_space(character); });
+      const size_t word_end =
+          skip_forward(line.view(), at, [](char32_t character) { return !is_space(character); });
       const size_t end = skip_forward(line.view(), word_end, is_space);
       const bool final = i + 1 == lines.size() && end == line.size();
       if (at > begin && repr_width(line.slice(begin, end)) > room - (final ? reserve : 0)) {
@@ -87,7 +89,9 @@ void write_pretty(Text& out, const Value& value, int64_t column, int64_t reserve
     const int64_t bracket = column == 0 ? 1 : 0;
     const Items pieces = literals(value.text(), kPageWidth - column - bracket, reserve + bracket);
     const bool bracketed = column == 0 && pieces.size() > 1;
-    out.append(bracketed ? "(" : "").append(join(pieces, new_line(column + bracket))).append(bracketed ? ")" : "");
+    out.append(bracketed ? "(" : "")
+        .append(join(pieces, new_line(column + bracket)))
+        .append(bracketed ? ")" : "");
   } else {
     const Value all = iterate(value);
     const Items& members = all.items();
@@ -126,7 +130,8 @@ Items wrap(const Text& paragraph, const WrapStyle& style) {
       end = *beyond;
     }
     // A word that is cut where the line is already full leaves the blanks before it in place.
-    const bool keeps_blanks = long_word && style.break_long_words && beyond != points.begin() && beyond[-1] == limit;
+    const bool keeps_blanks =
+        long_word && style.break_long_words && beyond != points.begin() && beyond[-1] == limit;
     const size_t kept = keeps_blanks ? end : skip_backward(text, end, is_blank);
     if (kept > begin) lines.push(paragraph.slice(begin, kept));
     begin = end;

@@ -92,7 +92,8 @@ class Lexer {
     if (is_one_of(tag + 2, "-")) {
       text = text.substr(0, skip_backward(text, text.size(), is_space));
     } else if (!is_one_of(tag + 2, "+") && source_[tag + 1] != '{') {
-      const size_t end = skip_backward(text, text.size(), [](char32_t c) { return c != '\n' && is_space(c); });
+      const size_t end =
+          skip_backward(text, text.size(), [](char32_t c) { return c != '\n' && is_space(c); });
       if (at_ + end == 0 || source_[at_ + end - 1] == '\n') text = text.substr(0, end);
     }
     if (!text.empty()) emit(Kind::text, text, at_);
@@ -207,11 +208,13 @@ class Lexer {
         if (joined != 0) character = joined;
         end += 6;
       }
-      if (is_surrogate(character) || character > 0x10FFFF) error("an escape in the string is not a character");
+      if (is_surrogate(character) || character > 0x10FFFF)
+        error("an escape in the string is not a character");
       append_utf8(out, character);
     } else if (is_one_of(offset, "01234567")) {
       end = std::min(skip_any(offset, "01234567"), offset + 3);
-      append_utf8(out, static_cast<char32_t>(parse_integer(source_.substr(offset, end - offset), 8).value_or(0)));
+      append_utf8(out,
+                  static_cast<char32_t>(parse_integer(source_.substr(offset, end - offset), 8).value_or(0)));
     } else if (letter != '\n') {
       out += {'\\', letter};
     }
@@ -231,7 +234,8 @@ class Lexer {
 void fail_at(std::string_view name, int line, std::string_view message) {
   constexpr int64_t kLongestMessage = 1000;
   std::string text(message.substr(0, character_offset(message, kLongestMessage)));
-  std::replace_if(text.begin(), text.end(), [](unsigned char byte) { return byte < ' '; }, ' ');
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char byte) { return byte < ' '; }, ' ');
   fail("{}:{}: {}", name, line, text);
 }
 
@@ -254,7 +258,8 @@ bool Tokens::at(std::string_view spelling, size_t ahead) const {
 }
 
 bool Tokens::at_any(std::initializer_list<std::string_view> spellings) const {
-  return std::any_of(spellings.begin(), spellings.end(), [&](std::string_view spelling) { return at(spelling); });
+  return std::any_of(spellings.begin(), spellings.end(),
+                     [&](std::string_view spelling) { return at(spelling); });
 }
 
 bool Tokens::accept(std::string_view spelling) {

@@ -17,7 +17,8 @@ std::string bare_number(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   std::string bare;
   for (size_t i = 0; i < text.size(); ++i) {
-    const bool inner = i > 0 && i + 1 < text.size() && is_alphanumeric(text[i - 1]) && is_alphanumeric(text[i + 1]);
+    const bool inner =
+        i > 0 && i + 1 < text.size() && is_alphanumeric(text[i - 1]) && is_alphanumeric(text[i + 1]);
     if (text[i] != '_' || !inner) bare += text[i];
   }
   return bare;

@@ -147,7 +147,8 @@ Text slice_text(const Text& text, const Stride& stride) {
 
 Value calculate(Operator op, Value left, const Value& right) {
   if (left.is_number() && right.is_number()) return calculate_numbers(op, left, right);
-  if (op == Operator::add && left.is_string() && right.is_string()) return add_strings(std::move(left), right);
+  if (op == Operator::add && left.is_string() && right.is_string())
+    return add_strings(std::move(left), right);
   if (op == Operator::add && left.is_list_or_tuple() && left.kind() == right.kind()) {
     Items joined;
     joined.extend(left.items());

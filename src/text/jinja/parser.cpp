@@ -10,7 +10,8 @@ namespace {
 
 class Parser {
  public:
-  Parser(std::string_view source, const std::string& name) : name_(name), tokens_(source, name), parse_(tokens_) {}
+  Parser(std::string_view source, const std::string& name)
+      : name_(name), tokens_(source, name), parse_(tokens_) {}
 
   Program run() {
     Block body = block({});
@@ -80,7 +81,8 @@ class Parser {
     const size_t unknown_before = parse_.unknown_builtins.size();
     If result;
     do {
-      result.branches.push_back({parse_.expressions(&ExpressionParser::unconditional), body_until({"endif", "elif", "else"})});
+      result.branches.push_back(
+          {parse_.expressions(&ExpressionParser::unconditional), body_until({"endif", "elif", "else"})});
     } while (tokens_.accept("elif"));
     if (tokens_.next().text == "else") result.branches.push_back({{.value = true}, closed_body("endif")});
     parse_.unknown_builtins.resize(unknown_before);
@@ -148,7 +150,9 @@ class Parser {
   void macro_body(Macro& macro, std::string_view end) {
     const auto count = [&](Symbol symbol) {
       const auto declares = [&](const Macro::Parameter& parameter) { return parameter.symbol == symbol; };
-      return std::any_of(macro.parameters.begin(), macro.parameters.end(), declares) ? 0 : parse_.mentions(symbol);
+      return std::any_of(macro.parameters.begin(), macro.parameters.end(), declares)
+                 ? 0
+                 : parse_.mentions(symbol);
     };
     const std::array before = {count(kCaller), count(kVarargs), count(kKwargs)};
     const bool outer = std::exchange(in_loop_, false);

@@ -29,7 +29,8 @@ void append_python_escape(std::string& out, char32_t character) {
 }
 
 Text string_repr(const Text& text) {
-  const bool use_double = text.text.find('\'') != std::string::npos && text.text.find('"') == std::string::npos;
+  const bool use_double =
+      text.text.find('\'') != std::string::npos && text.text.find('"') == std::string::npos;
   const std::string_view quote = use_double ? "\"" : "'";
   Text result(quote);
   result.append(map_characters(text, [&](size_t, char32_t character, std::string& out) {

@@ -70,9 +70,10 @@ SortKey delegate(const Call& call, size_t index, const Builtin* (*find)(std::str
 Value map(const Call& call) {
   if (!call.self.truthy()) return generator({});
   if (call.has(0)) return generator(transformed(members(call.self), delegate(call, 0, find_filter)));
-  constexpr Builtin kByAttribute = {"map", "attribute default?", [](const Call& inner) {
-    return generator(transformed(members(inner.self), getter(inner[0], true, inner[1])));
-  }};
+  constexpr Builtin kByAttribute = {
+      "map", "attribute default?", [](const Call& inner) {
+        return generator(transformed(members(inner.self), getter(inner[0], true, inner[1])));
+      }};
   return kByAttribute(call.self, call.arguments);
 }
 

@@ -113,7 +113,8 @@ Value join_method(const Call& call) {
 
 Value replace_method(const Call& call) {
   const Value new_text = insertion(call, call[1]);
-  return call.self.with_text(replace(call.self.text(), call[0].view(), new_text.text(), call.get(2, -1).integer()));
+  return call.self.with_text(
+      replace(call.self.text(), call[0].view(), new_text.text(), call.get(2, -1).integer()));
 }
 
 Value zero_fill(const Call& call) {
@@ -181,7 +182,8 @@ constexpr auto kMethods = std::to_array<Builtin>({
     {"rstrip", "chars?", strip_method<Side::right>},
     {"split", "sep? maxsplit?", split_method<Side::left>},
     {"rsplit", "sep? maxsplit?", split_method<Side::right>},
-    {"splitlines", "keepends?", [](const Call& call) -> Value { return split_lines(call.self.text(), call[0].truthy()); }},
+    {"splitlines", "keepends?",
+     [](const Call& call) -> Value { return split_lines(call.self.text(), call[0].truthy()); }},
     {"partition", "sep", partition<Side::left>},
     {"rpartition", "sep", partition<Side::right>},
     {"startswith", "prefix start? end?", has_affix<Side::left>},
@@ -196,7 +198,8 @@ constexpr auto kMethods = std::to_array<Builtin>({
     {"replace", "old new count?", replace_method},
     {"join", "iterable", join_method},
     {"format", "*", [](const Call& call) { return format_with_braces(call.self, call.arguments); }},
-    {"format_map", "mapping", [](const Call& call) { return format_with_braces(call.self, {.named = call[0].dict()}); }},
+    {"format_map", "mapping",
+     [](const Call& call) { return format_with_braces(call.self, {.named = call[0].dict()}); }},
     {"lower", "", to_case<Case::lower>},
     {"upper", "", to_case<Case::upper>},
     {"casefold", "", to_case<Case::folded>},

@@ -50,7 +50,8 @@ Items split(const Text& text, const Value& separator, int64_t limit, Side from) 
   limit = std::max<int64_t>(limit, -1);
   Items parts;
   if (from == Side::right) {
-    const Items mirrored = split(reversed(text), separator.is_none() ? separator : reversed(separator.text()), limit);
+    const Items mirrored =
+        split(reversed(text), separator.is_none() ? separator : reversed(separator.text()), limit);
     for (size_t i = mirrored.size(); i-- > 0;) parts.push(reversed(mirrored[i].text()));
     return parts;
   }

@@ -136,7 +136,8 @@ class Renderer {
 
   void bind_arguments(const Macro& macro, const Arguments& arguments, Scope& scope) {
     Items extra;
-    for (size_t i = macro.parameters.size(); i < arguments.positional.size(); ++i) extra.push(arguments.positional[i]);
+    for (size_t i = macro.parameters.size(); i < arguments.positional.size(); ++i)
+      extra.push(arguments.positional[i]);
     if (!extra.empty() && !macro.takes_varargs) {
       fail("the macro '{}' takes at most {} arguments", name_of(macro), macro.parameters.size());
     }
@@ -164,7 +165,8 @@ class Renderer {
     Dict rest;
     for (const auto& [name, value] : arguments.named) {
       if (used.find(name) != nullptr) continue;
-      if (!macro.takes_kwargs) fail("the macro '{}' has no use for the argument '{}'", name_of(macro), name.view());
+      if (!macro.takes_kwargs)
+        fail("the macro '{}' has no use for the argument '{}'", name_of(macro), name.view());
       rest.set(name, value);
     }
     if (macro.takes_kwargs) scope.set(kKwargs, std::move(rest));

@@ -24,8 +24,10 @@ Value call_method(std::string_view name, const Value& self, std::vector<Value> a
 Value title(const Call& call) {
   const Text text = to_text(call.self);
   return change_case(text, [&](size_t offset) {
-    const char32_t before = offset == 0 ? U' ' : character_at(text.view(), previous_character(text.view(), offset));
-    const bool starts = is_space(before) || std::u32string_view(U"-({[<").find(before) != std::u32string_view::npos;
+    const char32_t before =
+        offset == 0 ? U' ' : character_at(text.view(), previous_character(text.view(), offset));
+    const bool starts =
+        is_space(before) || std::u32string_view(U"-({[<").find(before) != std::u32string_view::npos;
     return starts ? Case::upper : Case::lower;
   });
 }
@@ -81,7 +83,8 @@ Value word_wrap(const Call& call) {
                            .break_on_hyphens = call.get(3, true).truthy()};
   const Text newline = call[2].is_none() ? Text("\n") : call[2].text();
   Items paragraphs;
-  for (const Value& line : split_lines(call.self.text())) paragraphs.push(join(wrap(line.text(), style), newline));
+  for (const Value& line : split_lines(call.self.text()))
+    paragraphs.push(join(wrap(line.text(), style), newline));
   return join(paragraphs, newline);
 }
 
@@ -98,9 +101,16 @@ Text without_spans(const Text& text, std::string_view opener, std::string_view c
 }
 
 Value strip_tags(const Call& call) {
-  constexpr auto kEntities = std::to_array<std::pair<std::string_view, std::string_view>>(
-      {{"&lt;", "<"}, {"&gt;", ">"}, {"&quot;", "\""}, {"&#34;", "\""}, {"&#39;", "'"}, {"&nbsp;", "\u00a0"}, {"&amp;", "&"}});
-  Text text = join(split(without_spans(without_spans(to_text(call.self), "<!--", "-->"), "<", ">")), Text(" "));
+  constexpr auto kEntities =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{"&lt;", "<"},
+                                                                    {"&gt;", ">"},
+                                                                    {"&quot;", "\""},
+                                                                    {"&#34;", "\""},
+                                                                    {"&#39;", "'"},
+                                                                    {"&nbsp;", "\u00a0"},
+                                                                    {"&amp;", "&"}});
+  Text text =
+      join(split(without_spans(without_spans(to_text(call.self), "<!--", "-->"), "<", ">")), Text(" "));
   const bool marked = !text.untrusted.empty();
   for (const auto& [entity, character] : kEntities) text = replace(text, entity, Text(character, marked));
   return text;
@@ -109,7 +119,8 @@ Value strip_tags(const Call& call) {
 Text percent_encode(const Value& value, bool in_query) {
   return map_characters(to_text(value), [&](size_t, char32_t character, std::string& out) {
     const std::u32string_view punctuation = in_query ? U".-~" : U".-~/";
-    if ((character < 0x80 && is_word(character)) || punctuation.find(character) != std::u32string_view::npos) {
+    if ((character < 0x80 && is_word(character)) ||
+        punctuation.find(character) != std::u32string_view::npos) {
       out += static_cast<char>(character);
     } else if (in_query && character == ' ') {
       out += '+';
@@ -127,7 +138,8 @@ Value url_encode(const Call& call) {
   Items fields;
   for (const Value& pair : pairs.items()) {
     if (pair.items().size() != 2) fail("urlencode takes a string, a dict or pairs");
-    fields.push(percent_encode(pair.items()[0], true).append("=").append(percent_encode(pair.items()[1], true)));
+    fields.push(
+        percent_encode(pair.items()[0], true).append("=").append(percent_encode(pair.items()[1], true)));
   }
   return join(fields, Text("&"));
 }
@@ -150,7 +162,8 @@ constexpr auto kFilters = std::to_array<Builtin>({
     {"lower", "", [](const Call& call) { return call_method("lower", call.self); }},
     {"upper", "", [](const Call& call) { return call_method("upper", call.self); }},
     {"capitalize", "", [](const Call& call) { return call_method("capitalize", call.self); }},
-    {"center", "width?", [](const Call& call) { return call_method("center", call.self, {call.get(0, 80)}); }},
+    {"center", "width?",
+     [](const Call& call) { return call_method("center", call.self, {call.get(0, 80)}); }},
     {"title", "", title},
     {"replace", "old new count?", replace_filter},
     {"format", "*", format},

@@ -149,8 +149,8 @@ Extent Value::extent() const {
 }
 
 std::string_view Value::type_name() const {
-  constexpr std::array<std::string_view, 12> kNames = {"undefined", "None",  "bool",  "int",
-                                                       "float",     "str",   "list",  "tuple",
+  constexpr std::array<std::string_view, 12> kNames = {"undefined", "None",      "bool",      "int",
+                                                       "float",     "str",       "list",      "tuple",
                                                        "range",     "dict view", "generator", "dict"};
   return kind_ == Kind::object ? object()->type_name() : kNames[static_cast<size_t>(kind_)];
 }

@@ -64,7 +64,8 @@ class Value {
   // NOLINTEND(google-explicit-constructor)
 
   /// The missing variable, attribute or item `name`, which is kept for the error message.
-  static Value undefined(const Value& name = {});
+  static Value undefined(const Value& name);
+  static Value undefined() { return undefined(Value()); }
   static Value tuple(std::initializer_list<Value> members);
   /// A string that has passed through `safe` or `escape`: plain text added to it is HTML-escaped.
   static Value markup(Text text);
