@@ -26,6 +26,7 @@ class Document {
         json_(path_exists(path_) ? read_json_file(path_) : Json()) {}
 
   Field root() const { return {json_, path_}; }
+  bool has(std::string_view key) const { return json_.find(key) != nullptr; }
 
  private:
   std::string path_;
@@ -46,9 +47,7 @@ struct Tokenizer::Parts {
         added_by_id(index_by_id(added)),
         bytes(decode_each_token()),
         post_processor(file["post_processor"], bytes.size()),
-        control(bytes.size()),
-        bos_id(added.with_role("bos_token")),
-        eos_id(added.with_role("eos_token")) {
+        control(bytes.size()) {
     for (const auto& [id, token] : added_by_id) control[id] = token->is_control();
   }
 
@@ -60,8 +59,8 @@ struct Tokenizer::Parts {
 
   std::string decode_token(int32_t id, bool opens_text) const {
     const auto found = added_by_id.find(id);
-    const std::string_view spelling =
-        found != added_by_id.end() ? found->second->content : model.vocabulary().tokens()[id];
+    const std::string spelling = found != added_by_id.end() ? found->second->spelling(normalizer)
+                                                            : std::string(model.vocabulary().tokens()[id]);
     return spelling.empty() ? "" : decoder.bytes_of(spelling, opens_text);
   }
 
@@ -96,7 +95,20 @@ Tokenizer Tokenizer::load(const std::string& folder) {
   const Document file(folder, "tokenizer.json");
   const Document config(folder, "tokenizer_config.json");
   const Document special_map(folder, "special_tokens_map.json");
-  return Tokenizer(std::make_unique<Parts>(file.root(), config.root(), special_map.root()));
+  auto parts = std::make_unique<Parts>(file.root(), config.root(), special_map.root());
+
+  // For a role that no tokenizer file mentions, as with GPT-2, transformers has a default in its code. The
+  // model's configuration holds the same token.
+  const auto id_for = [&](const std::string& role) -> std::optional<int32_t> {
+    if (config.has(role) || special_map.has(role)) return parts->added.with_role(role);
+    const Document model_config(folder, "config.json");
+    const Json id = model_config.root().json()[role + "_id"];
+    if (!tokenizer::is_count(id) || id.as_integer() >= parts->bytes.size()) return std::nullopt;
+    return static_cast<int32_t>(id.as_integer());
+  };
+  parts->bos_id = id_for("bos_token");
+  parts->eos_id = id_for("eos_token");
+  return Tokenizer(std::move(parts));
 }
 
 Tokenizer::Tokenizer(std::unique_ptr<const Parts> parts) : parts_(std::move(parts)) {}

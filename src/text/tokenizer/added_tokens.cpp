@@ -51,6 +51,10 @@ bool AddedToken::is_control() const {
   return special || enclosed("<|", "|>") || enclosed("<｜", "｜>");
 }
 
+std::string AddedToken::spelling(const Normalizer& normalizer) const {
+  return normalized ? normalizer.normalize({content}).text : content;
+}
+
 AddedTokens::AddedTokens(const Field& listed, const Field& config, const Field& special_map,
                          const Vocabulary& vocabulary)
     : next_id_(vocabulary.count()) {

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "text/tokenizer/field.h"
+#include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/vocabulary.h"
 
 namespace treadle::tokenizer {
@@ -23,6 +24,8 @@ struct AddedToken {
 
   /// Special, or written as `<|...|>`: DeepSeek and others leave their role markers unflagged.
   bool is_control() const;
+  /// The text that is searched for and decoded.
+  std::string spelling(const Normalizer& normalizer) const;
 };
 
 /// The added tokens of a folder's files, combined as transformers combines them.

@@ -3,8 +3,9 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
-#include <limits>
+#include <cstdint>
 
 #include "core/error.h"
 #include "core/utf8.h"
@@ -13,6 +14,8 @@
 namespace treadle::tokenizer {
 namespace {
 
+constexpr size_t kBaseSteps = 10'000'000;
+constexpr size_t kStepsPerByte = 64;
 constexpr size_t kFirstStackBytes = size_t{1} << 20;
 constexpr size_t kLargestStackBytes = size_t{1} << 30;
 
@@ -49,31 +52,33 @@ class Search {
   Search(const pcre2_code* code, std::string_view text) : code_(code), text_(text) {}
 
   bool find_from(size_t start) {
-    for (;;) {
-      const int result = pcre2_match(code_, reinterpret_cast<PCRE2_SPTR>(text_.data()), text_.size(), start,
-                                     PCRE2_NO_UTF_CHECK, match_.get(), context_.get());
-      if (result >= 0 || result == PCRE2_ERROR_NOMATCH) return result >= 0;
-      if (!raise_limit(result)) fail("the tokenizer's pattern cannot split this text: {}", describe(result));
+    int result = match(start);
+    if (result == PCRE2_ERROR_MATCHLIMIT || result == PCRE2_ERROR_JIT_STACKLIMIT) {
+      raise_limits();
+      result = match(start);
     }
+    if (result < 0 && result != PCRE2_ERROR_NOMATCH) {
+      fail("the tokenizer's pattern cannot split this text: {}", describe(result));
+    }
+    return result >= 0;
   }
 
   size_t begin() const { return pcre2_get_ovector_pointer(match_.get())[0]; }
   size_t end() const { return pcre2_get_ovector_pointer(match_.get())[1]; }
 
  private:
+  int match(size_t start) {
+    return pcre2_match(code_, reinterpret_cast<PCRE2_SPTR>(text_.data()), text_.size(), start,
+                       PCRE2_NO_UTF_CHECK, match_.get(), context_.get());
+  }
+
   /// Only very long matches need more than PCRE2's default stack and step count, so both come on demand.
-  bool raise_limit(int error) {
-    if (context_ == nullptr && (error == PCRE2_ERROR_MATCHLIMIT || error == PCRE2_ERROR_JIT_STACKLIMIT)) {
-      context_ = own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
-      const size_t steps =
-          std::min<size_t>(64 * text_.size() + 10'000'000, std::numeric_limits<uint32_t>::max());
-      pcre2_set_match_limit(context_.get(), static_cast<uint32_t>(steps));
-      stack_ =
-          own(pcre2_jit_stack_create(kFirstStackBytes, kLargestStackBytes, nullptr), pcre2_jit_stack_free);
-      pcre2_jit_stack_assign(context_.get(), nullptr, stack_.get());
-      return true;
-    }
-    return false;
+  void raise_limits() {
+    context_ = own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
+    const size_t steps = std::min<size_t>(kBaseSteps + kStepsPerByte * text_.size(), UINT32_MAX);
+    pcre2_set_match_limit(context_.get(), static_cast<uint32_t>(steps));
+    stack_ = own(pcre2_jit_stack_create(kFirstStackBytes, kLargestStackBytes, nullptr), pcre2_jit_stack_free);
+    pcre2_jit_stack_assign(context_.get(), nullptr, stack_.get());
   }
 
   const pcre2_code* code_;
@@ -121,6 +126,7 @@ Pattern Pattern::read(const Field& field) {
 }
 
 Pattern Pattern::literal(std::string text) {
+  if (text.empty()) return regex("");
   Pattern pattern;
   pattern.literal_ = std::move(text);
   return pattern;
@@ -135,7 +141,6 @@ Pattern Pattern::regex(std::string_view source) {
 void Pattern::for_each_match(std::string_view text, const OnMatch& on_match) const {
   if (text.empty()) return;
   if (regex_ != nullptr) return regex_->for_each_match(text, on_match);
-  if (literal_.empty()) return;
   for (size_t at = 0; (at = text.find(literal_, at)) != std::string_view::npos; at += literal_.size()) {
     on_match(at, at + literal_.size());
   }

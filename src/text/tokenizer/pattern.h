@@ -16,7 +16,6 @@ class Pattern {
 
   /// Reads `{"String": ...}` or `{"Regex": ...}`.
   static Pattern read(const Field& field);
-  /// An empty string matches nowhere.
   static Pattern literal(std::string text);
   /// Takes Oniguruma's syntax.
   static Pattern regex(std::string_view source);

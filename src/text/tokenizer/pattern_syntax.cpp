@@ -14,6 +14,7 @@ namespace treadle::tokenizer {
 namespace {
 
 constexpr int kMaxClassNesting = 32;
+constexpr std::string_view kWhitespace = R"(\t-\r\x85\p{Z})";  // PCRE2's own \s also has U+180E
 constexpr std::string_view kDigits = "0123456789";
 
 /// A set of characters. PCRE2's classes neither nest nor intersect, so what does not fit between one pair of
@@ -64,9 +65,10 @@ CharacterSet property(std::string_view name) {
   }
   if (name.size() <= 2) return category(name);
   // To PCRE2 a bare script name includes the punctuation that the script shares with others.
-  constexpr std::string_view kScripts[] = {"Arabic",   "Bengali", "Bopomofo", "Cyrillic", "Devanagari",
-                                           "Greek",    "Han",     "Hangul",   "Hebrew",   "Hiragana",
-                                           "Katakana", "Latin",   "Myanmar",  "Tamil",    "Thai"};
+  if (name == "Han") return {R"(\p{sc:Han}\x{2B739}\x{2EBF0}-\x{2EE5D}\x{31350}-\x{323AF})"};
+  constexpr std::string_view kScripts[] = {"Arabic", "Bengali", "Bopomofo", "Cyrillic", "Devanagari",
+                                           "Greek",  "Hangul",  "Hebrew",   "Hiragana", "Katakana",
+                                           "Latin",  "Myanmar", "Tamil",    "Thai"};
   const bool is_script = std::ranges::find(kScripts, name) != std::end(kScripts);
   return {fmt::format("\\p{{{}{}}}", is_script ? "sc:" : "", name)};
 }
@@ -77,6 +79,17 @@ CharacterSet word_characters(bool in_class) {
   // Outside a class, Oniguruma consults a Latin-1 table that counts superscripts and fractions.
   if (!in_class) set.listed += R"(\xB2\xB3\xB9\xBC-\xBE)";
   return set;
+}
+
+/// In Oniguruma these follow Unicode's derived properties.
+CharacterSet posix_class(std::string_view name) {
+  if (name == "alpha") return {R"(\p{Alphabetic})"};
+  if (name == "alnum") return {R"(\p{Alphabetic}\p{Nd})"};
+  if (name == "upper") return {R"(\p{Uppercase})"};
+  if (name == "lower") return {R"(\p{Lowercase})"};
+  if (name == "punct") return {R"(\p{P}\p{S})"};
+  if (name == "space") return {std::string(kWhitespace)};
+  return {fmt::format("[:{}:]", name)};
 }
 
 class Translator {
@@ -185,7 +198,7 @@ class Translator {
     CharacterSet set;
     switch (letter | 0x20) {
       case 's':
-        set = {R"(\t-\r\x85\p{Z})"};  // PCRE2's own \s also has U+180E
+        set = {std::string(kWhitespace)};
         break;
       case 'd':
         set = category("Nd");
@@ -219,7 +232,7 @@ class Translator {
     CharacterSet set;
     while (!rest_.empty() && !rest_.starts_with(']') && !rest_.starts_with("&&")) {
       if (consume("[:")) {
-        set.listed += fmt::format("[:{}:]", take_until(":]"));
+        set.add(posix_class(take_until(":]")));
       } else if (consume("[")) {
         set.add(bracketed(depth + 1));
       } else if (const auto escaped = escaped_set(true)) {

@@ -20,7 +20,7 @@ bool is_whole_word(std::string_view text, size_t begin, size_t end) {
 TokenFinder::TokenFinder(const AddedTokens& added, const Normalizer& normalizer, bool normalized) {
   for (const auto& [content, token] : added.by_content()) {
     if (token.normalized != normalized) continue;
-    std::string spelling = normalized ? normalizer.normalize({content}).text : content;
+    std::string spelling = token.spelling(normalizer);
     if (spelling.empty()) continue;
     first_bytes_.set(static_cast<unsigned char>(spelling[0]));
     entries_.push_back({std::move(spelling), token});
