@@ -36,17 +36,17 @@ class Document {
 }  // namespace
 
 struct Tokenizer::Parts {
-  Parts(const Field& file, const Field& config, const Field& special_map)
-      : model(file["model"]),
-        added(file["added_tokens"], config, special_map, model.vocabulary()),
-        normalizer(file["normalizer"]),
+  Parts(const tokenizer::TokenizerFile& file, const Field& config, const Field& special_map)
+      : model(file),
+        added(file.root()["added_tokens"], config, special_map, model.vocabulary()),
+        normalizer(file.root()["normalizer"]),
         raw_finder(added, normalizer, false),
         normalized_finder(added, normalizer, true),
-        pre_tokenizer(file["pre_tokenizer"]),
-        decoder(file["decoder"]),
+        pre_tokenizer(file.root()["pre_tokenizer"]),
+        decoder(file.root()["decoder"]),
         added_by_id(index_by_id(added)),
         bytes(decode_each_token()),
-        post_processor(file["post_processor"], bytes.size()),
+        post_processor(file.root()["post_processor"], bytes.size()),
         control(bytes.size()) {
     for (const auto& [id, token] : added_by_id) control[id] = token->is_control();
   }
@@ -89,13 +89,14 @@ struct Tokenizer::Parts {
 };
 
 Tokenizer Tokenizer::load(const std::string& folder) {
-  if (!path_exists(folder + "/tokenizer.json")) {
+  const std::string path = folder + "/tokenizer.json";
+  if (!path_exists(path)) {
     fail("{} has no tokenizer.json; copy it from the original model, or save one with transformers", folder);
   }
-  const Document file(folder, "tokenizer.json");
+  const tokenizer::TokenizerFile file(path);
   const Document config(folder, "tokenizer_config.json");
   const Document special_map(folder, "special_tokens_map.json");
-  auto parts = std::make_unique<Parts>(file.root(), config.root(), special_map.root());
+  auto parts = std::make_unique<Parts>(file, config.root(), special_map.root());
 
   // For a role that no tokenizer file mentions, as with GPT-2, transformers has a default in its code. The
   // model's configuration holds the same token.
@@ -103,7 +104,8 @@ Tokenizer Tokenizer::load(const std::string& folder) {
     if (config.has(role) || special_map.has(role)) return parts->added.with_role(role);
     const Document model_config(folder, "config.json");
     const Json id = model_config.root().json()[role + "_id"];
-    if (!tokenizer::is_count(id) || id.as_integer() >= parts->bytes.size()) return std::nullopt;
+    if (!id.is_integer() || id.as_integer() < 0 || id.as_integer() >= parts->bytes.size())
+      return std::nullopt;
     return static_cast<int32_t>(id.as_integer());
   };
   parts->bos_id = id_for("bos_token");

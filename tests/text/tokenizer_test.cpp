@@ -4,6 +4,8 @@
 #include <random>
 #include <thread>
 
+#include "core/error.h"
+#include "core/file.h"
 #include "core/utf8.h"
 #include "support/support.h"
 #include "tokenizer_files.h"
@@ -187,6 +189,29 @@ TEST(Tokenizer, ServesThreadsAtOnce) {
   }
 }
 
+TEST(Tokenizer, LoadsOrRefusesADamagedFile) {
+  const TemporaryFolder folder;
+  const auto load = [&](const std::string& text) {
+    write_file(folder / "tokenizer.json", text);
+    return Tokenizer::load(folder.path());
+  };
+  const std::string whole = splitting_by(R"((?i:'s)|[^\s\p{L}&&[a-z]]{1,3}+|\x{41})").dump();
+  EXPECT_EQ(load("\uFEFF " + whole + "\n").size(), 263);
+  std::mt19937 random(1);
+  for (size_t at = 0; at < whole.size(); at += 7) {
+    EXPECT_TRUE(fails_with([&] { load(whole.substr(0, at)); }, {"tokenizer.json: invalid JSON at line 1"}))
+        << at;
+    std::string altered = whole;
+    altered[at] = "\"\\[]{},: 0\xFF"[random() % 11];
+    try {
+      load(altered).encode("hi é<s>", true);
+    } catch (const Error& error) {
+      EXPECT_NE(std::string_view(error.what()).find("tokenizer.json"), std::string_view::npos)
+          << error.what();
+    }
+  }
+}
+
 TEST(Tokenizer, NamesTheFileAndFieldThatAreWrong) {
   const struct {
     std::string key;
@@ -196,7 +221,7 @@ TEST(Tokenizer, NamesTheFileAndFieldThatAreWrong) {
       {"model", "null", "model.type: expected a string but found nothing"},
       {"model", R"({"type": "Unigram"})", R"(model.type: "Unigram" is not supported)"},
       {"model", R"({"type": "BPE", "dropout": 0.1})", "model.dropout"},
-      {"model", R"({"vocab": {"a": -1}, "merges": []})", "model.vocab.a: -1 is not between"},
+      {"model", R"({"vocab": {"a": -1}, "merges": []})", R"(model.vocab: the id of "a" is not an integer)"},
       {"model", R"({"vocab": {"a": 0, "b": 0}, "merges": []})", R"("a" and "b" both have id 0)"},
       {"model", R"({"vocab": {"a": 0}, "merges": ["a a"]})",
        R"(model.merges[0]: "aa" is not in the vocabulary)"},

@@ -13,37 +13,25 @@ namespace {
 constexpr int32_t kNone = -1;
 
 /// Old files leave out the type; only BPE has merges.
-Field checked_vocab(const Field& model) {
+const TokenizerFile& checked_for_bpe(const TokenizerFile& file) {
+  const Field model = file.root()["model"];
   const bool typed = !model["type"].is_null() || model["merges"].is_null();
   if (typed && model.type() != "BPE") model.reject_type();
   const Field dropout = model["dropout"];
   if (!dropout.is_null() && dropout.json() != Json(0)) dropout.reject("makes the ids random; set it to null");
-  return model["vocab"];
-}
-
-/// A merge is written as "left right" or as ["left", "right"].
-std::optional<std::pair<std::string_view, std::string_view>> halves_of(const Json& merge) {
-  if (merge.is_string()) {
-    const std::string_view text = merge.as_string();
-    const size_t space = text.find(' ');
-    if (space == std::string_view::npos || space != text.rfind(' ')) return std::nullopt;
-    return {{text.substr(0, space), text.substr(space + 1)}};
-  }
-  if (!merge.is_array()) return std::nullopt;
-  const Json::Array& pair = merge.as_array();
-  if (pair.size() != 2 || !pair[0].is_string() || !pair[1].is_string()) return std::nullopt;
-  return {{pair[0].as_string(), pair[1].as_string()}};
+  if (!model["merges"].json().is_array()) model["merges"].reject("expected an array");
+  return file;
 }
 
 }  // namespace
 
-Bpe::Bpe(const Field& model)
-    : vocabulary_(checked_vocab(model)),
-      inner_prefix_(model["continuing_subword_prefix"].string_or("")),
-      final_suffix_(model["end_of_word_suffix"].string_or("")),
-      fuse_unknown_(model["fuse_unk"].bool_or(false)),
-      ignore_merges_(model["ignore_merges"].bool_or(false)) {
-  read_merges(model["merges"]);
+Bpe::Bpe(const TokenizerFile& file) : vocabulary_(checked_for_bpe(file)) {
+  const Field model = file.root()["model"];
+  inner_prefix_ = model["continuing_subword_prefix"].string_or("");
+  final_suffix_ = model["end_of_word_suffix"].string_or("");
+  fuse_unknown_ = model["fuse_unk"].bool_or(false);
+  ignore_merges_ = model["ignore_merges"].bool_or(false);
+  read_merges(file);
   // Some byte-level files, which never need it, name an unknown token that they lack.
   if (const Field unknown = model["unk_token"]; !unknown.is_null())
     unknown_id_ = vocabulary_.find(unknown.string());
@@ -54,20 +42,16 @@ Bpe::Bpe(const Field& model)
   }
 }
 
-void Bpe::read_merges(const Field& merges) {
-  const Json::Array& list = merges.array();
-  merges_.resize(list.size() * 3 / 2 + 1);
+void Bpe::read_merges(const TokenizerFile& file) {
+  merges_.resize(file.merges().size() * 3 / 2 + 1);
   std::string joined;
-  for (size_t rank = 0; rank < list.size(); ++rank) {
-    if (list[rank].is_string() && list[rank].as_string().starts_with("#version")) continue;
-    const auto halves = halves_of(list[rank]);
-    if (!halves) merges.item(rank).reject("expected two tokens");
+  for (size_t rank = 0; rank < file.merges().size(); ++rank) {
     const auto id_of = [&](std::string_view token) {
-      const std::optional<int32_t> id = vocabulary_.find(token);
-      if (!id) merges.item(rank).reject(Json(token).dump() + " is not in the vocabulary");
-      return *id;
+      if (const auto id = vocabulary_.find(token)) return *id;
+      file.root()["model"][fmt::format("merges[{}]", rank)].reject(Json(token).dump() +
+                                                                   " is not in the vocabulary");
     };
-    const auto [left, right] = *halves;
+    const auto [left, right] = file.merges()[rank];
     joined.assign(left).append(right.substr(std::min(inner_prefix_.size(), right.size())));
     const Merge merge{id_of(left), id_of(right), static_cast<int32_t>(rank), id_of(joined)};
     merges_[locate(merge.left, merge.right)] = merge;

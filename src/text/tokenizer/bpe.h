@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer/field.h"
+#include "text/tokenizer/tokenizer_file.h"
 #include "text/tokenizer/vocabulary.h"
 
 namespace treadle::tokenizer {
@@ -15,7 +15,7 @@ namespace treadle::tokenizer {
 /// The "model" of tokenizer.json: byte-pair encoding.
 class Bpe {
  public:
-  explicit Bpe(const Field& model);
+  explicit Bpe(const TokenizerFile& file);
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
@@ -67,7 +67,7 @@ class Bpe {
     int32_t merged = -1;
   };
 
-  void read_merges(const Field& merges);
+  void read_merges(const TokenizerFile& file);
   /// Where the pair is, or the free slot where it belongs.
   size_t locate(int32_t left, int32_t right) const;
 
@@ -77,8 +77,8 @@ class Bpe {
   std::optional<int32_t> unknown_id_;
   std::string inner_prefix_;
   std::string final_suffix_;
-  bool fuse_unknown_;
-  bool ignore_merges_;
+  bool fuse_unknown_ = false;
+  bool ignore_merges_ = false;
 };
 
 }  // namespace treadle::tokenizer

@@ -3,11 +3,6 @@
 #include "core/error.h"
 
 namespace treadle::tokenizer {
-namespace {
-
-constexpr int64_t kLargestCount = (1 << 24) - 1;
-
-}  // namespace
 
 Field Field::child(const Json& json, std::string_view step) const {
   Field result(json, file_);
@@ -58,8 +53,10 @@ bool Field::bool_or(bool fallback) const {
 
 int32_t Field::count() const {
   expect(json_->is_integer(), "an integer");
-  if (!is_count(*json_)) reject(fmt::format("{} is not between 0 and {}", json_->dump(), kLargestCount));
-  return static_cast<int32_t>(json_->as_integer());
+  const int64_t value = json_->as_integer();
+  if (value < 0 || value > kLargestCount)
+    reject(fmt::format("{} is not between 0 and {}", value, kLargestCount));
+  return static_cast<int32_t>(value);
 }
 
 const std::string& Field::type() const {
@@ -79,10 +76,6 @@ void Field::reject(std::string_view problem) const {
 void Field::expect(bool satisfied, std::string_view wanted) const {
   if (satisfied) return;
   reject(fmt::format("expected {} but found {}", wanted, is_null() ? "nothing" : json_->type_name()));
-}
-
-bool is_count(const Json& value) {
-  return value.is_integer() && value.as_integer() >= 0 && value.as_integer() <= kLargestCount;
 }
 
 std::vector<Field> steps_of(const Field& component, std::string_view list_key) {

@@ -9,6 +9,9 @@
 
 namespace treadle::tokenizer {
 
+/// Keeps a damaged id from sizing a huge table.
+constexpr int32_t kLargestCount = (1 << 24) - 1;
+
 /// A value in a JSON file that knows where it is, so that every error names the file and the field.
 /// An absent value counts as null.
 class Field {
@@ -45,9 +48,6 @@ class Field {
   std::string file_;
   std::string path_;
 };
-
-/// Whether a value can be a token id or a length. The bound keeps a damaged id from sizing a huge table.
-bool is_count(const Json& value);
 
 /// The steps of a component in order, with any Sequence (whose list is under `list_key`) opened up.
 std::vector<Field> steps_of(const Field& component, std::string_view list_key);

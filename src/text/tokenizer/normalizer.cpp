@@ -25,7 +25,9 @@ Step normal_form(NormalForm form) {
       at = std::find_if(at, text.end(), is_ascii);
       const std::string_view run(text.begin() + begin, at);
       const std::string normal = to_normal_form(run, form);
-      if (normal != run) out.replace(begin, begin + run.size(), normal);
+      if (normal == run) continue;
+      const size_t kept = is_ascii(run[0]) && normal[0] == run[0] ? 1 : 0;  // so that it keeps its trust
+      out.replace(begin + kept, begin + run.size(), std::string_view(normal).substr(kept));
     }
   };
 }

@@ -24,11 +24,11 @@ void StringTable::shrink_to_fit() {
   entries_.shrink_to_fit();
 }
 
-Vocabulary::Vocabulary(const Field& vocab) : count_(static_cast<int32_t>(vocab.members().size())) {
-  slots_.resize(std::bit_ceil(vocab.members().size() * 3 / 2 + 1));
-  for (const auto& [token, value] : vocab.members()) {
-    // Making a Field for each token would take most of the time.
-    const int32_t id = is_count(value) ? static_cast<int32_t>(value.as_integer()) : vocab[token].count();
+Vocabulary::Vocabulary(const TokenizerFile& file) : count_(static_cast<int32_t>(file.vocab().size())) {
+  const Field vocab = file.root()["model"]["vocab"];
+  if (file.vocab().empty()) vocab.reject("expected an object that gives the id of each token");
+  slots_.resize(std::bit_ceil(file.vocab().size() * 3 / 2 + 1));
+  for (const auto& [token, id] : file.vocab()) {
     if (!tokens_[id].empty()) {
       vocab.reject(
           fmt::format("{} and {} both have id {}", Json(tokens_[id]).dump(), Json(token).dump(), id));

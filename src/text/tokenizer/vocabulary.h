@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer/field.h"
+#include "text/tokenizer/tokenizer_file.h"
 
 namespace treadle::tokenizer {
 
@@ -36,7 +36,7 @@ class StringTable {
 /// The model's tokens, without the added ones.
 class Vocabulary {
  public:
-  explicit Vocabulary(const Field& vocab);
+  explicit Vocabulary(const TokenizerFile& file);
 
   std::optional<int32_t> find(std::string_view token) const;
   const StringTable& tokens() const { return tokens_; }
