@@ -1,15 +1,83 @@
 #include "backend/cpu/cpu_backend.h"
 
-#include "backend/reference/reference_backend.h"
+#include "backend/cpu/attention.h"
+#include "backend/cpu/linear.h"
+#include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/sampler.h"
+#include "backend/host_backend.h"
+#include "core/error.h"
+#include "core/system.h"
 
 namespace treadle {
+namespace {
+
+struct InstructionSet {
+  const char* name;
+  cpu::KernelSet (*kernels)();
+};
+
+/// The best last.
+std::vector<InstructionSet> usable_instruction_sets() {
+  std::vector<InstructionSet> sets = {{"portable", cpu::portable_kernels}};
+#if defined(__x86_64__)
+  // Every processor with these two has F16C, which not every compiler can ask about.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
+  sets.push_back({"avx2", cpu::avx2_kernels});
+  if (!__builtin_cpu_supports("avx512vnni") || !__builtin_cpu_supports("avx512bw") ||
+      !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
+    return sets;
+  }
+  sets.push_back({"avx512", cpu::avx512_kernels});
+#endif
+  return sets;
+}
+
+class CpuBackend : public HostBackend {
+ public:
+  CpuBackend(int threads, const InstructionSet& set)
+      : HostBackend(threads), set_name_(set.name), context_(*this, pool(), set.kernels()), attention_(context_) {}
+
+  std::string name() const override { return "cpu"; }
+  std::string description() const override {
+    const int threads = context_.pool.size();
+    return fmt::format("{}, {} thread{}, {} kernels", processor_name(), threads, threads == 1 ? "" : "s", set_name_);
+  }
+
+  std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) override {
+    return std::make_unique<cpu::PackedMatrix>(*this, context_, segments, merge);
+  }
+  size_t page_bytes(const KvShape& shape) const override { return cpu::Attention::page_bytes(shape); }
+
+  void embed(const EmbedOp& op) override { cpu::embed(context_, op); }
+  void linear(const LinearOp& op) override { cpu::linear(context_, op); }
+  void attention(const AttentionOp& op) override { attention_.run(op); }
+
+  void sample(const SampleOp& op) override {
+    samples_.resize(op.rows.size());
+    cpu::sample(context_, op, samples_);
+  }
+  std::span<const Sample> samples() override { return samples_; }
+
+ private:
+  const char* set_name_;
+  cpu::Context context_;
+  cpu::Attention attention_;
+  std::vector<Sample> samples_;
+};
+
+}  // namespace
 
 std::vector<std::string> cpu_kernel_sets() {
-  return {"plain"};
+  std::vector<std::string> names;
+  for (const InstructionSet& set : usable_instruction_sets()) names.emplace_back(set.name);
+  return names;
 }
 
 std::unique_ptr<Backend> open_cpu_backend(const BackendOptions& options) {
-  return open_reference_backend(options);
+  for (const InstructionSet& set : usable_instruction_sets()) {
+    if (options.kernels == set.name) return std::make_unique<CpuBackend>(options.threads, set);
+  }
+  fail("the cpu kernels '{}' cannot run here", options.kernels);
 }
 
 }  // namespace treadle

@@ -1,0 +1,180 @@
+#pragma once
+
+// One tile of staged inputs times some groups of a panel, added to the tile's sums. Each sum takes its terms
+// in the order of the columns, so its bits do not depend on the tile's height or on where the groups are cut.
+
+namespace treadle::cpu::TREADLE_ISA {
+
+/// How far ahead of its loads a kernel asks for weights, in bytes.
+constexpr int kPrefetchDistance = 4096;
+/// The same word of every output in a panel.
+constexpr int kPanelWordBytes = 2 * kVectorBytes;
+
+struct TileProduct {
+  const WeightFormat* format;
+  const std::byte* weights;
+  int groups;
+  const std::byte* inputs;
+  float* sums;
+};
+
+using TileKernel = void (*)(const TileProduct& product);
+
+/// Half a panel's weights in one column of a dense group.
+template <DType kType>
+TREADLE_INLINE F32 dense_column(const std::byte* group, int column, int half) {
+  if constexpr (kType == DType::f32) {
+    return load(group + (2 * column + half) * kVectorBytes);
+  } else if constexpr (kType == DType::f16) {
+    return load_f16(group + (2 * column + half) * (kVectorBytes / 2));
+  } else {
+    const U32 pairs = load<U32>(group + column / 2 * kPanelWordBytes + half * kVectorBytes);
+    return column % 2 == 0 ? low_bf16(pairs) : high_bf16(pairs);
+  }
+}
+
+template <DType kType>
+struct DenseTiles {
+  template <int kRows>
+  static void multiply(const TileProduct& product) {
+    constexpr int kColumnBytes = kPanelOutputs * size_of(kType);
+    constexpr int kUnrolled = 4;
+    F32 sums[2 * kRows];
+    TREADLE_UNROLL
+    for (int i = 0; i < 2 * kRows; ++i) sums[i] = load(product.sums + i * kLanes);
+    const std::byte* weights = product.weights;
+    const auto* inputs = reinterpret_cast<const float*>(product.inputs);
+    for (int group = 0; group < product.groups; ++group, inputs += (kRows - 1) * kDenseColumns) {
+      for (const float* end = inputs + kDenseColumns; inputs < end; inputs += kUnrolled) {
+        prefetch<kUnrolled * kColumnBytes>(weights + kPrefetchDistance);
+        TREADLE_UNROLL
+        for (int column = 0; column < kUnrolled; ++column) {
+          const F32 halves[] = {dense_column<kType>(weights, column, 0),
+                                dense_column<kType>(weights, column, 1)};
+          TREADLE_UNROLL
+          for (int i = 0; i < 2 * kRows; ++i) {
+            sums[i] = fma(halves[i % 2], splat(inputs[i / 2 * kDenseColumns + column]), sums[i]);
+          }
+        }
+        weights += kUnrolled * kColumnBytes;
+      }
+    }
+    TREADLE_UNROLL
+    for (int i = 0; i < 2 * kRows; ++i) store(product.sums + i * kLanes, sums[i]);
+  }
+};
+
+/// One plane's share of four codes in each lane, at its place in the code.
+TREADLE_INLINE U32 plane_bits(const std::byte* unit, BitPlane plane, int step) {
+  const U32 word = load<U32>(unit + plane.word(step) * kPanelWordBytes);
+  const int shift = plane.shift(step) - plane.first_bit;
+  return (shift >= 0 ? word >> shift : word << -shift) & (plane.mask() << plane.first_bit);
+}
+
+/// Half a panel's codes at one step of a unit, a byte each.
+template <int kBits>
+TREADLE_INLINE U32 affine_codes(const std::byte* unit, int step, int half) {
+  constexpr BitPlane kLow = low_plane(kBits);
+  constexpr BitPlane kHigh = high_plane(kBits);
+  const U32 low = plane_bits(unit + half * kVectorBytes, kLow, step);
+  if constexpr (kHigh.width == 0) return low;
+  return low | plane_bits(unit + half * kVectorBytes, kHigh, step);
+}
+
+struct Grid {
+  F32 scale;
+  F32 bias;
+};
+
+/// Scales and biases follow a group's codes, laid out like two dense columns.
+TREADLE_INLINE Grid load_grid(DType type, const std::byte* grid, int half) {
+  if (type == DType::bf16) {
+    return {dense_column<DType::bf16>(grid, 0, half), dense_column<DType::bf16>(grid, 1, half)};
+  }
+  if (type == DType::f16) {
+    return {dense_column<DType::f16>(grid, 0, half), dense_column<DType::f16>(grid, 1, half)};
+  }
+  return {dense_column<DType::f32>(grid, 0, half), dense_column<DType::f32>(grid, 1, half)};
+}
+
+/// Adds a group to a sum, given the products of codes and int8 inputs, and the inputs' scale and sum.
+TREADLE_INLINE F32 add_group(F32 sum, I32 products, const Grid& grid, float input_scale, float input_sum) {
+  return fma(to_f32(products) * grid.scale, splat(input_scale), fma(grid.bias, splat(input_sum), sum));
+}
+
+/// Codes of kBits that are stored in kStoredBits.
+template <int kBits, int kStoredBits = kBits>
+struct AffineTiles {
+  template <int kRows>
+  static void multiply(const TileProduct& product) {
+    constexpr int kUnitBytes = kStoredBits * kPanelWordBytes;
+    constexpr bool kFromMemory = kBits == kStoredBits;
+    const DType type = product.format->dtype;
+    const int units = product.format->group_size / kUnitColumns;
+    const std::byte* weights = product.weights;
+    const std::byte* inputs = product.inputs;
+    float* sums = product.sums;
+    for (int group = product.groups; group > 0; --group) {
+      DotSum<kBits> dots[2 * kRows];
+      TREADLE_UNROLL
+      for (int i = 0; i < 2 * kRows; ++i) dots[i].clear();
+      int unit = units;
+      do {
+        if (kFromMemory) prefetch<kUnitBytes>(weights + kPrefetchDistance);
+        TREADLE_UNROLL
+        for (int step = 0; step < kUnitSteps; ++step) {
+          const U32 codes[] = {affine_codes<kStoredBits>(weights, step, 0),
+                               affine_codes<kStoredBits>(weights, step, 1)};
+          TREADLE_UNROLL
+          for (int i = 0; i < 2 * kRows; ++i) {
+            const auto four = load<uint32_t>(inputs + i / 2 * kUnitColumns + step * kStepColumns);
+            dots[i].add(step, codes[i % 2], U32{} + four);
+          }
+        }
+        weights += kUnitBytes;
+        inputs += kRows * kUnitColumns;
+      } while (--unit > 0);
+
+      if (kFromMemory) prefetch<kPanelWordBytes>(weights + kPrefetchDistance);
+      Grid grids[] = {load_grid(type, weights, 0), load_grid(type, weights, 1)};
+      if constexpr (DotSum<kBits>::kCodeOffset != 0) {
+        TREADLE_UNROLL
+        for (Grid& grid : grids) grid.bias = fma(grid.scale, splat(DotSum<kBits>::kCodeOffset), grid.bias);
+      }
+      TREADLE_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        const auto scale = load<float>(inputs + 4 * row);
+        const auto sum = load<float>(inputs + 4 * (kRows + row));
+        TREADLE_UNROLL
+        for (int i = 2 * row; i < 2 * row + 2; ++i) {
+          store(sums + i * kLanes, add_group(load(sums + i * kLanes), dots[i].total, grids[i % 2], scale, sum));
+        }
+      }
+      weights += 2 * kPanelOutputs * size_of(type);
+      inputs += 8 * kRows;
+    }
+  }
+
+  /// Rewrites groups with a byte for each code and float32 grids, so that many tiles share the decoding.
+  static void widen(const WeightFormat& format, const std::byte* weights, int groups, std::byte* wide) {
+    const DType type = format.dtype;
+    const int units = format.group_size / kUnitColumns;
+    for (int group = 0; group < groups; ++group) {
+      for (int unit = 0; unit < units; ++unit, weights += kStoredBits * kPanelWordBytes) {
+        TREADLE_UNROLL
+        for (int i = 0; i < 2 * kUnitSteps; ++i, wide += kVectorBytes) {
+          store(wide, affine_codes<kStoredBits>(weights, i / 2, i % 2));
+        }
+      }
+      for (int half = 0; half < 2; ++half) {
+        const Grid grid = load_grid(type, weights, half);
+        store(wide + half * kVectorBytes, grid.scale);
+        store(wide + half * kVectorBytes + kPanelWordBytes, grid.bias);
+      }
+      weights += 2 * kPanelOutputs * size_of(type);
+      wide += 2 * kPanelWordBytes;
+    }
+  }
+};
+
+}  // namespace treadle::cpu::TREADLE_ISA

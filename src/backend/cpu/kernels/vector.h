@@ -1,0 +1,126 @@
+#pragma once
+
+// Vectors of TREADLE_VECTOR_BYTES, with the compiler's operators. Each instruction set adds what those lack:
+//   kTileRows        the rows that its registers can accumulate against two vectors of outputs
+//   fma              a * b + c
+//   load_f16, store_f16, store_low_bytes
+//   any              whether a comparison holds in some lane
+//   store_selected   stores the lanes where it holds, side by side, and counts them; may write a whole vector
+//   DotSum<kBits>    in each lane, the sum of products of four codes with four signed bytes
+
+namespace treadle::cpu::TREADLE_ISA {
+
+constexpr int kVectorBytes = TREADLE_VECTOR_BYTES;
+constexpr int kLanes = kVectorBytes / 4;
+constexpr int kPanelOutputs = 2 * kLanes;
+
+using F32 = float __attribute__((vector_size(kVectorBytes)));
+using I32 = int32_t __attribute__((vector_size(kVectorBytes)));
+using U32 = uint32_t __attribute__((vector_size(kVectorBytes)));
+
+template <typename To, typename From>
+TREADLE_INLINE To as(From value) {
+  return __builtin_bit_cast(To, value);
+}
+
+template <typename V = F32>
+TREADLE_INLINE V load(const void* source) {
+  V value;
+  __builtin_memcpy(&value, source, sizeof value);
+  return value;
+}
+
+template <typename V>
+TREADLE_INLINE void store(void* target, V value) {
+  __builtin_memcpy(target, &value, sizeof value);
+}
+
+TREADLE_INLINE F32 splat(float value) {
+  return value - F32{};
+}
+
+/// Loads `count` floats, or a vector if there are more.
+TREADLE_INLINE F32 load_up_to(const float* source, int count, float padding = 0) {
+  if (count >= kLanes) [[likely]] {
+    return load(source);
+  }
+  float lanes[kLanes];
+  for (int i = 0; i < kLanes; ++i) lanes[i] = i < count ? source[i] : padding;
+  return load(lanes);
+}
+
+TREADLE_INLINE void store_up_to(float* target, int count, F32 value) {
+  if (count >= kLanes) [[likely]] {
+    return store(target, value);
+  }
+  float lanes[kLanes];
+  store(lanes, value);
+  for (int i = 0; i < count; ++i) target[i] = lanes[i];
+}
+
+/// Both give `right` if either is NaN.
+template <typename V>
+TREADLE_INLINE V max(V left, V right) {
+  return left > right ? left : right;
+}
+
+template <typename V>
+TREADLE_INLINE V min(V left, V right) {
+  return left < right ? left : right;
+}
+
+TREADLE_INLINE F32 to_f32(I32 value) {
+  return __builtin_convertvector(value, F32);
+}
+
+TREADLE_INLINE I32 lane_numbers() {
+  constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<I32>(kNumbers);
+}
+
+/// The two bfloat16 numbers in each lane.
+TREADLE_INLINE F32 low_bf16(U32 pairs) {
+  return as<F32>(pairs << 16);
+}
+
+TREADLE_INLINE F32 high_bf16(U32 pairs) {
+  return as<F32>(pairs & 0xffff0000U);
+}
+
+template <int kDistance, typename V, int... kLane>
+TREADLE_INLINE V swap_lanes(V value, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return __builtin_shufflevector(value, value, (kLane ^ kDistance)...);
+}
+
+/// Exchanges each lane with the one whose number differs in the bit kDistance.
+template <int kDistance, typename V>
+TREADLE_INLINE V swap_lanes(V value) {
+  return swap_lanes<kDistance>(value, std::make_integer_sequence<int, kLanes>{});
+}
+
+template <int kDistance = kLanes / 2, typename V>
+TREADLE_INLINE auto sum_of_lanes(V value) {
+  if constexpr (kDistance == 0) {
+    return +value[0];
+  } else {
+    return sum_of_lanes<kDistance / 2>(value + swap_lanes<kDistance>(value));
+  }
+}
+
+template <int kDistance = kLanes / 2, typename V>
+TREADLE_INLINE auto max_of_lanes(V value) {
+  if constexpr (kDistance == 0) {
+    return +value[0];
+  } else {
+    return max_of_lanes<kDistance / 2>(max(value, swap_lanes<kDistance>(value)));
+  }
+}
+
+/// Asks for the cache lines of kBytes bytes. The address need not be valid.
+template <int kBytes>
+TREADLE_INLINE void prefetch(const void* address) {
+  TREADLE_UNROLL
+  for (int i = 0; i < kBytes; i += kCacheLine) __builtin_prefetch(static_cast<const char*>(address) + i);
+}
+
+}  // namespace treadle::cpu::TREADLE_ISA
