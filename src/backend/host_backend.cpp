@@ -1,13 +1,41 @@
 #include "backend/host_backend.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
-#include <vector>
 
 #include "core/arithmetic.h"
 #include "core/system.h"
 
 namespace treadle {
+namespace {
+
+constexpr size_t kMegabyte = size_t{1} << 20;
+constexpr size_t kAlignment = 256;
+/// Below this the ordinary heap serves, where a sanitizer can watch the edges.
+constexpr size_t kSmallBytes = size_t{128} << 10;
+/// Processors differ in how far ahead it pays to ask.
+constexpr std::array kPrefetchLines = {0, 32, 128};
+
+struct alignas(64) CacheLine {
+  uint64_t word;
+};
+
+/// One word brings its whole line from memory, so this runs at the bus's speed with any instruction set.
+void read_through(std::span<CacheLine> lines, int ahead) {
+  uint64_t sum = 0;
+  if (ahead == 0) {
+    for (const CacheLine& line : lines) sum += line.word;
+  } else {
+    for (const CacheLine& line : lines) {
+      __builtin_prefetch(&line + ahead);
+      sum += line.word;
+    }
+  }
+  lines[0].word = sum;
+}
+
+}  // namespace
 
 size_t HostBackend::free_bytes() const {
   return available_memory();
@@ -21,32 +49,38 @@ void HostBackend::download(void* target, const void* source, size_t bytes) {
   upload(target, source, bytes);
 }
 
+void HostBackend::copy(void* target, const void* source, size_t bytes) {
+  upload(target, source, bytes);
+}
+
 double HostBackend::measure_read_bandwidth() {
-  const size_t words = (size_t{1} << 27) / pool_.size();
-  const Buffer buffer = allocate(words * pool_.size() * sizeof(uint64_t));
-  std::memset(buffer.data(), 1, buffer.bytes());
-  std::vector<uint64_t> sums(pool_.size());
+  // Far more than the caches hold, which grow with the cores.
+  const size_t bytes = std::min(pool_.size() > 4 ? 1024 * kMegabyte : 512 * kMegabyte, free_bytes() / 2);
+  const size_t lines = bytes / sizeof(CacheLine) / pool_.size();
+  const Buffer buffer = allocate((lines * pool_.size() + kPrefetchLines.back()) * sizeof(CacheLine));
+  const auto stream = [&](int part) { return std::span(buffer.as<CacheLine>() + part * lines, lines); };
+  pool_.run(pool_.size(), [&](int part, int) { std::ranges::fill(stream(part), CacheLine{1}); });
+
   double best = 0;
-  for (int trial = 0; trial < 5; ++trial) {
-    const double start = seconds_now();
-    pool_.run(pool_.size(), [&](int part, int) {
-      const uint64_t* data = buffer.as<uint64_t>() + part * words;
-      uint64_t sum = 0;
-#pragma omp simd reduction(+ : sum)
-      for (size_t i = 0; i < words; ++i) sum += data[i];
-      sums[part] = sum;
-    });
-    best = std::max(best, static_cast<double>(buffer.bytes()) / (seconds_now() - start));
+  for (int trial = 0; trial < 3; ++trial) {
+    for (const int ahead : kPrefetchLines) {
+      const double start = seconds_now();
+      pool_.run(pool_.size(), [&](int part, int) { read_through(stream(part), ahead); });
+      const auto read = static_cast<double>(lines * pool_.size() * sizeof(CacheLine));
+      best = std::max(best, read / (seconds_now() - start));
+    }
   }
   return best;
 }
 
 void* HostBackend::acquire(size_t bytes) {
-  return std::aligned_alloc(256, round_up<size_t>(bytes, 256));
+  if (bytes < kSmallBytes) return std::aligned_alloc(kAlignment, round_up(bytes, kAlignment));
+  return bytes > PTRDIFF_MAX ? nullptr : heap_.take(round_up(bytes, kAlignment));
 }
 
-void HostBackend::release(void* data, size_t /*bytes*/) noexcept {
-  std::free(data);
+void HostBackend::release(void* data, size_t bytes) noexcept {
+  if (bytes < kSmallBytes) return std::free(data);
+  heap_.give_back(data, round_up(bytes, kAlignment));
 }
 
 }  // namespace treadle

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/huge_page_heap.h"
 #include "core/thread_pool.h"
 
 namespace treadle {
@@ -13,6 +14,7 @@ class HostBackend : public Backend {
   size_t free_bytes() const override;
   void upload(void* target, const void* source, size_t bytes) override;
   void download(void* target, const void* source, size_t bytes) override;
+  void copy(void* target, const void* source, size_t bytes) override;
   double measure_read_bandwidth() override;
 
  protected:
@@ -22,6 +24,7 @@ class HostBackend : public Backend {
   void* acquire(size_t bytes) override;
   void release(void* data, size_t bytes) noexcept override;
 
+  HugePageHeap heap_;
   ThreadPool pool_;
 };
 

@@ -6,6 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "core/arithmetic.h"
+
 namespace treadle {
 namespace {
 
@@ -36,35 +38,65 @@ bool spin_until(const Condition& done) {
 }  // namespace
 
 struct ThreadPool::State {
-  // A task is claimed by lowering `unclaimed`. The job's fields are read only after a claim, and the job
-  // cannot end before the claimed task does, so a late thread can never see a half-written job.
-  alignas(64) std::atomic<int> unclaimed{0};
+  /// The unclaimed tasks that were dealt to one thread. It takes them from the front, and others from the
+  /// back.
+  struct alignas(64) Hand {
+    struct alignas(8) Range {
+      int begin;
+      int end;
+    };
+    std::atomic<Range> range{};
+
+    bool empty() const {
+      const Range now = range.load();
+      return now.begin == now.end;
+    }
+
+    /// Negative when there is none.
+    int claim(bool from_front) {
+      for (Range now = range.load(); now.begin < now.end;) {
+        const Range rest = from_front ? Range{now.begin + 1, now.end} : Range{now.begin, now.end - 1};
+        if (range.compare_exchange_weak(now, rest)) return from_front ? now.begin : rest.end;
+      }
+      return -1;
+    }
+  };
+
+  explicit State(int threads) : hands(threads) {}
+
+  // The job is read only after a claim, and cannot end before the claimed task is reported, so a late thread
+  // can never see a half-written one.
+  std::vector<Hand> hands;
   const FunctionRef<void(int, int)>* task = nullptr;
-  int count = 0;
   alignas(64) std::atomic<int> unfinished{0};
   alignas(64) std::atomic<int> sleepers{0};
   std::atomic<int> alarm{0};
-  std::atomic<bool> stopping{false};
+  alignas(64) std::atomic<bool> stopping{false};
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
   std::vector<std::thread> workers;
 
-  void work(int thread) {
-    int left = unclaimed.load();
-    while (left > 0) {
-      if (!unclaimed.compare_exchange_weak(left, left - 1)) continue;
+  void play(Hand& hand, int thread) {
+    int done = 0;
+    for (int index = 0; (index = hand.claim(&hand == &hands[thread])) >= 0; ++done) {
       try {
-        if (!failed.load(std::memory_order_relaxed)) (*task)(count - left, thread);
+        if (!failed.load(std::memory_order_relaxed)) (*task)(index, thread);
       } catch (...) {
         if (!failed.exchange(true)) failure = std::current_exception();
       }
-      if (unfinished.fetch_sub(1) == 1) unfinished.notify_one();
-      left = unclaimed.load();
+    }
+    if (done > 0 && unfinished.fetch_sub(done) == done) unfinished.notify_one();
+  }
+
+  void work(int thread) {
+    for (size_t i = 0; i < hands.size(); ++i) {
+      play(hands[(thread + i) % hands.size()], thread);
+      if (unfinished.load(std::memory_order_relaxed) == 0) return;
     }
   }
 
   void serve(int thread) {
-    const auto wanted = [this] { return unclaimed.load() > 0 || stopping.load(); };
+    const auto wanted = [&] { return !hands[thread].empty() || stopping.load(); };
     while (!stopping.load()) {
       work(thread);
       if (spin_until(wanted)) continue;
@@ -75,13 +107,24 @@ struct ThreadPool::State {
     }
   }
 
+  void deal(int count) {
+    const auto threads = static_cast<int64_t>(hands.size());
+    const auto start = [&](int64_t thread) { return static_cast<int>(divide_up(count * thread, threads)); };
+    unfinished.store(count, std::memory_order_relaxed);
+    for (int thread = 0; thread < threads; ++thread) {
+      hands[thread].range.store({start(thread), start(thread + 1)}, std::memory_order_release);
+    }
+    // A write, so that it is ordered with a thread that is just falling asleep.
+    if (sleepers.fetch_add(0) > 0) wake();
+  }
+
   void wake() {
     ++alarm;
     alarm.notify_all();
   }
 };
 
-ThreadPool::ThreadPool(int threads) : state_(std::make_unique<State>()) {
+ThreadPool::ThreadPool(int threads) : state_(std::make_unique<State>(threads)) {
   for (int thread = 1; thread < threads; ++thread) {
     state_->workers.emplace_back([state = state_.get(), thread] { state->serve(thread); });
   }
@@ -104,10 +147,7 @@ void ThreadPool::run(int count, FunctionRef<void(int, int)> task) {
     return;
   }
   state.task = &task;
-  state.count = count;
-  state.unfinished = count;
-  state.unclaimed = count;
-  if (state.sleepers.load() > 0) state.wake();
+  state.deal(count);
   state.work(0);
   if (!spin_until([&] { return state.unfinished.load() == 0; })) {
     while (const int left = state.unfinished.load()) state.unfinished.wait(left);

@@ -15,8 +15,9 @@ class ThreadPool {
 
   int size() const;
 
-  /// Calls `task(index, thread)` for each index below `count`, and returns when all are done. Tasks are
-  /// claimed one at a time, so a thread that loses its core holds up one task only. After an exception the
+  /// Calls `task(index, thread)` for each index below `count`, and returns when all are done. Each thread
+  /// starts on its own run of neighbouring tasks, which lets it read memory as one stream, and then helps the
+  /// others, so a thread that loses its core holds up one task only. After an exception the
   /// remaining tasks are skipped and the first one is rethrown. One caller at a time, and no nesting.
   void run(int count, FunctionRef<void(int index, int thread)> task);
 

@@ -30,7 +30,8 @@ float* place_of(const AttentionOp& op, const Tensor& tensor, const Span& span, i
 
 Query query_of(const AttentionOp& op, const Span& span, int kv_head, int query) {
   const int end = span.past + query / group_size(op) + 1;
-  return {place_of(op, op.queries, span, kv_head, query), op.window > 0 ? std::max(0, end - op.window) : 0, end};
+  return {place_of(op, op.queries, span, kv_head, query), op.window > 0 ? std::max(0, end - op.window) : 0,
+          end};
 }
 
 }  // namespace
@@ -40,7 +41,8 @@ void Attention::run(const AttentionOp& op) {
   const size_t partials = plan(op);
   partials_ = reinterpret_cast<PartialAttention*>(
       context_.scratch(partials * PartialAttention::stride(op.kv.head_dim) * sizeof(PartialAttention)));
-  context_.pool.run(static_cast<int>(tasks_.size()), [&](int task, int thread) { attend(op, tasks_[task], thread); });
+  context_.pool.run(static_cast<int>(tasks_.size()),
+                    [&](int task, int thread) { attend(op, tasks_[task], thread); });
   context_.pool.run(static_cast<int>(split_blocks_.size()),
                     [&](int task, int) { merge_pieces(op, blocks_[split_blocks_[task]]); });
 }
@@ -82,11 +84,14 @@ int Attention::plan(const AttentionOp& op) {
       for (int first = 0; first < queries; first += kBlockQueries) {
         const int count = std::min(kBlockQueries, queries - first);
         const int first_piece = query_of(op, span, kv_head, first).begin / kPieceTokens;
-        const int pieces = divide_up(query_of(op, span, kv_head, first + count - 1).end, kPieceTokens) - first_piece;
+        const int pieces =
+            divide_up(query_of(op, span, kv_head, first + count - 1).end, kPieceTokens) - first_piece;
         // A long span has enough blocks to occupy the threads. Splitting never changes a result.
-        const bool split = pieces > 1 && count == queries && split_partials + pieces * count <= kMaxSplitPartials;
+        const bool split =
+            pieces > 1 && count == queries && split_partials + pieces * count <= kMaxSplitPartials;
         const auto index = static_cast<int>(blocks_.size());
-        blocks_.push_back({&span, kv_head, first, count, first_piece, pieces, split ? own_partials + split_partials : -1});
+        blocks_.push_back(
+            {&span, kv_head, first, count, first_piece, pieces, split ? own_partials + split_partials : -1});
         for (int piece = 0; piece < (split ? pieces : 1); ++piece) tasks_.push_back({index, piece});
         if (!split) continue;
         split_blocks_.push_back(index);
@@ -100,12 +105,15 @@ int Attention::plan(const AttentionOp& op) {
 void Attention::attend(const AttentionOp& op, const Task& task, int thread) const {
   const Block& block = blocks_[task.block];
   Query queries[kBlockQueries];
-  for (int i = 0; i < block.queries; ++i) queries[i] = query_of(op, *block.span, block.kv_head, block.first_query + i);
+  for (int i = 0; i < block.queries; ++i)
+    queries[i] = query_of(op, *block.span, block.kv_head, block.first_query + i);
   const auto attend_to = [&](int piece, int first_result) {
     context_.kernels.attend(cache_of(op, *block.span, block.kv_head), block.first_piece + piece,
-                            {queries, static_cast<size_t>(block.queries)}, op.scale, partial(op, first_result));
+                            {queries, static_cast<size_t>(block.queries)}, op.scale,
+                            partial(op, first_result));
   };
-  if (block.first_partial >= 0) return attend_to(task.piece, block.first_partial + task.piece * block.queries);
+  if (block.first_partial >= 0)
+    return attend_to(task.piece, block.first_partial + task.piece * block.queries);
 
   const int sums = thread * kThreadPartials;
   const int latest = sums + kBlockQueries;

@@ -35,12 +35,16 @@ std::vector<InstructionSet> usable_instruction_sets() {
 class CpuBackend : public HostBackend {
  public:
   CpuBackend(int threads, const InstructionSet& set)
-      : HostBackend(threads), set_name_(set.name), context_(*this, pool(), set.kernels()), attention_(context_) {}
+      : HostBackend(threads),
+        set_name_(set.name),
+        context_(*this, pool(), set.kernels()),
+        attention_(context_) {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
     const int threads = context_.pool.size();
-    return fmt::format("{}, {} thread{}, {} kernels", processor_name(), threads, threads == 1 ? "" : "s", set_name_);
+    return fmt::format("{}, {} thread{}, {} kernels", processor_name(), threads, threads == 1 ? "" : "s",
+                       set_name_);
   }
 
   std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) override {

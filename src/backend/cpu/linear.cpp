@@ -121,14 +121,15 @@ class LinearPass {
     const float* biases[2] = {};
     for (int part = 0; part < (matrix_.gated() ? 2 : 1); ++part) {
       const Segment& own = segment[part];
-      context_.kernels.multiply(
-          {own.format, own.panel(panel), own.groups, inputs_.from_row(own.format, first_row), rows, sums[part]});
+      context_.kernels.multiply({own.format, own.panel(panel), own.groups,
+                                 inputs_.from_row(own.format, first_row), rows, sums[part]});
       if (op_.bias != nullptr) biases[part] = op_.bias + own.first_output + first;
     }
-    const Tensor output = op_.output.slice_rows(first_row, rows)
-                              .slice_cols(segment->first_output + first, std::min(width, segment->outputs - first));
-    context_.kernels.finish(
-        {sums[0], biases[0], op_.activation, matrix_.gated() ? sums[1] : nullptr, biases[1], output, op_.accumulate});
+    const Tensor output =
+        op_.output.slice_rows(first_row, rows)
+            .slice_cols(segment->first_output + first, std::min(width, segment->outputs - first));
+    context_.kernels.finish({sums[0], biases[0], op_.activation, matrix_.gated() ? sums[1] : nullptr,
+                             biases[1], output, op_.accumulate});
   }
 
   Context& context_;
@@ -147,7 +148,8 @@ void embed(Context& context, const EmbedOp& op) {
     const int32_t id = op.ids[row] < 0 ? op.sampled[~op.ids[row]] : op.ids[row];
     static_cast<const PackedMatrix*>(op.table)->decode_row(id, weights);
     auto* output = op.output.row<float>(row);
-    for (int i = 0; i < op.output.cols; ++i) output[i] = (op.accumulate ? output[i] : 0) + weights[i] * op.scale;
+    for (int i = 0; i < op.output.cols; ++i)
+      output[i] = (op.accumulate ? output[i] : 0) + weights[i] * op.scale;
   });
 }
 

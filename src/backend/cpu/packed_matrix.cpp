@@ -126,11 +126,13 @@ void pack_grids_of_group(const PanelRows& rows, int group, std::byte* target) {
 }
 
 void pack_affine(const PanelRows& rows, std::byte* panel) {
-  constexpr decltype(&pack_codes_of_group<2>) kByWidth[] = {
-      pack_codes_of_group<2>, pack_codes_of_group<3>, pack_codes_of_group<4>, pack_codes_of_group<5>,
-      pack_codes_of_group<6>, nullptr,                pack_codes_of_group<8>};
+  constexpr decltype(&pack_codes_of_group<2>) kByWidth[] = {pack_codes_of_group<2>, pack_codes_of_group<3>,
+                                                            pack_codes_of_group<4>, pack_codes_of_group<5>,
+                                                            pack_codes_of_group<6>, nullptr,
+                                                            pack_codes_of_group<8>};
   const WeightFormat& format = rows.block.format;
-  const auto pack_grids = format.dtype == DType::f32 ? pack_grids_of_group<float> : pack_grids_of_group<uint16_t>;
+  const auto pack_grids =
+      format.dtype == DType::f32 ? pack_grids_of_group<float> : pack_grids_of_group<uint16_t>;
   const size_t code_bytes = format.value_bytes(format.group_size);
   const size_t row_bytes = format.value_bytes(rows.block.cols);
   const uint8_t* values = rows.values();
@@ -183,7 +185,8 @@ void decode_group(const WeightFormat& format, const std::byte* group, int width,
       std::memcpy(&word, group + 4 * (index * width + output), 4);
       codes |= (word >> plane.shift(step) & plane.mask()) << plane.first_bit;
     }
-    for (int i = 0; i < kStepColumns; ++i) *weights++ = scale * static_cast<float>(codes >> 8 * i & 0xff) + bias;
+    for (int i = 0; i < kStepColumns; ++i)
+      *weights++ = scale * static_cast<float>(codes >> 8 * i & 0xff) + bias;
   }
 }
 
@@ -225,7 +228,8 @@ void PackedMatrix::decode_row(int row, float* weights) const {
   const std::byte* panel = segment.panel(row / panel_outputs_);
   const int output = row % panel_outputs_;
   if (format.is_dense()) {
-    for (int i = 0; i < inputs(); ++i) weights[i] = dense_value(format.dtype, panel, panel_outputs_, output, i);
+    for (int i = 0; i < inputs(); ++i)
+      weights[i] = dense_value(format.dtype, panel, panel_outputs_, output, i);
     return;
   }
   for (ptrdiff_t group = 0; group < segment.groups; ++group) {

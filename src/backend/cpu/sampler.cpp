@@ -46,7 +46,8 @@ class RowSampler {
     double log_total = 0;
     if (row_.top_logprobs >= 0) {
       log_total = range_.highest + std::log(kernels_.weight_from(logits_, -FLT_MAX, {range_.highest, 1}));
-      list_likeliest(std::span(result.top).first(std::min<size_t>(row_.top_logprobs, logits_.size())), log_total);
+      list_likeliest(std::span(result.top).first(std::min<size_t>(row_.top_logprobs, logits_.size())),
+                     log_total);
     }
     const bool forced = row_.forced_token >= 0;
     const int32_t token = forced ? row_.forced_token : choose();
@@ -60,7 +61,9 @@ class RowSampler {
  private:
   int size() const { return static_cast<int>(logits_.size()); }
 
-  int next_from(int token, float floor) const { return token + kernels_.find_from(logits_.subspan(token), floor); }
+  int next_from(int token, float floor) const {
+    return token + kernels_.find_from(logits_.subspan(token), floor);
+  }
 
   /// The lowest logit whose betters measure less than `bar` together. Each round halves the range of values
   /// and keeps only the logits on the side where the answer lies.
@@ -83,21 +86,24 @@ class RowSampler {
 
   float kth_largest(int k) const {
     if (k <= 1) return range_.highest;
-    return lowest_within(k, [&](std::span<const float> left, float floor) { return kernels_.count_from(left, floor); });
+    return lowest_within(
+        k, [&](std::span<const float> left, float floor) { return kernels_.count_from(left, floor); });
   }
 
   void list_likeliest(std::span<ScoredToken> top, double log_total) const {
     if (top.empty()) return;
     const float last = kth_largest(static_cast<int>(top.size()));
     size_t count = 0;
-    for (int token = next_from(0, next_above(last)); token < size(); token = next_from(token + 1, next_above(last))) {
+    for (int token = next_from(0, next_above(last)); token < size();
+         token = next_from(token + 1, next_above(last))) {
       top[count++].token = token;
     }
     for (int token = -1; count < top.size();) {
       token = next_from(token + 1, last);
       if (logits_[token] == last) top[count++].token = token;
     }
-    std::ranges::sort(top, {}, [&](const ScoredToken& one) { return std::pair(-logits_[one.token], one.token); });
+    std::ranges::sort(top, {},
+                      [&](const ScoredToken& one) { return std::pair(-logits_[one.token], one.token); });
     for (ScoredToken& one : top) one.logprob = static_cast<float>(logits_[one.token] - log_total);
   }
 
@@ -140,9 +146,11 @@ class RowSampler {
                        }));
     }
     if (row_.min_p > 0) {
-      floor = std::max(floor, std::min(float_from(logit_of_weight(row_.min_p)), kth_largest(row_.min_tokens_to_keep)));
+      floor = std::max(
+          floor, std::min(float_from(logit_of_weight(row_.min_p)), kth_largest(row_.min_tokens_to_keep)));
     }
-    if (philox_uniform(row_.seed, row_.position, kXtcStream) < row_.xtc_probability) exclude_top_choices(floor);
+    if (philox_uniform(row_.seed, row_.position, kXtcStream) < row_.xtc_probability)
+      exclude_top_choices(floor);
     return draw(floor);
   }
 

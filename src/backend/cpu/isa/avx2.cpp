@@ -42,7 +42,8 @@ TREADLE_INLINE void store_f16(void* target, F32 value) {
 
 TREADLE_INLINE void store_low_bytes(void* target, U32 value) {
   const __m256i halves = _mm256_shuffle_epi8(as<__m256i>(value), _mm256_set1_epi32(0x0c080400));
-  const __m128i joined = _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
+  const __m128i joined =
+      _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
   store(target, _mm_cvtsi128_si64(joined));
 }
 

@@ -69,17 +69,16 @@ class PieceAttention {
   void run(float scale, PartialAttention* results) {
     const int count = static_cast<int>(queries_.size());
     const int stride = PartialAttention::stride(head_.dim);
-    float* outputs[kRows];
     for (int row = 0; row < count; ++row) {
       PartialAttention& result = results[row * stride];
       result = {-FLT_MAX, 0};
-      outputs[row] = result.values();
-      for (int i = 0; i < round_up(head_.dim, kWidth); i += kLanes) store(outputs[row] + i, F32{});
+      for (int i = 0; i < round_up(head_.dim, kWidth); i += kLanes) store(result.values() + i, F32{});
     }
     if (begin_ >= end_) return;
     score(scale);
     for (int row = 0; row < count; ++row) weigh(row, results[row * stride]);
-    for (int row = count; row < kRows; ++row) outputs[row] = outputs[count - 1];
+    float* outputs[kRows];
+    for (int row = 0; row < kRows; ++row) outputs[row] = results[query_of(row) * stride].values();
     mix(outputs);
   }
 
@@ -106,7 +105,7 @@ class PieceAttention {
   int first_page() const { return begin_ / kPageTokens; }
   int last_page() const { return (end_ - 1) / kPageTokens; }
   /// Spare rows repeat the last query.
-  int query_of(int row) const { return std::min(row, static_cast<int>(queries_.size()) - 1); }
+  size_t query_of(size_t row) const { return std::min(row, queries_.size() - 1); }
 
   void score(float scale) {
     const float* left[kRows];

@@ -1,8 +1,9 @@
 #pragma once
 
 // A file under isa/ compiles the kernels for one instruction set, in the namespace TREADLE_ISA, between
-// TREADLE_BEGIN_TARGET and TREADLE_END_TARGET. Every shared header that a kernel uses is included here, before
-// that region: its inline functions then keep the baseline instructions, whichever copy the linker picks.
+// TREADLE_BEGIN_TARGET and TREADLE_END_TARGET. Every shared header that a kernel uses is included here,
+// before that region: its inline functions then keep the baseline instructions, whichever copy the linker
+// picks.
 
 #include <algorithm>
 #include <bit>

@@ -147,7 +147,8 @@ struct AffineTiles {
         const auto sum = load<float>(inputs + 4 * (kRows + row));
         TREADLE_UNROLL
         for (int i = 2 * row; i < 2 * row + 2; ++i) {
-          store(sums + i * kLanes, add_group(load(sums + i * kLanes), dots[i].total, grids[i % 2], scale, sum));
+          store(sums + i * kLanes,
+                add_group(load(sums + i * kLanes), dots[i].total, grids[i % 2], scale, sum));
         }
       }
       weights += 2 * kPanelOutputs * size_of(type);
