@@ -18,6 +18,7 @@ add_subdirectory(src/backend)
 treadle_folder(step LINKS treadle_backend)
 treadle_folder(layers LINKS treadle_step)
 treadle_folder(models LINKS treadle_layers)
+treadle_folder(engine LINKS treadle_models)
 
 if(TREADLE_TESTS)
   enable_testing()

@@ -8,6 +8,9 @@ namespace treadle {
 
 [[noreturn]] void throw_error(ErrorKind kind, fmt::string_view format, fmt::format_args arguments);
 
+/// The exception that is being handled, as an Error.
+Error current_error();
+
 template <typename... Args>
 [[noreturn]] void fail(ErrorKind kind, fmt::format_string<const Args&...> format, const Args&... arguments) {
   throw_error(kind, format, fmt::make_format_args(arguments...));

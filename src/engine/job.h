@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/sample_op.h"
+#include "treadle/error.h"
+#include "treadle/sampling.h"
+
+namespace treadle {
+
+enum class JobEnd : uint8_t {
+  stopped,  ///< The listener wanted no more.
+  length,
+  cancelled,
+  failed,
+};
+
+/// Hears what becomes of a job, on the engine's thread. An exception from it fails that job alone.
+class JobListener {
+ public:
+  virtual ~JobListener() = default;
+
+  /// `done` prompt tokens are in the cache, of which `reused` were found there.
+  virtual void on_prefill(int /*done*/, int /*reused*/) {}
+  /// The logits for the token after `tokens`. Changes to them take effect.
+  virtual void on_logits(std::span<const int32_t> /*tokens*/, std::span<float> /*logits*/) {}
+  /// Called for each prompt token but the first.
+  virtual void on_prompt_score(const Sample& /*sample*/) {}
+  /// Returns whether to go on.
+  virtual bool on_token(const Sample& sample) = 0;
+  /// Always the last call. `error` is set when the job failed.
+  virtual void on_end(JobEnd end, const Error* error) noexcept = 0;
+};
+
+/// A request as the engine sees it: tokens in, tokens out.
+struct Job {
+  std::vector<int32_t> prompt;
+  int max_tokens = 0;  ///< 0 only reads the prompt.
+  Sampling sampling;
+  std::vector<int32_t> xtc_exempt;
+  int top_logprobs = -1;  ///< As in SampleRow.
+  bool score_prompt = false;
+  bool wants_logits = false;
+
+  bool use_cache = true;
+  std::string cache_key;           ///< Jobs share cached prefixes only under the same key.
+  std::vector<int> resume_points;  ///< Prompt lengths from which later jobs are likely to go on.
+
+  std::shared_ptr<JobListener> listener;
+};
+
+}  // namespace treadle

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/page.h"
+#include "step/cache_layout.h"
+
+namespace treadle {
+
+/// Up to kPageTokens tokens from a page boundary on, with what is cached for them.
+struct CacheBlock {
+  struct Part {
+    std::shared_ptr<Page> page;
+    int filled = 0;  ///< How many of the block's tokens the page holds.
+  };
+
+  std::vector<int32_t> tokens;
+  std::vector<Part> parts;  ///< One for each cache group. A sliding group has pages only near resume points.
+};
+
+/// Remembers the pages of earlier sequences by their tokens, and forgets the least recently used first.
+class PrefixTree {
+ public:
+  struct Match {
+    int shared = 0;                  ///< Leading tokens that some earlier sequence had too.
+    int length = 0;                  ///< How many of those a sequence can resume after.
+    std::vector<CacheBlock> blocks;  ///< Covering `length`, with just the pages needed to go on from there.
+  };
+
+  explicit PrefixTree(std::vector<CacheGroup> groups) : groups_(std::move(groups)) {}
+  PrefixTree(const PrefixTree&) = delete;
+  PrefixTree& operator=(const PrefixTree&) = delete;
+  ~PrefixTree() { clear(); }
+
+  Match match(const std::string& key, std::span<const int32_t> tokens);
+  /// Adds a sequence's blocks, from its first on.
+  void insert(const std::string& key, std::span<const CacheBlock> blocks);
+  /// Drops one entry, which may free no memory. False when there is nothing left to drop.
+  bool evict();
+  void clear();
+
+ private:
+  struct Node;
+  /// A node's sliding pages age apart from the node: a long conversation keeps all of its blocks in use,
+  /// but only its latest windows.
+  struct Entry {
+    Node* node;
+    bool window;
+  };
+  using Ages = std::list<Entry>;
+
+  struct Node {
+    CacheBlock block;
+    std::string key;  ///< Of a root only.
+    Node* parent = nullptr;
+    std::list<Node> children;
+    Ages::iterator age;
+    Ages::iterator window_age;
+  };
+
+  bool can_resume(std::span<Node* const> path, int length) const;
+  Node& child_for(Node& parent, const CacheBlock& block);
+  bool holds_leased_page(const Node& node, bool window) const;
+  void touch(Node& node, bool window);
+  void drop_window(Node& node);
+  void remove_leaf(Node& node);
+
+  std::vector<CacheGroup> groups_;
+  std::map<std::string, Node> roots_;
+  Ages ages_;  ///< Oldest first. A node is always younger than its children.
+};
+
+/// The first page that a sequence of this length still needs in a group.
+int first_needed_page(const CacheGroup& group, int length);
+
+int common_prefix(std::span<const int32_t> left, std::span<const int32_t> right);
+
+}  // namespace treadle
