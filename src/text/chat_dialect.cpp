@@ -18,9 +18,10 @@ bool holds(const Rendered& text, std::string_view part) {
   return text && text->find(part) != std::string::npos;
 }
 
-/// Whether the probe's word is there, and not as part of a printed Python list or dict.
+/// Whether the probe's word is there, and not as part of a printed list of parts or Python dict.
 bool shows_word(const Rendered& text) {
-  return holds(text, kWord) && !holds(text, fmt::format(": '{}'", kWord));
+  return holds(text, kWord) && !holds(text, fmt::format("': '{}'", kWord)) &&
+         !holds(text, fmt::format(R"("text": "{}")", kWord));
 }
 
 Json text_parts(const Json& text) {
@@ -137,14 +138,15 @@ size_t ChatDialect::content_slot(std::string_view role) {
 }
 
 void ChatDialect::learn_content(std::string_view role, const Probe& render_content) {
-  const Rendered parts = render_content(text_parts(kWord));
-  const bool reads_parts = shows_word(parts) && !holds(parts, fmt::format(R"("text": "{}")", kWord));
+  const auto reads = [&](const Json& content) { return shows_word(render_content(content)); };
   Content& content = content_[content_slot(role)];
-  if (!reads_parts) {
-    content = Content::text;
-  } else if (!shows_word(render_content(kWord))) {
-    content = Content::parts;
+  if (!reads(kWord)) {
+    content = reads(text_parts(kWord)) ? Content::parts : Content::text;
+    return;
   }
+  Json two_parts = text_parts("First.");  // some templates read only the first
+  two_parts.push_back(text_parts(kWord).as_array()[0]);
+  content = reads(two_parts) ? Content::either : Content::text;
 }
 
 void ChatDialect::learn_calls(const Probe& probe) {
@@ -156,12 +158,13 @@ void ChatDialect::learn_calls(const Probe& probe) {
     if (!holds(as_object, kWord) && !holds(as_text, kWord)) continue;
     if (!holds(as_object, kWord)) {
       arguments_ = Arguments::text;
-    } else if (shows_word(as_object) && as_object != as_text) {
+    } else if (!holds(as_text, kWord) || (shows_word(as_object) && as_object != as_text)) {
       arguments_ = Arguments::object;
     }
     return;
   }
   content_beside_calls_ = "";
+  arguments_ = Arguments::object;
 }
 
 Json ChatDialect::adapt(const Json& messages) const {

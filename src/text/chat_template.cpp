@@ -93,9 +93,11 @@ Value message_value(const Json& message) {
   const bool trusted = role == "system" || role == "developer" || role == "assistant";
   Dict members;
   for (const auto& [key, value] : message.as_object()) {
-    // Templates spell control tokens from the role. Gemma's take tool results inside the assistant's turn.
-    members.set(key, Value::from_json(value, trusted ? key == "tool_responses" : key != "role"));
+    // Gemma's templates take tool results inside the assistant's turn.
+    members.set(key, Value::from_json(value, !trusted || key == "tool_responses"));
   }
+  // Templates spell control tokens such as <|user|> from the role, and a plain word cannot hold one itself.
+  if (role.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") == std::string::npos) members.set("role", role);
   return members;
 }
 

@@ -84,7 +84,8 @@ std::optional<Value> find_attribute(const Value& value, const Value& name) {
   if (Object* object = value.object()) return object->attribute(name);
   if (const Builtin* method = find_method(value, name.view())) return bind_method(*method, value);
   if (changes_its_object(value, name.view())) {
-    return Value::undefined(fmt::format("{}.{}", value.type_name(), name.view()));
+    return Value::forbidden(
+        fmt::format("'{}' is not allowed: a template cannot change a {}", name.view(), value.type_name()));
   }
   if (value.kind() == Kind::tuple && value.items().label == kGroupLabel) {
     if (name.view() == "grouper") return value.items()[0];

@@ -10,7 +10,7 @@
 namespace treadle::jinja {
 namespace {
 
-constexpr size_t kMaxNamespaces = 1'000'000;
+constexpr size_t kMaxNamespaces = 100'000;
 
 class FunctionObject : public Object {
  public:
@@ -53,7 +53,11 @@ NamespacePool::~NamespacePool() {
 }
 
 std::shared_ptr<Namespace> NamespacePool::make() {
-  if (namespaces_.size() == kMaxNamespaces) fail("more than {} namespaces are made", kMaxNamespaces);
+  if (namespaces_.size() >= next_sweep_) {
+    std::erase_if(namespaces_, [](const auto& space) { return space.use_count() == 1; });
+    if (namespaces_.size() > kMaxNamespaces) fail("more than {} namespaces are in use", kMaxNamespaces);
+    next_sweep_ = 2 * namespaces_.size() + 1;
+  }
   return namespaces_.emplace_back(std::make_shared<Namespace>());
 }
 

@@ -36,6 +36,7 @@ class NamespacePool {
 
  private:
   std::vector<std::shared_ptr<Namespace>> namespaces_;
+  size_t next_sweep_ = 0;  ///< The count at which those that nothing else holds are freed.
 };
 
 /// The `loop` variable. As in Jinja, a loop's condition is tested no further ahead than the body looks.

@@ -39,6 +39,12 @@ Value Value::undefined(const Value& name) {
   return result;
 }
 
+Value Value::forbidden(const Value& message) {
+  Value result = undefined(message);
+  result.integer_ = 1;
+  return result;
+}
+
 Value Value::tuple(std::initializer_list<Value> members) {
   return {Items(members), Kind::tuple};
 }
@@ -158,7 +164,9 @@ std::string_view Value::type_name() const {
 void Value::require_defined() const {
   if (!is_undefined()) return;
   if (data_ == nullptr) fail("a value is undefined");
-  fail("'{}' is undefined", static_cast<const Text*>(data_.get())->view());
+  const std::string_view detail = static_cast<const Text*>(data_.get())->view();
+  if (integer_ != 0) fail("{}", detail);
+  fail("'{}' is undefined", detail);
 }
 
 void Value::fail_expected(std::string_view expected) const {

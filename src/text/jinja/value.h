@@ -66,6 +66,8 @@ class Value {
   /// The missing variable, attribute or item `name`, which is kept for the error message.
   static Value undefined(const Value& name);
   static Value undefined() { return undefined(Value()); }
+  /// An undefined value whose use fails with `message`.
+  static Value forbidden(const Value& message);
   static Value tuple(std::initializer_list<Value> members);
   /// A string that has passed through `safe` or `escape`: plain text added to it is HTML-escaped.
   static Value markup(Text text);
@@ -113,7 +115,7 @@ class Value {
  private:
   Kind kind_ = Kind::none;
   union {
-    int64_t integer_ = 0;
+    int64_t integer_ = 0;  ///< Also the flag of a markup string and of a forbidden value.
     double real_;
   };
   std::shared_ptr<void> data_;
