@@ -14,16 +14,15 @@ class Parser {
       : name_(name), tokens_(source, name), parse_(tokens_) {}
 
   Program run() {
-    Block body = block({});
+    Block body = block({}, 1);
     for (const auto& [line, message] : parse_.unknown_builtins) fail_at(name_, line, message);
     return {parse_.names(), std::move(body)};
   }
 
  private:
   /// Parses up to a tag that starts with one of `ends`, whose word comes next; with none, up to the end.
-  Block block(std::initializer_list<std::string_view> ends) {
+  Block block(std::initializer_list<std::string_view> ends, int first_line) {
     const ExpressionParser::Nested nested(parse_);
-    const int first_line = tokens_.line();
     const std::string_view closer = ends.size() > 0 ? *ends.begin() : "";
     Block body;
     while (tokens_.peek().kind != Token::Kind::end) {
@@ -46,8 +45,9 @@ class Parser {
   /// Ends the opening tag and parses the block after it.
   Block body_until(std::initializer_list<std::string_view> ends) {
     tokens_.accept(":");
+    const int line = tokens_.line();
     tokens_.expect("%}");
-    return block(ends);
+    return block(ends, line);
   }
 
   Block closed_body(std::string_view end) {
