@@ -15,7 +15,12 @@ from tokenizers import Regex, Tokenizer, models, normalizers
 from tokenizers import pre_tokenizers as pre
 
 ROOT = Path(__file__).resolve().parents[2]
-PUBLISHED = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "FacebookAI/roberta-base"]
+PUBLISHED = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "openai-community/gpt2",
+    "FacebookAI/roberta-base",
+    "openai/whisper-tiny",
+]
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
 # `tokenizers` has older tables for punctuation and accents than for patterns; see docs/tokenizer.md.
 OLD_CHARACTERS = [c for c in VARIED_CHARACTERS if unicodedata.ucd_3_2_0.category(c) != "Cn" and c != "\u166d"]

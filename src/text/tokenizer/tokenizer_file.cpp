@@ -64,16 +64,18 @@ class TokenizerFile::Reader {
     expect(consume('"'));
     const char* begin = at_;
     bool escaped = false;
+    bool ascii = true;
     for (; *at_ != '"'; ++at_) {
       if (*at_ == '\\') {
         escaped = true;
         ++at_;
       }
       expect(static_cast<unsigned char>(*at_) >= ' ');
+      ascii &= static_cast<unsigned char>(*at_) < 0x80;
     }
     const std::string_view text(begin, at_++);
     if (escaped) return file_.unescaped_.emplace_back(Json::parse({begin - 1, at_}).as_string());
-    expect(valid_utf8_prefix(text) == text.size());
+    expect(ascii || valid_utf8_prefix(text) == text.size());
     return text;
   }
 
