@@ -1,6 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include "core/error.h"
+#include "core/log.h"
 
 namespace treadle {
 namespace {
@@ -85,6 +86,29 @@ std::vector<std::string> Checkpoint::unused_tensors() const {
     if (!in_matrix && !used_values_.contains(name)) names.push_back(name);
   }
   return names;
+}
+
+void Checkpoint::report_unquantised() const {
+  if (!quantisation_) return;
+  size_t packed = 0;
+  size_t uneven = 0;
+  for (const auto& [module, shape] : used_matrices_) {
+    if (has(module + ".scales")) {
+      ++packed;
+    } else if (shape.cols % quantisation_->group_size != 0) {
+      ++uneven;
+    }
+  }
+  if (packed + uneven == used_matrices_.size() && packed > 0)
+    fail("{} is quantised already; leave out -q", folder_);
+  if (uneven == used_matrices_.size()) {
+    fail("{} has no matrix whose width is a multiple of {}; use a smaller --q-group-size", folder_,
+         quantisation_->group_size);
+  }
+  if (packed > 0) warn("{} matrices are quantised already, and stay as they are", packed);
+  if (uneven > 0)
+    warn("{} matrices stay unquantised, as their width is not a multiple of {}", uneven,
+         quantisation_->group_size);
 }
 
 const StoredTensor& Checkpoint::find(const std::string& tensor) const {

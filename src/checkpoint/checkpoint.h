@@ -39,6 +39,8 @@ class Checkpoint : public WeightStore {
   const std::map<std::string, MatrixShape>& used_matrices() const { return used_matrices_; }
   const std::set<std::string>& used_values() const { return used_values_; }
   std::vector<std::string> unused_tensors() const;
+  /// Warns of matrices that `quantise` had to leave as they were, and throws if that was all of them.
+  void report_unquantised() const;
 
  private:
   const StoredTensor& find(const std::string& tensor) const;

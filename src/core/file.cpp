@@ -77,8 +77,8 @@ uint64_t File::size() const {
 
 void File::read_at(uint64_t offset, void* target, size_t bytes) const {
   for (size_t done = 0; done < bytes;) {
-    const ssize_t count =
-        ::pread(descriptor_, static_cast<char*>(target) + done, bytes - done, static_cast<off_t>(offset + done));
+    const ssize_t count = ::pread(descriptor_, static_cast<char*>(target) + done, bytes - done,
+                                  static_cast<off_t>(offset + done));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_from_errno("read", path_);
     if (count == 0) fail("{} is cut off before byte {}; download or copy it again", path_, offset + bytes);

@@ -93,10 +93,6 @@ void KvCache::release(SequenceCache& sequence) {
   trim();
 }
 
-bool KvCache::needs_resume_points() const {
-  return std::ranges::any_of(layout_.groups(), [](const CacheGroup& group) { return group.window > 0; });
-}
-
 size_t KvCache::capacity() const {
   const size_t others = std::max(limits_.fixed, backend_.allocated_bytes() - usage_.total);
   return limits_.total > others ? limits_.total - others : 0;

@@ -52,8 +52,6 @@ class KvCache {
                bool resume_point);
   void release(SequenceCache& sequence);
 
-  /// Whether sequences can be resumed only at chosen points.
-  bool needs_resume_points() const;
   const CacheLayout& layout() const { return layout_; }
   /// The bytes that pages may take in all.
   size_t capacity() const;

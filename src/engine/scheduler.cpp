@@ -130,7 +130,7 @@ bool Scheduler::should_wait_for_twin(const Sequence& sequence) const {
 void Scheduler::look_up(Sequence& sequence) {
   if (!sequence.job.use_cache) return;
   const int shared = cache_.resume(sequence.cache, sequence.job.cache_key, sequence.reusable());
-  if (!cache_.needs_resume_points()) return;
+  if (!cache_.layout().needs_resume_points()) return;
   std::set<int>& points = sequence.resume_points;
   points = {sequence.job.resume_points.begin(), sequence.job.resume_points.end()};
   const int end = sequence.prompt_length();

@@ -14,6 +14,10 @@ KvSlot CacheLayout::add_attention(const KvShape& shape, int window) {
   return slot;
 }
 
+bool CacheLayout::needs_resume_points() const {
+  return std::ranges::any_of(groups_, [](const CacheGroup& group) { return group.window > 0; });
+}
+
 size_t CacheLayout::bytes_for(int tokens, int step_rows) const {
   size_t bytes = 0;
   for (const CacheGroup& group : groups_) {

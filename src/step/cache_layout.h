@@ -26,6 +26,8 @@ class CacheLayout {
   KvSlot add_attention(const KvShape& shape, int window);
 
   const std::vector<CacheGroup>& groups() const { return groups_; }
+  /// Whether a sequence forgets as it goes, so that others can resume from it only at chosen points.
+  bool needs_resume_points() const;
   /// The most that a sequence holds on its way to `tokens` tokens, in steps of at most `step_rows`.
   size_t bytes_for(int tokens, int step_rows) const;
 

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "treadle/sampling.h"
+
+namespace treadle {
+
+/// What does not change while a model is loaded.
+struct ModelInfo {
+  std::string name;  ///< As it was given.
+  std::string folder;
+  std::string family;  ///< Such as "llama".
+  std::string device;  ///< "cpu", "cuda" or "reference".
+  std::string device_description;
+
+  int layers = 0;
+  int width = 0;
+  int vocabulary = 0;
+  int trained_context = 0;
+  int context_size = 0;
+  size_t parameters = 0;
+
+  size_t weight_bytes = 0;
+  size_t step_bytes = 0;     ///< The weights that generating one token reads.
+  size_t scratch_bytes = 0;  ///< Set aside for the largest step.
+  size_t cache_bytes_per_token = 0;
+  size_t context_bytes = 0;  ///< The cache of one sequence that fills the context.
+
+  std::vector<int32_t> end_tokens;
+  int32_t bos_token = -1;  ///< The tokenizer's own; -1 if it has none.
+  int32_t eos_token = -1;
+  bool has_chat_template = false;
+  std::string chat_template;
+  Sampling sampling;  ///< The checkpoint's defaults.
+};
+
+/// A model's state after its latest step, and its totals since it was loaded.
+struct ModelStats {
+  size_t active_bytes = 0;  ///< Weights, scratch and the cache of running requests.
+  size_t cached_bytes = 0;  ///< Cache that is kept only for reuse.
+  size_t peak_bytes = 0;    ///< The most that those two have come to together.
+  size_t memory_limit = 0;
+  size_t cache_limit = 0;
+  int longest_sequence = 0;  ///< The context size, or less if the memory limit allows only less.
+
+  int running = 0;
+  int waiting = 0;
+  double step_seconds = 0;  ///< How long the step under way has taken so far; 0 when idle.
+
+  uint64_t steps = 0;
+  uint64_t prompt_tokens = 0;  ///< Those computed.
+  uint64_t cached_tokens = 0;  ///< Those reused instead.
+  uint64_t generated_tokens = 0;
+  uint64_t cache_hits = 0;
+  uint64_t cache_misses = 0;
+  uint64_t evictions = 0;
+  uint64_t preemptions = 0;
+
+  size_t disk_bytes = 0;
+  uint64_t disk_hits = 0;
+  uint64_t disk_writes = 0;
+};
+
+}  // namespace treadle

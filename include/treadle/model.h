@@ -1,0 +1,77 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "treadle/event.h"
+#include "treadle/info.h"
+#include "treadle/options.h"
+#include "treadle/request.h"
+
+namespace treadle {
+
+/// Requests that are under way. Dropping this object does not stop them, and it may outlive its model.
+class Generation {
+ public:
+  struct State;
+
+  Generation() = default;
+  explicit Generation(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  /// Ends the requests after the current step, from any thread. What they have computed stays cached.
+  void cancel() const;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+/// A loaded model and the thread that runs its requests, all in one batch. Any thread may call any function,
+/// though not from within a handler that runs on the engine's thread unless the function says so.
+class Model {
+ public:
+  struct State;
+
+  /// `name` is a folder, or a Hugging Face id that is downloaded if it is not in the cache.
+  static Model load(const std::string& name, const LoadOptions& options = {});
+  /// Checks a model and tells what loading it would give and take, without reading its weights.
+  static ModelInfo inspect(const std::string& name, const LoadOptions& options = {});
+
+  explicit Model(std::unique_ptr<State> state);
+  Model(Model&& other) noexcept;
+  Model& operator=(Model&& other) noexcept;
+  /// Cancels the requests that are left, and waits for their last events.
+  ~Model();
+
+  const ModelInfo& info() const;
+
+  /// Queues all of the requests or, if one is invalid, throws and queues none. `on_event` runs on the
+  /// engine's thread and must be quick; it may submit and cancel. If it throws, that event's request fails.
+  Generation submit(std::vector<Request> requests, std::function<void(const Event&)> on_event);
+  /// Waits for the replies. `on_event` runs on the calling thread, and cancels them by returning false.
+  std::vector<Reply> generate_batch(std::vector<Request> requests,
+                                    const std::function<bool(const Event&)>& on_event = {});
+  /// The same for one request, whose failure is thrown.
+  Reply generate(Request request, const std::function<bool(const Event&)>& on_event = {});
+
+  std::vector<int32_t> tokenize(const Prompt& prompt, bool add_special_tokens = true) const;
+  std::string detokenize(std::span<const int32_t> tokens, bool skip_special_tokens = false) const;
+  /// What a token adds in the middle of a text, which may be part of a character.
+  std::string token_bytes(int32_t token) const;
+  std::string apply_template(const Chat& chat) const;
+
+  /// Never waits for a step.
+  ModelStats stats() const;
+  /// These wait for the current step. The setters return the previous limit.
+  size_t set_memory_limit(size_t bytes);
+  size_t set_cache_limit(size_t bytes);
+  void reset_peak_memory();
+  void clear_cache();
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace treadle

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace treadle {
+
+/// How a model is loaded and run. Zero or empty always means that Treadle chooses.
+struct LoadOptions {
+  std::string device = "auto";  ///< Or "cpu", "cuda", "reference".
+  int threads = 0;
+  std::string kernels;         ///< A kernel set below the hardware's best; `treadle info` lists them.
+  bool deterministic = false;  ///< On CUDA, makes a reply independent of other requests. The CPU always is.
+
+  int quantize_bits = 0;  ///< If set, float weights are quantised while they load.
+  int quantize_group_size = 64;
+
+  int context_size = 0;       ///< The most tokens of a prompt and its reply together.
+  int prefill_step_size = 0;  ///< The most rows in a step, which bounds how long a prompt stalls others.
+  int max_sequences = 0;      ///< Requests that run at once; further ones wait.
+  size_t memory_limit = 0;    ///< Bytes for weights, scratch and cache together.
+  std::optional<size_t> cache_limit;  ///< Bytes of cache that are kept only for reuse; 0 keeps none.
+  std::string cache_dir;              ///< A folder in which cached prefixes also outlive the process.
+  size_t cache_dir_limit = 0;
+
+  std::string chat_template;           ///< Jinja text to use instead of the model's own.
+  std::string fallback_chat_template;  ///< Jinja text to use if the model has none.
+  std::function<void(std::string_view file, uint64_t done, uint64_t total)> on_download;
+};
+
+}  // namespace treadle

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "treadle/sampling.h"
+
+namespace treadle {
+
+/// A conversation for the model's chat template. Its parts are JSON texts in the shapes of OpenAI's chat
+/// API, so that every key reaches the template in its order; an empty text is an absent part.
+struct Chat {
+  std::string messages;
+  std::string tools;
+  std::string variables;  ///< An object of further template variables, such as `enable_thinking`.
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;  ///< The model goes on with the last message instead of answering it.
+
+  /// Appends a message of plain text.
+  Chat& add(std::string_view role, std::string_view content);
+};
+
+/// Text that is continued as it stands, token ids, or a conversation.
+using Prompt = std::variant<std::string, std::vector<int32_t>, Chat>;
+
+struct Request {
+  Prompt prompt;
+  bool add_special_tokens = true;  ///< To a text prompt: whatever the tokenizer adds, such as BOS.
+  Sampling sampling;
+
+  /// Negative for no limit. Either way, generation ends where the context does.
+  int max_tokens = -1;
+  bool prefill_only = false;      ///< Only reads the prompt, to cache or score it; `max_tokens` is unused.
+  std::vector<std::string> stop;  ///< Matched in the generated text, and left out of it.
+  std::vector<int32_t> extra_end_tokens;
+  bool ignore_eos = false;  ///< Goes on past the model's own end tokens.
+
+  /// From 0 to 20: each token gets its log-probability and so many alternatives. -1 for none.
+  int top_logprobs = -1;
+  bool score_prompt = false;  ///< Reports the prompt's tokens too, with their log-probabilities.
+  /// Sees, and may change, the raw logits for the token after `tokens`; with `score_prompt`, those within the
+  /// prompt as well. It runs on the engine's thread, and holds up all other requests meanwhile.
+  std::function<void(std::span<const int32_t> tokens, std::span<float> logits)> on_logits;
+
+  bool use_cache = true;
+  std::string tenant;  ///< Requests share cached prefixes only within a tenant.
+};
+
+}  // namespace treadle

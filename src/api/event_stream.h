@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "engine/job.h"
+#include "text/detokenizer.h"
+#include "text/stop_matcher.h"
+#include "treadle/event.h"
+#include "treadle/request.h"
+
+namespace treadle {
+
+using EventHandler = std::function<void(const Event&)>;
+
+/// Turns what the engine says of one job into its request's events: tokens become text, and end tokens and
+/// stop strings end it.
+class EventStream : public JobListener {
+ public:
+  /// Without a tokenizer there is no text.
+  EventStream(const Request& request, const Job& job, size_t index, std::vector<int32_t> end_tokens,
+              const Tokenizer* tokenizer, std::shared_ptr<const EventHandler> handler);
+
+  void on_prefill(int done, int reused) override;
+  void on_logits(std::span<const int32_t> tokens, std::span<float> logits) override {
+    on_logits_(tokens, logits);
+  }
+  void on_prompt_score(const Sample& sample) override;
+  bool on_token(const Sample& sample) override;
+  void on_end(JobEnd end, const Error* error) noexcept override;
+
+ private:
+  Event new_event(Event::Kind kind) const { return {.kind = kind, .index = index_, .usage = usage_}; }
+  void report_first_prompt_token();
+
+  size_t index_;
+  std::shared_ptr<const EventHandler> handler_;
+  decltype(Request::on_logits) on_logits_;
+  std::vector<int32_t> end_tokens_;
+  int top_logprobs_;
+  std::optional<int32_t> unreported_first_token_;
+  std::optional<Detokenizer> detokenizer_;
+  StopMatcher stops_;
+  Usage usage_;
+  double submitted_at_;
+};
+
+}  // namespace treadle

@@ -1,0 +1,210 @@
+#include <algorithm>
+#include <future>
+
+#include "api/model_state.h"
+#include "backend/devices.h"
+#include "backend/planning_backend.h"
+#include "checkpoint/generation_config.h"
+#include "checkpoint/hub.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "core/system.h"
+#include "models/shapes.h"
+
+namespace treadle {
+namespace {
+
+// What the process and its neighbours need besides, as a share of the memory that is free.
+constexpr double kHeadroom = 0.08;
+
+void check_options(const LoadOptions& options) {
+  for (const auto& [name, value] : {std::pair{"the context size", options.context_size},
+                                    {"the prefill step size", options.prefill_step_size},
+                                    {"the number of sequences", options.max_sequences}}) {
+    if (value < 0 || value > 1 << 28) fail("{} must be from 1 to {}, but is {}", name, 1 << 28, value);
+  }
+  if (options.quantize_bits != 0)
+    WeightFormat::affine(DType::f32, options.quantize_bits, options.quantize_group_size);
+}
+
+/// A model's config and weights, before anything is loaded.
+struct Source {
+  std::string folder;
+  Config config;
+  std::unique_ptr<WeightStore> store;
+  Checkpoint* checkpoint = nullptr;  // The store, unless the weights are random.
+};
+
+Source open_source(const ModelSource& source, const LoadOptions& options) {
+  std::optional<Quantisation> quantisation;
+  if (options.quantize_bits != 0) quantisation = {options.quantize_bits, options.quantize_group_size};
+  if (source.random) return {"", config_of_shape(source.name), std::make_unique<RandomWeights>(quantisation)};
+
+  const std::string folder = resolve_model(source.name, [&](const DownloadProgress& progress) {
+    if (options.on_download) options.on_download(progress.file, progress.done, progress.total);
+  });
+  std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(folder);
+  if (quantisation) checkpoint->quantise(*quantisation);
+  Checkpoint* same = checkpoint.get();
+  return {folder, same->config(), std::move(checkpoint), same};
+}
+
+Config with_fewer_layers(const Config& config, int layers) {
+  Json json = config.json();
+  for (const char* key : {"num_hidden_layers", "n_layer"}) {
+    if (config.has(key)) json.set(key, std::min(layers, config.size(key)));
+  }
+  return {std::move(json), config.path()};
+}
+
+int choose_context(const NetworkShape& shape, int wanted) {
+  if (wanted > shape.context && shape.context_is_hard) {
+    fail("the context size is {}, but this model has only {} positions", wanted, shape.context);
+  }
+  if (wanted > shape.context)
+    warn("the context size of {} is beyond the {} that this model was trained for", wanted, shape.context);
+  return wanted > 0 ? wanted : shape.context;
+}
+
+/// Chooses the step size and the batch size, smaller than usual if their scratch would crowd out the cache.
+void plan_steps(Model::State& state, const LoadedNetwork& plan, const LoadOptions& options, size_t room) {
+  const bool on_device = state.backend->runs_ahead();
+  SchedulerLimits& limits = state.settings.scheduler;
+  for (int shrink = 1; shrink <= 32; shrink *= 2) {
+    limits.step_rows =
+        options.prefill_step_size > 0 ? options.prefill_step_size : (on_device ? 2048 : 512) / shrink;
+    limits.sequences = options.max_sequences > 0 ? options.max_sequences : (on_device ? 256 : 64) / shrink;
+    // A CPU loses little speed to short steps, and streams would notice long ones.
+    limits.shared_step_rows =
+        on_device || options.prefill_step_size > 0 ? limits.step_rows : std::min(limits.step_rows, 128);
+    const int64_t most_rows = std::max(limits.step_rows, limits.sequences + limits.step_rows / 2);
+    const auto rows =
+        static_cast<int>(std::min(most_rows, int64_t{state.info.context_size} * limits.sequences));
+    // The kernels' own scratch is about as large again.
+    state.info.scratch_bytes = 2 * scratch_bytes(*state.backend, plan, rows, limits.sequences);
+    if (state.info.scratch_bytes <= room / 3) break;
+  }
+  state.settings.run_ahead = on_device;
+}
+
+/// Builds the model without its weights, which checks every tensor and shows what it will take.
+void plan_model(Model::State& state, const Source& source, const LoadOptions& options) {
+  PlanningBackend planner(*state.backend);
+  const LoadedNetwork plan(source.config, *source.store, planner);
+  const NetworkShape shape = plan.network->shape();
+  ModelInfo& info = state.info;
+  info.folder = source.folder;
+  info.family = family_name(source.config);
+  info.device = state.backend->name();
+  info.device_description = state.backend->description();
+  info.layers = shape.layers;
+  info.width = shape.width;
+  info.vocabulary = shape.vocabulary;
+  info.trained_context = shape.context;
+  info.context_size = choose_context(shape, options.context_size);
+  info.parameters = plan.parameters.count;
+  info.weight_bytes = planner.allocated_bytes();
+  info.step_bytes = plan.parameters.step_bytes;
+  info.cache_bytes_per_token = plan.cache.bytes_for(kPageTokens, kPageTokens) / kPageTokens;
+
+  MemoryLimits& memory = state.settings.memory;
+  const auto available =
+      static_cast<size_t>(static_cast<double>(state.backend->free_bytes()) * (1 - kHeadroom));
+  memory.total =
+      options.memory_limit > 0 ? options.memory_limit : available + state.backend->allocated_bytes();
+  const size_t room = memory.total - std::min(memory.total, info.weight_bytes);
+  plan_steps(state, plan, options, room);
+  memory.fixed = info.weight_bytes + info.scratch_bytes;
+  // Host memory is shared with everything else that the user runs, so old prefixes get only part of it.
+  const bool owns_memory = options.memory_limit > 0 || state.backend->runs_ahead();
+  memory.cached = options.cache_limit.value_or(owns_memory ? kNoLimit : room / 2);
+  info.context_bytes = plan.cache.bytes_for(info.context_size, state.settings.scheduler.step_rows);
+}
+
+void check_fits(const Model::State& state, const LoadOptions& options) {
+  const size_t needed = state.settings.memory.fixed + state.info.cache_bytes_per_token * 2 * kPageTokens;
+  const size_t free = state.backend->free_bytes();
+  const bool over_limit = options.memory_limit > 0 && options.memory_limit < free;
+  const size_t allowed = std::min(state.settings.memory.total, free);
+  if (needed <= allowed) return;
+  fail(ErrorKind::out_of_memory,
+       "{} needs at least {} of {} memory ({} of weights), but {} {}; {}quantise it with -q, or use a "
+       "smaller model",
+       state.info.name, format_bytes(needed), state.info.device, format_bytes(state.info.weight_bytes),
+       over_limit ? "the memory limit is" : "only",
+       format_bytes(allowed) + (over_limit ? "" : " is available"),
+       over_limit ? "raise --memory-limit, " : "");
+}
+
+void report_oddities(const Checkpoint& checkpoint) {
+  if (const std::vector<std::string> unused = checkpoint.unused_tensors(); !unused.empty()) {
+    warn("{}: config.json has no use for {} tensors, such as '{}'", checkpoint.folder(), unused.size(),
+         unused[0]);
+  }
+  checkpoint.report_unquantised();
+}
+
+void adopt_text(Model::State& state, TextCodec codec) {
+  const GenerationConfig defaults = GenerationConfig::read(state.info.folder);
+  const Tokenizer& tokenizer = codec.tokenizer();
+  ModelInfo& info = state.info;
+  info.sampling = {.temperature = defaults.temperature,
+                   .top_k = defaults.top_k,
+                   .top_p = defaults.top_p,
+                   .min_p = defaults.min_p,
+                   .repetition_penalty = defaults.repetition_penalty};
+  std::set<int32_t> ends(defaults.end_tokens.begin(), defaults.end_tokens.end());
+  for (const int32_t token : codec.end_tokens()) ends.insert(token);
+  info.end_tokens.assign(ends.begin(), ends.lower_bound(info.vocabulary));
+  info.bos_token = tokenizer.bos_id().value_or(-1);
+  info.eos_token = tokenizer.eos_id().value_or(-1);
+  info.has_chat_template = codec.has_template();
+  info.chat_template = codec.template_source();
+
+  state.xtc_exempt = info.end_tokens;
+  for (int32_t token = 0; token < std::min(tokenizer.size(), info.vocabulary); ++token) {
+    if (tokenizer.bytes_of(token) == "\n") state.xtc_exempt.push_back(token);
+  }
+  state.text.emplace(std::move(codec));
+}
+
+std::unique_ptr<Model::State> prepare(const ModelSource& which, const LoadOptions& options,
+                                      bool load_weights) {
+  check_options(options);
+  auto state = std::make_unique<Model::State>();
+  state->info.name = which.name;
+  state->backend = open_backend(options.device, {options.threads, options.kernels, options.deterministic});
+  Source source = open_source(which, options);
+  if (which.max_layers > 0) source.config = with_fewer_layers(source.config, which.max_layers);
+  plan_model(*state, source, options);
+  if (load_weights) check_fits(*state, options);
+
+  std::future<TextCodec> codec;
+  if (source.checkpoint != nullptr) {
+    if (which.max_layers == 0) report_oddities(*source.checkpoint);
+    codec = std::async(std::launch::async, [&] { return TextCodec(source.folder, options); });
+  }
+  if (load_weights) {
+    state->network = std::make_unique<LoadedNetwork>(source.config, *source.store, *state->backend);
+    state->settings.memory.fixed = state->backend->allocated_bytes() + state->info.scratch_bytes;
+    state->worker = std::make_unique<Worker>(*state->backend, *state->network, state->settings);
+  }
+  if (codec.valid()) adopt_text(*state, codec.get());
+  return state;
+}
+
+}  // namespace
+
+Model load_model(const ModelSource& source, const LoadOptions& options) {
+  return Model(prepare(source, options, true));
+}
+
+Model Model::load(const std::string& name, const LoadOptions& options) {
+  return load_model({name}, options);
+}
+
+ModelInfo Model::inspect(const std::string& name, const LoadOptions& options) {
+  return prepare({name}, options, false)->info;
+}
+
+}  // namespace treadle

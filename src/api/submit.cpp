@@ -1,0 +1,184 @@
+#include <algorithm>
+#include <random>
+
+#include "api/event_stream.h"
+#include "api/model_state.h"
+#include "core/error.h"
+
+namespace treadle {
+
+struct Generation::State {
+  std::shared_ptr<Mailbox> mailbox;
+  std::vector<std::weak_ptr<Sequence>> sequences;  // Touched only on the engine's thread.
+};
+
+namespace {
+
+Sampling with_defaults(Sampling sampling, const Sampling& defaults) {
+  if (!sampling.temperature) sampling.temperature = defaults.temperature;
+  if (!sampling.top_k) sampling.top_k = defaults.top_k;
+  if (!sampling.top_p) sampling.top_p = defaults.top_p;
+  if (!sampling.min_p) sampling.min_p = defaults.min_p;
+  if (!sampling.repetition_penalty) sampling.repetition_penalty = defaults.repetition_penalty;
+  if (!sampling.seed) {
+    std::random_device entropy;
+    sampling.seed = uint64_t{entropy()} << 32 | entropy();
+  }
+  return sampling;
+}
+
+void check_ids(std::span<const int32_t> ids, std::string_view name, int vocabulary) {
+  for (const int32_t id : ids) {
+    if (id < 0 || id >= vocabulary)
+      fail("{} has the token {}, but the model's ids run from 0 to {}", name, id, vocabulary - 1);
+  }
+}
+
+void check_request(const Request& request, const ModelInfo& info) {
+  if (request.max_tokens == 0 && !request.prefill_only) fail("max_tokens must not be 0; use -1 for no limit");
+  const int most = std::min(kMaxTopLogprobs, info.vocabulary);
+  if (request.top_logprobs < -1 || request.top_logprobs > most)
+    fail("top_logprobs must be from 0 to {}, but is {}", most, request.top_logprobs);
+  if (std::ranges::find(request.stop, "") != request.stop.end()) fail("stop must not hold an empty string");
+  check_ids(request.extra_end_tokens, "extra_end_tokens", info.vocabulary);
+  check_sampling(request.sampling, info.vocabulary);
+}
+
+std::vector<int32_t> tokens_of(const Request& request, const Model::State& model) {
+  const auto* ids = std::get_if<std::vector<int32_t>>(&request.prompt);
+  const auto* text = std::get_if<std::string>(&request.prompt);
+  std::vector<int32_t> tokens =
+      ids != nullptr ? *ids : model.codec().encode(request.prompt, request.add_special_tokens);
+  if (tokens.empty() || (text != nullptr && text->empty())) fail("prompt is empty");
+  check_ids(tokens, "prompt", model.info.vocabulary);
+  return tokens;
+}
+
+/// How many tokens may be generated.
+int room_for(const Request& request, size_t prompt_length, const Model::State& model) {
+  const int longest = model.longest_sequence();
+  const int allowed = request.prefill_only ? longest : longest - 1;
+  if (std::cmp_greater(prompt_length, allowed)) {
+    fail(ErrorKind::context_overflow, "prompt is too long: {} tokens > {} maximum ({} is {} tokens{})",
+         prompt_length, std::max(0, allowed),
+         longest < model.info.context_size ? "the longest context that fits the memory limit"
+                                           : "the context size",
+         longest, request.prefill_only ? "" : ", and the reply needs at least one");
+  }
+  if (request.prefill_only) return 0;
+  const int room = longest - static_cast<int>(prompt_length);
+  return request.max_tokens < 0 ? room : std::min(room, request.max_tokens);
+}
+
+Job make_job(const Request& request, size_t index, const Model::State& model,
+             std::shared_ptr<const EventHandler> handler) {
+  check_request(request, model.info);
+  Job job{.prompt = tokens_of(request, model),
+          .sampling = with_defaults(request.sampling, model.info.sampling),
+          .xtc_exempt = model.xtc_exempt,
+          .top_logprobs = request.top_logprobs,
+          .score_prompt = request.score_prompt,
+          .wants_logits = static_cast<bool>(request.on_logits),
+          .use_cache = request.use_cache,
+          .cache_key = request.tenant};
+  job.max_tokens = room_for(request, job.prompt.size(), model);
+  if (const auto* chat = std::get_if<Chat>(&request.prompt);
+      chat != nullptr && model.network->cache.needs_resume_points()) {
+    job.resume_points = model.codec().resume_points(*chat, job.prompt);
+  }
+  std::vector<int32_t> ends = request.extra_end_tokens;
+  job.xtc_exempt.insert(job.xtc_exempt.end(), ends.begin(), ends.end());
+  if (!request.ignore_eos)
+    ends.insert(ends.end(), model.info.end_tokens.begin(), model.info.end_tokens.end());
+  if (!request.stop.empty()) model.codec();  // Throws if there is no text to match.
+  job.listener =
+      std::make_shared<EventStream>(request, job, index, std::move(ends),
+                                    model.text ? &model.text->tokenizer() : nullptr, std::move(handler));
+  return job;
+}
+
+/// Carries events from the engine's thread to one that waits for them.
+class EventQueue {
+ public:
+  void push(const Event& event) {
+    const std::lock_guard lock(mutex_);
+    events_.push_back(event);
+    arrived_.notify_one();
+  }
+
+  std::vector<Event> take() {
+    std::unique_lock lock(mutex_);
+    arrived_.wait(lock, [this] { return !events_.empty(); });
+    return std::exchange(events_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::vector<Event> events_;
+};
+
+}  // namespace
+
+void Generation::cancel() const {
+  if (!state_) return;
+  state_->mailbox->post([state = state_](Engine& engine) {
+    for (const auto& sequence : state->sequences) engine.cancel(sequence);
+  });
+}
+
+Generation Model::submit(std::vector<Request> requests, std::function<void(const Event&)> on_event) {
+  if (!on_event) fail("submit needs an event handler");
+  const auto handler = std::make_shared<const EventHandler>(std::move(on_event));
+  std::vector<Job> jobs;
+  for (size_t index = 0; index < requests.size(); ++index) {
+    try {
+      jobs.push_back(make_job(requests[index], index, *state_, handler));
+    } catch (const Error& error) {
+      if (requests.size() == 1) throw;
+      fail(error.kind(), "{} (in request {} of {})", error.what(), index + 1, requests.size());
+    }
+  }
+  auto generation = std::make_shared<Generation::State>(Generation::State{state_->worker->mailbox()});
+  const bool posted = generation->mailbox->post([generation, jobs = std::move(jobs)](Engine& engine) mutable {
+    for (Job& job : jobs) generation->sequences.push_back(engine.submit(std::move(job)));
+  });
+  if (!posted) fail(ErrorKind::unavailable, "the model is being unloaded");
+  return Generation(std::move(generation));
+}
+
+std::vector<Reply> Model::generate_batch(std::vector<Request> requests,
+                                         const std::function<bool(const Event&)>& on_event) {
+  std::vector<Reply> replies(requests.size());
+  const auto queue = std::make_shared<EventQueue>();
+  const Generation generation =
+      submit(std::move(requests), [queue](const Event& event) { queue->push(event); });
+  // Even after an exception every request is seen to its end, since its callbacks may use the caller's stack.
+  std::exception_ptr failure;
+  for (size_t open = replies.size(); open > 0;) {
+    for (const Event& event : queue->take()) {
+      replies[event.index].add(event);
+      if (event.kind == Event::Kind::end) --open;
+      try {
+        if (on_event && !failure && !on_event(event)) generation.cancel();
+      } catch (...) {
+        failure = std::current_exception();
+        generation.cancel();
+      }
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+  // The last events come from within a step; this waits until its figures are in `stats`.
+  state_->worker->call([](Engine&) {});
+  return replies;
+}
+
+Reply Model::generate(Request request, const std::function<bool(const Event&)>& on_event) {
+  std::vector<Request> requests;
+  requests.push_back(std::move(request));
+  Reply reply = std::move(generate_batch(std::move(requests), on_event)[0]);
+  if (reply.error) throw Error(*reply.error);
+  return reply;
+}
+
+}  // namespace treadle

@@ -1,0 +1,147 @@
+#include <algorithm>
+#include <thread>
+
+#include "api/benchmark.h"
+#include "backend/devices.h"
+#include "cli/commands.h"
+#include "cli/common_flags.h"
+#include "cli/terminal.h"
+#include "core/error.h"
+#include "core/system.h"
+
+namespace treadle {
+namespace {
+
+constexpr int kWarmUpTokens = 4;
+
+struct Plan {
+  ModelSource source;
+  LoadOptions options;
+  Workload work;
+  Sampling sampling{.temperature = 0, .top_k = 0, .top_p = 1, .min_p = 0, .repetition_penalty = 1, .seed = 0};
+  int trials = 3;
+  double delay = 0;
+  bool json = false;
+  bool verify = false;
+};
+
+double median(const std::vector<Trial>& trials, double Trial::*field) {
+  std::vector<double> values;
+  values.reserve(trials.size());
+  for (const Trial& trial : trials) values.push_back(trial.*field);
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+Json measure(const Plan& plan) {
+  const auto say = [&](const std::string& line) { print(plan.json ? "" : line + "\n"); };
+  const double start = seconds_now();
+  Model model = load_model(plan.source, plan.options);
+  const double load_seconds = seconds_now() - start;
+  const ModelInfo& info = model.info();
+  const Workload& work = plan.work;
+  say(fmt::format("{}: {} of weights on {} ({})", info.name, format_bytes(info.weight_bytes), info.device,
+                  info.device_description));
+  say(fmt::format("{} prompt and {} generated tokens, depth {}, batch size {}", work.prompt_tokens,
+                  work.generation_tokens, work.depth, work.streams));
+
+  run_trial(model, {0, work.prompt_tokens, std::min(work.generation_tokens, kWarmUpTokens), work.streams},
+            plan.sampling);
+  std::vector<Trial> trials;
+  Json listed = Json::array();
+  for (int number = 1; number <= plan.trials; ++number) {
+    std::this_thread::sleep_for(std::chrono::duration<double>(plan.delay));
+    const Trial& trial = trials.emplace_back(run_trial(model, work, plan.sampling));
+    say(fmt::format("Trial {}: prompt {:.1f} tokens/s, generation {:.1f} tokens/s, {:.2f} s", number,
+                    trial.prompt_rate, trial.generation_rate, trial.seconds));
+    listed.push_back(Json::object({{"prompt_tps", trial.prompt_rate},
+                                   {"generation_tps", trial.generation_rate},
+                                   {"total_time", trial.seconds}}));
+  }
+  const size_t peak = info.device == "cuda" ? model.stats().peak_bytes : peak_resident_memory();
+  return Json::object({{"model", info.name},
+                       {"device", info.device},
+                       {"device_description", info.device_description},
+                       {"weight_bytes", info.weight_bytes},
+                       {"load_seconds", load_seconds},
+                       {"prompt_tokens", work.prompt_tokens},
+                       {"generation_tokens", work.generation_tokens},
+                       {"batch_size", work.streams},
+                       {"depth", work.depth},
+                       {"prompt_tps", median(trials, &Trial::prompt_rate)},
+                       {"generation_tps", median(trials, &Trial::generation_rate)},
+                       {"generation_gb_per_s", median(trials, &Trial::bytes_per_second) / 1e9},
+                       {"peak_memory_gb", static_cast<double>(peak) / 1e9},
+                       {"trials", listed}});
+}
+
+void print_summary(const Json& result) {
+  const auto number = [&](std::string_view key) { return result[key].as_number(); };
+  print(fmt::format("Prompt:      {:.1f} tokens/s\n", number("prompt_tps")));
+  print(fmt::format(
+      "Generation:  {:.1f} tokens/s, {:.1f} GB/s, {:.0f}% of the measured bandwidth of {:.1f} GB/s\n",
+      number("generation_tps"), number("generation_gb_per_s"), 100 * number("bandwidth_share"),
+      number("bandwidth_gb_per_s")));
+  print(fmt::format("Peak memory: {:.3f} GB\n", number("peak_memory_gb")));
+  if (result["verify_error"].is_null()) return;
+  print(fmt::format("Verify:      {}, with a relative error of {:.2g} against the reference (bound {})\n",
+                    result["verified"].as_bool() ? "passed" : "FAILED", number("verify_error"),
+                    number("verify_bound")));
+}
+
+int benchmark(const Plan& plan) {
+  Json result = measure(plan);
+  // Measured once the model is gone, so that its buffer neither counts as peak memory nor needs extra room.
+  const double bandwidth =
+      open_backend(result["device"].as_string(), {plan.options.threads})->measure_read_bandwidth() / 1e9;
+  result.set("bandwidth_gb_per_s", bandwidth);
+  result.set("bandwidth_share", result["generation_gb_per_s"].as_number() / bandwidth);
+  Verdict verdict;
+  if (plan.verify) {
+    verdict = verify_kernels(plan.source, plan.options, plan.work);
+    result.set("verified", verdict.error <= verdict.bound);
+    result.set("verify_error", verdict.error);
+    result.set("verify_bound", verdict.bound);
+  }
+  plan.json ? print(result.dump(2) + "\n") : print_summary(result);
+  if (verdict.error > verdict.bound)
+    fail(ErrorKind::internal, "the timed kernels disagree with the reference back end");
+  return 0;
+}
+
+}  // namespace
+
+int run_bench(Arguments arguments) {
+  Plan plan{.source = {std::string(kDefaultModel)}};
+  Flags flags(
+      "bench",
+      "Times the engine, sampling included, on random tokens. Rates are medians, over all streams together.",
+      "  treadle bench --shape qwen3-0.6b -q -p 512 -g 128 --verify\n  treadle bench --model ./my-model -b 8 "
+      "--json\n");
+  flags.section("Workload");
+  flags.add("--model NAME", plan.source.name, "A folder or a Hugging Face id");
+  flags.add("--shape NAME", plan.source.name, "Random weights instead, shaped as qwen3-0.6b or qwen3-8b");
+  flags.add_count("--prompt-tokens, -p N", plan.work.prompt_tokens, 0, "Default: 512");
+  flags.add_count("--generation-tokens, -g N", plan.work.generation_tokens, 0,
+                  "Generated after the prompt (default: 128)");
+  flags.add_count("--batch-size, -b N", plan.work.streams, 1, "Streams (default: 1)");
+  flags.add_count("--depth N", plan.work.depth, 0, "Untimed tokens before the prompt (default: 0)");
+  flags.add_count("--num-trials, -n N", plan.trials, 1, "After one warm-up (default: 3)");
+  flags.add("--delay SECONDS", plan.delay, "A pause before each trial");
+  flags.add("--json", plan.json, "Print the results as JSON");
+  flags.add("--verify", plan.verify, "Check the timed kernels against the reference back end");
+  const LoadFlags load(flags);
+  add_sampling_flags(flags, plan.sampling);
+  if (!flags.parse(arguments)) return 0;
+
+  flags.forbid_with("--shape", "--model");
+  if (plan.delay < 0 || plan.delay > 1e6) fail("--delay must be from 0 to 1000000 seconds");
+  plan.source.random = flags.given("--shape");
+  plan.options = load.options();
+  if (plan.options.max_sequences == 0) plan.options.max_sequences = plan.work.streams;
+  if (plan.options.max_sequences < plan.work.streams) fail("--max-num-seqs is below the batch size");
+  if (!plan.options.cache_limit) plan.options.cache_limit = kNoLimit;
+  return benchmark(plan);
+}
+
+}  // namespace treadle

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace treadle {
+
+using Arguments = std::span<const std::string>;
+
+/// Each takes the arguments after the command's name, and returns the exit status.
+int run_bench(Arguments arguments);
+int run_generate(Arguments arguments);
+int run_info(Arguments arguments);
+
+}  // namespace treadle

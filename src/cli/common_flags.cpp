@@ -1,0 +1,128 @@
+#include "cli/common_flags.h"
+
+#include "cli/terminal.h"
+#include "core/error.h"
+#include "core/file.h"
+#include "core/log.h"
+
+namespace treadle {
+namespace {
+
+constexpr std::string_view kChatMl =
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor "
+    "%}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+void parse_logit_bias(std::string_view text, std::map<int32_t, float>& biases) {
+  const Json object = Json::parse(text);
+  for (const auto& [key, bias] : object.as_object()) {
+    int token = 0;
+    parse_value(key, token);
+    biases[token] = static_cast<float>(bias.as_number());
+  }
+}
+
+}  // namespace
+
+LoadFlags::LoadFlags(Flags& flags) : flags_(flags) {
+  flags.section("Loading");
+  flags.add("--device NAME", options_.device, "auto (default), cpu, cuda or reference");
+  flags.add_count("--threads N", options_.threads, 1, "CPU threads (default: one for each usable core)");
+  flags.add("--kernels SET", options_.kernels, "A kernel set below the best; 'treadle info' lists them");
+  flags.add("--deterministic", options_.deterministic, "On CUDA, make each reply independent of the others");
+  flags.add_action(
+      "--quantize, -q", [](std::string_view) {}, "Quantise float weights while loading");
+  flags.add_count("--q-bits N", quantize_bits_, 2, "2, 3, 4 (default), 5, 6 or 8");
+  flags.add("--q-group-size N", options_.quantize_group_size, "32, 64 (default) or 128");
+  flags.add_count("--context-size N", options_.context_size, 2,
+                  "Most tokens of prompt and reply (default: the model's)");
+  flags.add_count("--prefill-step-size N", options_.prefill_step_size, 1,
+                  "Most rows in a step (default: 512; 2048 on CUDA)");
+  flags.add_count("--max-num-seqs N", options_.max_sequences, 1,
+                  "Requests that run at once (default: 64; 256 on CUDA)");
+  const auto set_memory_limit = [this](std::string_view text) {
+    options_.memory_limit = parse_bytes(text);
+    if (options_.memory_limit == 0) fail("must be above zero");
+  };
+  flags.add_action("--memory-limit SIZE", set_memory_limit,
+                   "For weights, scratch and cache (default: nearly all that is free)");
+  flags.add_action(
+      "--cache-limit SIZE", [this](std::string_view text) { options_.cache_limit = parse_bytes(text); },
+      "For cache that is kept only for reuse; 0 keeps none");
+  add_trust_remote_code(flags);
+}
+
+void LoadFlags::add_template_flags() {
+  const auto set_template = [this](std::string_view text) {
+    const bool is_jinja =
+        text.find("{{") != std::string_view::npos || text.find("{%") != std::string_view::npos;
+    options_.chat_template = is_jinja ? std::string(text) : read_text_file(std::string(text));
+    if (options_.chat_template.empty()) fail("the template is empty");
+  };
+  flags_.add_action("--chat-template TEXT|FILE", set_template,
+                    "A Jinja template to use instead of the model's");
+  flags_.add_action(
+      "--use-default-chat-template", [](std::string_view) {}, "Use ChatML if the model has no template");
+}
+
+LoadOptions LoadFlags::options() const {
+  flags_.require_with("--q-bits", "--quantize");
+  flags_.require_with("--q-group-size", "--quantize");
+  flags_.forbid_with("--chat-template", "--use-default-chat-template");
+  LoadOptions options = options_;
+  if (flags_.given("--quantize")) options.quantize_bits = quantize_bits_;
+  if (flags_.given("--use-default-chat-template")) options.fallback_chat_template = kChatMl;
+  options.on_download = show_downloads();
+  return options;
+}
+
+Model LoadFlags::load(const std::string& name) const {
+  return Model::load(name, options());
+}
+
+void add_sampling_flags(Flags& flags, Sampling& sampling) {
+  flags.section("Sampling (defaults come from the model's generation_config.json)");
+  flags.add("--temp, --temperature T", sampling.temperature, "0 always takes the likeliest token");
+  flags.add("--top-k N", sampling.top_k, "Keep the N likeliest tokens; 0 is off");
+  flags.add("--top-p P", sampling.top_p, "Keep the likeliest tokens that make up this share");
+  flags.add("--min-p P", sampling.min_p, "Keep tokens at least this likely, relative to the likeliest");
+  flags.add("--min-tokens-to-keep N", sampling.min_tokens_to_keep,
+            "The fewest tokens that min-p leaves (default: 1)");
+  flags.add("--xtc-probability P", sampling.xtc_probability, "The chance of excluding the top choices");
+  flags.add("--xtc-threshold P", sampling.xtc_threshold, "What counts as a top choice (default: 0.1)");
+  flags.add("--repetition-penalty X", sampling.repetition_penalty,
+            "Weakens tokens that have appeared; 1 is off");
+  flags.add("--presence-penalty X", sampling.presence_penalty, "Subtracted from tokens that have appeared");
+  flags.add("--frequency-penalty X", sampling.frequency_penalty, "Subtracted for each appearance");
+  flags.add("--repetition-context-size N", sampling.repetition_context_size,
+            "Look at the last N tokens, not the reply; 0 is all");
+  flags.add("--presence-context-size N", sampling.presence_context_size, "Likewise");
+  flags.add("--frequency-context-size N", sampling.frequency_context_size, "Likewise");
+  flags.add_action(
+      "--logit-bias JSON",
+      [&sampling](std::string_view text) { parse_logit_bias(text, sampling.logit_bias); },
+      R"(Added to logits, by token id: {"42": -5})");
+  flags.add("--seed N", sampling.seed, "Makes sampling repeatable");
+}
+
+std::string parse_template_variables(std::string_view text) {
+  const Json variables = Json::parse(text);
+  if (!variables.is_object()) fail("expected a JSON object, not {}", variables.type_name());
+  return std::string(text);
+}
+
+void add_trust_remote_code(Flags& flags) {
+  flags.add_action(
+      "--trust-remote-code",
+      [](std::string_view) { warn("--trust-remote-code has no effect: no code from a model is ever run"); },
+      "Accepted for mlx-lm's sake; no code from a model is ever run");
+}
+
+decltype(LoadOptions::on_download) show_downloads() {
+  return [bar = std::make_shared<ProgressBar>(ProgressBar::Unit::bytes)](std::string_view file, uint64_t done,
+                                                                         uint64_t total) {
+    bar->update(fmt::format("Downloading {}", file), done, total);
+  };
+}
+
+}  // namespace treadle

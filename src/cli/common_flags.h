@@ -1,0 +1,41 @@
+#pragma once
+
+#include "cli/flags.h"
+#include "treadle/model.h"
+
+namespace treadle {
+
+/// The best small chat model that is known to work from download to answer.
+constexpr std::string_view kDefaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct";
+
+/// The flags that say how a model is loaded and run; --model itself is the command's to add.
+class LoadFlags {
+ public:
+  explicit LoadFlags(Flags& flags);
+  LoadFlags(const LoadFlags&) = delete;
+  LoadFlags& operator=(const LoadFlags&) = delete;
+
+  /// Adds --chat-template and its like, for commands that take conversations.
+  void add_template_flags();
+  /// After parsing. Downloads show a progress bar.
+  LoadOptions options() const;
+  Model load(const std::string& name) const;
+
+ private:
+  Flags& flags_;
+  LoadOptions options_;
+  int quantize_bits_ = 4;
+};
+
+void add_sampling_flags(Flags& flags, Sampling& sampling);
+
+/// Parses a JSON object of template variables, and returns it as text.
+std::string parse_template_variables(std::string_view text);
+
+/// Accepts mlx-lm's --trust-remote-code, and says that it does nothing.
+void add_trust_remote_code(Flags& flags);
+
+/// A progress bar for downloads.
+decltype(LoadOptions::on_download) show_downloads();
+
+}  // namespace treadle

@@ -1,0 +1,55 @@
+#include <csignal>
+#include <vector>
+
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "core/error.h"
+#include "core/log.h"
+
+namespace treadle {
+namespace {
+
+struct Command {
+  std::string_view name;
+  int (*run)(Arguments);
+  std::string_view summary;
+};
+
+constexpr Command kCommands[] = {
+    {"generate", run_generate, "Answer one prompt"},
+    {"bench", run_bench, "Measure speed"},
+    {"info", run_info, "Show the devices, or a model's shape and the memory it needs"},
+};
+
+std::string usage() {
+  std::string text =
+      "Treadle runs language models from Hugging Face and MLX checkpoints, on CPUs and NVIDIA GPUs.\n\n"
+      "Usage: treadle <command> [flags]\n\n";
+  for (const Command& command : kCommands) text += fmt::format("  {:<14}{}\n", command.name, command.summary);
+  return text + "\n'treadle <command> --help' lists a command's flags.\n";
+}
+
+int run(Arguments arguments) {
+  const std::string name = arguments.empty() ? "--help" : arguments[0];
+  if (name == "--help" || name == "-h" || name == "help" || name == "--version") {
+    print(name == "--version" ? "treadle " TREADLE_VERSION "\n" : usage());
+    return arguments.empty() ? 1 : 0;
+  }
+  for (const Command& command : kCommands) {
+    if (command.name == name) return command.run(arguments.subspan(1));
+  }
+  fail("unknown command '{}'; see 'treadle --help'", name);
+}
+
+}  // namespace
+}  // namespace treadle
+
+int main(int count, char** values) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A file-size limit should be an error that we can clean up after.
+  try {
+    return treadle::run(std::vector<std::string>(values + 1, values + count));
+  } catch (...) {
+    treadle::log_line("error", treadle::current_error().what());
+    return 1;
+  }
+}
