@@ -1,0 +1,28 @@
+#include "backend/cuda/attention.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace treadle::cuda {
+
+void attention(Device& device, const AttentionOp& op, bool overlaps) {
+  if (op.output.stride % 2 != 0 || reinterpret_cast<uintptr_t>(op.output.data) % 4 != 0) {
+    fail(ErrorKind::internal, "on the GPU, attention's output rows must be aligned to 4 bytes");
+  }
+  const int longest = op.batch.max_span_rows;
+  const bool wide = op.kv.head_dim > kMaxTiledHeadDim;
+  if (longest <= kMaxReplaySpanRows && !wide)
+    return attend_short_spans(device, op, nullptr, longest, overlaps);
+
+  const uint16_t* queries = prepare_heads(device, op, overlaps);
+  if (wide || device.deterministic()) return attend_short_spans(device, op, queries, longest, true);
+  int longest_short = 0;
+  for (const Span& span : std::span(op.batch.host_spans, op.batch.span_count)) {
+    if (span.rows <= kMaxReplaySpanRows) longest_short = std::max(longest_short, span.rows);
+  }
+  if (longest_short > 0) attend_short_spans(device, op, queries, longest_short, true);
+  attend_long_spans(device, op, queries);
+}
+
+}  // namespace treadle::cuda

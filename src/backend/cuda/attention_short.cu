@@ -1,0 +1,432 @@
+#include <algorithm>
+
+#include "backend/cuda/heads.cuh"
+
+// Attention for decode steps, which is limited by reading the cache. A unit is up to 8 queries of one span
+// that share a KV head. Its tokens are cut into pieces, each for a block of its own, and those into chunks
+// of 16, which warps take in turn. Tokens are the long side of each product, so few queries waste little.
+
+namespace treadle::cuda {
+namespace {
+
+constexpr int kQueries = 8;
+constexpr int kChunk = 16;
+constexpr int kStages = 2;
+constexpr int kMaxWarps = 8;
+constexpr int kDeterministicPiece = 512;
+
+/// Four columns of a softmax-weighted sum over some tokens, before its division.
+struct alignas(8) Partial {
+  float largest = kNoScore;
+  float total = 0;
+  float sums[4] = {};
+
+  /// Exact when either side has no tokens.
+  __device__ void add(const Partial& other) {
+    const float joint = fmaxf(largest, other.largest);
+    const float own_factor = fast_exp2(largest - joint);
+    const float other_factor = fast_exp2(other.largest - joint);
+    largest = joint;
+    total = fmaf(total, own_factor, other.total * other_factor);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums[i] = fmaf(sums[i], own_factor, other.sums[i] * other_factor);
+  }
+};
+
+struct Arguments {
+  AttentionOp op;
+  const Bf16* queries;
+  int max_rows;
+  int span_units;  ///< For each KV head.
+  int units;
+  int splits;  ///< With 1, a block takes all of its unit's pieces.
+  int least_piece;
+  bool fixed_pieces;
+  Partial* partials;
+  unsigned* counters;
+};
+
+/// The start of shared memory. Each warp's stages follow it.
+template <int kDim>
+struct alignas(128) Shared {
+  static constexpr int kQuads = kDim / 4;
+  static constexpr int kStageValues = 2 * kChunk * kDim;
+
+  Bf16 queries[kQueries * kDim];
+  /// The keys and values of the span's own rows.
+  Bf16 fresh[2][(kDim <= kMaxTiledHeadDim ? kMaxReplaySpanRows : 1) * kDim];
+  Partial running[kQueries * kQuads];
+  bool merges;
+
+  __device__ SwizzledRows<kDim> stage(int warp, int index) {
+    return {reinterpret_cast<Bf16*>(this + 1) + (warp * kStages + index) * kStageValues};
+  }
+  /// Once a warp is done with its stages, they hold its sums, largest score and total for each query.
+  __device__ float* results(int warp, int query) {
+    return reinterpret_cast<float*>(stage(warp, 0).data) + query * (kDim + 4);
+  }
+};
+
+/// What this block works on. Queries count through the span's rows, and within a row through the group.
+struct Work {
+  Span span;
+  int unit, split, kv_head, group;
+  int first_query, queries;
+  int begin, end;  ///< The tokens that any of the queries sees.
+  int origin, piece_tokens, pieces;
+
+  __device__ explicit Work(const Arguments& args) {
+    const AttentionOp& op = args.op;
+    unit = blockIdx.x % args.units;
+    split = blockIdx.x / args.units;
+    kv_head = unit % op.kv.heads;
+    group = op.heads / op.kv.heads;
+    span = op.batch.spans[unit / op.kv.heads / args.span_units];
+    first_query = unit / op.kv.heads % args.span_units * kQueries;
+    queries = span.rows > args.max_rows ? 0 : min(kQueries, span.rows * group - first_query);
+    begin = window_start(op, token(0));
+    end = token(queries - 1) + 1;
+    origin = begin - begin % (args.fixed_pieces ? args.least_piece : kChunk);
+    piece_tokens = args.fixed_pieces
+                       ? args.least_piece
+                       : max(args.least_piece, round_up(divide_up(end - origin, args.splits), int{kChunk}));
+    pieces = divide_up(end - origin, piece_tokens);
+  }
+
+  __device__ int span_row(int query) const { return (first_query + query) / group; }
+  __device__ int token(int query) const { return span.past + span_row(query); }
+  __device__ int head(int query) const { return kv_head * group + (first_query + query) % group; }
+};
+
+/// A warp's running softmax. A lane holds queries 2 * quad and the next.
+template <int kDim>
+class WarpAttention {
+ public:
+  __device__ WarpAttention(const AttentionOp& op, const Work& work, SwizzledRows<kDim> queries)
+      : scale_(op.scale * kLog2E) {
+    const int lane = lane_index();
+#pragma unroll
+    for (int i = 0; i < kDim / 32; ++i) load_matrices(queries_[i], queries.piece(lane % 8, 4 * i + lane / 8));
+#pragma unroll
+    for (int member = 0; member < 2; ++member) {
+      last_[member] = work.token(lane % 4 * 2 + member);
+      first_[member] = window_start(op, last_[member]);
+    }
+  }
+
+  /// A chunk that a query does not see changes no bit of its sums.
+  __device__ void add_chunk(SwizzledRows<kDim> stage, int first_token) {
+    const int lane = lane_index();
+    float parts[2][4] = {};
+#pragma unroll
+    for (int step = 0; step < kDim / 16; ++step) {
+      uint32_t keys[4];
+      load_matrices(keys, stage.piece(lane % 16, 2 * step + lane / 16));
+      multiply_add(parts[step % 2], keys, queries_[step / 2][step % 2 * 2],
+                   queries_[step / 2][step % 2 * 2 + 1]);
+    }
+    float weights[4];
+    float factors[2];
+#pragma unroll
+    for (int member = 0; member < 2; ++member) {
+      float scores[2];
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int token = first_token + 8 * half + lane / 4;
+        const float score = __fmul_rn(parts[0][2 * half + member] + parts[1][2 * half + member], scale_);
+        scores[half] = token >= first_[member] && token <= last_[member] ? score : -INFINITY;
+      }
+      const float largest = fmaxf(largest_[member], reduce_lanes<4>(fmaxf(scores[0], scores[1]), Max{}));
+      factors[member] = fast_exp2(largest_[member] - largest);
+      largest_[member] = largest;
+      weights[member] = fast_exp2(scores[0] - largest);
+      weights[2 + member] = fast_exp2(scores[1] - largest);
+      totals_[member] = fmaf(totals_[member], factors[member], weights[member] + weights[2 + member]);
+    }
+    const uint32_t low = transpose_matrix(pack(weights[0], weights[1]));
+    const uint32_t high = transpose_matrix(pack(weights[2], weights[3]));
+#pragma unroll
+    for (int step = 0; step < kDim / 16; ++step) {
+      uint32_t values[4];
+      load_transposed_matrices(values,
+                               stage.piece(kChunk + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums_[step][i] *= factors[i % 2];
+      multiply_add(sums_[step], values, low, high);
+    }
+  }
+
+  __device__ void publish(Shared<kDim>& shared, int warp) const {
+    const int lane = lane_index();
+#pragma unroll
+    for (int member = 0; member < 2; ++member) {
+      float* results = shared.results(warp, lane % 4 * 2 + member);
+#pragma unroll
+      for (int i = 0; i < kDim / 8; ++i) results[8 * i + lane / 4] = sums_[i / 2][i % 2 * 2 + member];
+      const float total = reduce_lanes<4>(totals_[member], Sum{});
+      if (lane < 4) *reinterpret_cast<float2*>(results + kDim) = {largest_[member], total};
+    }
+  }
+
+ private:
+  float scale_;
+  uint32_t queries_[kDim / 32][4];
+  int first_[2];
+  int last_[2];
+  float largest_[2] = {kNoScore, kNoScore};
+  float totals_[2] = {};
+  float sums_[kDim / 16][4] = {};
+};
+
+template <int kDim>
+class BlockAttention {
+ public:
+  __device__ BlockAttention(const Arguments& args, const Work& work, Shared<kDim>& shared)
+      : args_(args),
+        op_(args.op),
+        work_(work),
+        shared_(shared),
+        warp_(warp_index()),
+        warps_(blockDim.x / kWarp) {}
+
+  __device__ void run() {
+    const int end_piece = args_.splits == 1 ? work_.pieces : work_.split + 1;
+    const int first_token = piece_start(work_.split);
+    if (!prepares()) await_earlier_kernels();
+    for (int piece = work_.split; piece < end_piece; ++piece) {
+      for (int stage = 0; stage < kStages; ++stage) load_chunk(piece, stage);
+      if (piece == work_.split) {
+        if (prepares()) {
+          prepare_heads(first_token, piece_start(end_piece));
+        } else {
+          load_queries();
+        }
+      }
+      __syncthreads();
+      attend_piece(piece);
+      __syncthreads();
+      gather_piece(piece, end_piece);
+      __syncthreads();
+    }
+    if (merges_blocks()) merge_blocks();
+  }
+
+ private:
+  static constexpr int kQuads = Shared<kDim>::kQuads;
+  static constexpr int kPieces = SwizzledRows<kDim>::kPieces;
+
+  __device__ bool prepares() const { return kDim <= kMaxTiledHeadDim && args_.queries == nullptr; }
+  __device__ bool merges_blocks() const { return args_.splits > 1 && work_.pieces > 1; }
+  __device__ int piece_start(int piece) const {
+    return min(work_.end, work_.origin + piece * work_.piece_tokens);
+  }
+  __device__ int chunk_start(int piece, int turn) const {
+    return piece_start(piece) + (turn * warps_ + warp_) * kChunk;
+  }
+  __device__ SwizzledRows<kDim> queries() const { return {shared_.queries}; }
+
+  __device__ void load_chunk(int piece, int turn) {
+    const int first = chunk_start(piece, turn);
+    if (first < piece_start(piece + 1)) {
+      const SwizzledRows<kDim> stage = shared_.stage(warp_, turn % kStages);
+      const int end = prepares() ? work_.span.past : work_.end;
+#pragma unroll
+      for (int kind = 0; kind < 2; ++kind) {
+        load_tokens<kChunk, kWarp>(op_, work_.span, work_.kv_head, static_cast<HeadKind>(kind), first,
+                                   work_.begin, end, stage.from(kind * kChunk), lane_index());
+      }
+    }
+    commit_copies();
+  }
+
+  __device__ void load_queries() {
+    const int dim = stored_dim(op_.kv);
+    for (int i = threadIdx.x; i < work_.queries * kPieces; i += blockDim.x) {
+      const int query = i / kPieces;
+      const int piece = i % kPieces;
+      const size_t index =
+          static_cast<size_t>(work_.span.first_row + work_.span_row(query)) * op_.heads + work_.head(query);
+      *reinterpret_cast<uint4*>(queries().piece(query, piece)) =
+          piece * 8 < dim ? __ldcg(reinterpret_cast<const uint4*>(args_.queries + index * dim) + piece)
+                          : uint4{};
+    }
+  }
+
+  /// Prepares the queries, and the keys and values of the span's rows among tokens [begin, end). Of the
+  /// units that need a row, the one with its first query caches it.
+  __device__ void prepare_heads(int begin, int end) {
+    const Span& span = work_.span;
+    const int first_row = max(0, begin - span.past);
+    const int tasks = work_.queries + 2 * max(0, end - span.past - first_row);
+    for (int task = warp_; task < tasks; task += warps_) {
+      const int kv_task = task - work_.queries;
+      const bool is_query = kv_task < 0;
+      const HeadKind kind = is_query ? HeadKind::query : static_cast<HeadKind>(kv_task % 2);
+      const int row = is_query ? work_.span_row(task) : first_row + kv_task / 2;
+      const int head = is_query ? work_.head(task) : work_.kv_head;
+      const SwizzledRows<kDim> target{is_query ? shared_.queries : shared_.fresh[kv_task % 2]};
+      const bool caches = !is_query && row * work_.group >= work_.first_query;
+      Bf16* slot = caches ? cached(op_, span, head, kind, span.past + row) : nullptr;
+      const HeadPreparer<kDim> preparer(op_, span.first_row + row, kind);
+      await_earlier_kernels();
+      preparer.prepare(head, head + 1, [&](int, int column, Bf16 value) {
+        target.at(is_query ? task : row, column) = value;
+        if (caches && column < stored_dim(op_.kv)) slot[column] = value;
+      });
+    }
+    await_earlier_kernels();
+  }
+
+  __device__ void insert_fresh(SwizzledRows<kDim> stage, int first) {
+    const int past = work_.span.past;
+    for (int token = max(first, past); token < min(first + kChunk, work_.end); ++token) {
+      for (int i = lane_index(); i < 2 * kPieces; i += kWarp) {
+        const SwizzledRows<kDim> fresh{shared_.fresh[i / kPieces]};
+        *reinterpret_cast<uint4*>(stage.piece(i / kPieces * kChunk + token - first, i % kPieces)) =
+            *reinterpret_cast<const uint4*>(fresh.piece(token - past, i % kPieces));
+      }
+    }
+    __syncwarp();
+  }
+
+  __device__ void attend_piece(int piece) {
+    WarpAttention<kDim> attention(op_, work_, queries());
+    for (int turn = 0; chunk_start(piece, turn) < piece_start(piece + 1); ++turn) {
+      const SwizzledRows<kDim> stage = shared_.stage(warp_, turn % kStages);
+      await_copies<kStages - 1>();
+      __syncwarp();
+      if (prepares()) insert_fresh(stage, chunk_start(piece, turn));
+      attention.add_chunk(stage, chunk_start(piece, turn));
+      __syncwarp();
+      load_chunk(piece, turn + kStages);
+    }
+    attention.publish(shared_, warp_);
+  }
+
+  __device__ Partial* block_partials(int split) const {
+    return args_.partials + (static_cast<size_t>(work_.unit) * args_.splits + split) * kQueries * kQuads;
+  }
+
+  /// Pieces are added up in their order, whether here or in `merge_blocks`, so both give the same bits.
+  __device__ void gather_piece(int piece, int end_piece) {
+    for (int i = threadIdx.x; i < work_.queries * kQuads; i += blockDim.x) {
+      Partial partial;
+#pragma unroll
+      for (int warp = 0; warp < kMaxWarps; ++warp) {
+        if (warp >= warps_) break;
+        const float* results = shared_.results(warp, i / kQuads);
+        const float4 sums = reinterpret_cast<const float4*>(results)[i % kQuads];
+        partial.add({results[kDim], results[kDim + 1], {sums.x, sums.y, sums.z, sums.w}});
+      }
+      if (piece > work_.split) {
+        Partial earlier = shared_.running[i];
+        earlier.add(partial);
+        partial = earlier;
+      }
+      if (piece + 1 < end_piece) {
+        shared_.running[i] = partial;
+      } else if (merges_blocks()) {
+        block_partials(work_.split)[i] = partial;
+      } else {
+        write(i, partial);
+      }
+    }
+  }
+
+  __device__ void merge_blocks() {
+    constexpr int kInFlight = 8;
+    if (threadIdx.x == 0) shared_.merges = arrives_last(args_.counters + work_.unit, work_.pieces);
+    __syncthreads();
+    if (!shared_.merges) return;
+    for (int i = threadIdx.x; i < work_.queries * kQuads; i += blockDim.x) {
+      Partial partial;
+      for (int first = 0; first < work_.pieces; first += kInFlight) {
+        Partial parts[kInFlight];
+#pragma unroll
+        for (int j = 0; j < kInFlight; ++j) {
+          if (first + j < work_.pieces) parts[j] = block_partials(first + j)[i];
+        }
+#pragma unroll
+        for (const Partial& part : parts) partial.add(part);
+      }
+      write(i, partial);
+    }
+  }
+
+  __device__ void write(int index, const Partial& partial) const {
+    const int query = index / kQuads;
+    const int column = index % kQuads * 4;
+    Bf16* output = static_cast<Bf16*>(op_.output.data) +
+                   static_cast<size_t>(work_.span.first_row + work_.span_row(query)) * op_.output.stride +
+                   work_.head(query) * op_.kv.head_dim + column;
+    const float factor = __fdividef(1, partial.total);
+#pragma unroll
+    for (int i = 0; i < 4; i += 2) {
+      if (column + i >= op_.kv.head_dim) break;
+      *reinterpret_cast<uint32_t*>(output + i) = pack(partial.sums[i] * factor, partial.sums[i + 1] * factor);
+    }
+  }
+
+  const Arguments& args_;
+  const AttentionOp& op_;
+  const Work& work_;
+  Shared<kDim>& shared_;
+  int warp_;
+  int warps_;
+};
+
+template <int kDim>
+__global__ void __maxnreg__(kDim <= 128 ? 128 : 255) attend(const __grid_constant__ Arguments args) {
+  extern __shared__ __align__(128) uint8_t memory[];
+  admit_next_kernel();
+  const Work work(args);
+  if (work.queries <= 0 || work.split >= min(args.splits, work.pieces)) return await_earlier_kernels();
+  BlockAttention<kDim>(args, work, *reinterpret_cast<Shared<kDim>*>(memory)).run();
+}
+
+void choose_splits(const Device& device, int warps, Arguments& args) {
+  constexpr int kMaxSplitBlocks = 4096;
+  constexpr int kLongPiece = 2048;
+  const AttentionOp& op = args.op;
+  const int seen =
+      op.window > 0 ? std::min(op.batch.max_length, op.window + args.max_rows) : op.batch.max_length;
+  args.fixed_pieces = device.deterministic();
+  if (args.fixed_pieces) {
+    args.least_piece = kDeterministicPiece;
+    args.splits = divide_up(seen, kDeterministicPiece) + (op.window > 0 ? 1 : 0);
+    if (args.units >= device.processors() || args.units * args.splits > kMaxSplitBlocks) args.splits = 1;
+    return;
+  }
+  const int filling = device.processors() / args.units;
+  // With units enough, splitting serves only to keep one long sequence from holding up the rest.
+  args.least_piece = filling > 1 ? 3 * warps * kChunk : kLongPiece;
+  args.splits = std::clamp(filling > 1 ? filling : kMaxSplitBlocks / 2 / args.units, 1,
+                           divide_up(seen, args.least_piece));
+}
+
+}  // namespace
+
+void attend_short_spans(Device& device, const AttentionOp& op, const uint16_t* queries, int max_rows,
+                        bool overlaps) {
+  Arguments args{.op = op, .queries = reinterpret_cast<const Bf16*>(queries), .max_rows = max_rows};
+  args.span_units = divide_up(max_rows * (op.heads / op.kv.heads), kQueries);
+  args.units = op.batch.span_count * args.span_units * op.kv.heads;
+  with_head_width<512>(op.kv, [&](auto width) {
+    using Layout = Shared<width()>;
+    const int shared_bytes = width() <= 128 ? device.overlapping_shared_bytes() : device.shared_bytes(1);
+    const int warps = std::min<int>(
+        kMaxWarps, (shared_bytes - sizeof(Layout)) / (kStages * Layout::kStageValues * sizeof(Bf16)));
+    choose_splits(device, warps, args);
+    const int blocks = args.units * args.splits;
+    if (args.splits > 1) {
+      args.partials =
+          device.scratch<Partial>(Scratch::partials, static_cast<size_t>(blocks) * kQueries * Layout::kQuads);
+      args.counters = device.counters();
+    }
+    // Idle blocks hold their places, as in `multiply_few_rows`.
+    device.launch(attend<width()>,
+                  {dim3(std::max(blocks, device.processors())), warps * kWarp, shared_bytes, overlaps}, args);
+  });
+}
+
+}  // namespace treadle::cuda

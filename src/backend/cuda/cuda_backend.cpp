@@ -1,0 +1,233 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "backend/cuda/attention.h"
+#include "backend/cuda/linear.h"
+#include "backend/cuda/matrix.h"
+#include "backend/cuda/recordings.h"
+#include "backend/cuda/sample.h"
+#include "backend/cuda/upload_ring.h"
+#include "backend/devices.h"
+#include "core/error.h"
+
+namespace treadle::cuda {
+namespace {
+
+using MemoryPool = Owned<cudaMemPool_t, cudaMemPoolDestroy>;
+
+cudaDeviceProp first_gpu() {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, 0), "start");
+  return properties;
+}
+
+/// A pool that keeps what is freed, so that pages come and go without a call to the driver.
+MemoryPool make_pool() {
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  cudaMemPool_t pool = nullptr;
+  check(cudaMemPoolCreate(&pool, &properties), "create a memory pool");
+  MemoryPool owned(pool);
+  uint64_t kept = std::numeric_limits<uint64_t>::max();
+  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept), "create a memory pool");
+  return owned;
+}
+
+/// The memory of the back end. It is a base class so that it outlives the buffers of the one below.
+class GpuMemory : public Backend {
+ public:
+  ~GpuMemory() override { cudaStreamSynchronize(stream()); }
+
+  size_t free_bytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "report its memory");
+    return free + pool_bytes(cudaMemPoolAttrReservedMemCurrent) - pool_bytes(cudaMemPoolAttrUsedMemCurrent);
+  }
+
+ protected:
+  cudaStream_t stream() const { return stream_.get(); }
+
+ private:
+  size_t pool_bytes(cudaMemPoolAttr attribute) const {
+    uint64_t bytes = 0;
+    check(cudaMemPoolGetAttribute(pool_.get(), attribute, &bytes), "report its memory");
+    return bytes;
+  }
+
+  void* acquire(size_t bytes) override {
+    // Asked for too much, the pool would first take all that there is.
+    constexpr size_t kWorthChecking = size_t{1} << 30;
+    if (bytes >= kWorthChecking && bytes > free_bytes()) return nullptr;
+    void* data = nullptr;
+    const cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream());
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      return nullptr;
+    }
+    check(status, "allocate memory");
+    return data;
+  }
+
+  void release(void* data, size_t /*bytes*/) noexcept override { cudaFreeAsync(data, stream()); }
+
+  Stream stream_ = make_stream();
+  MemoryPool pool_ = make_pool();
+};
+
+class CudaBackend : public GpuMemory {
+ public:
+  CudaBackend(const BackendOptions& options, const cudaDeviceProp& gpu)
+      : description_(fmt::format("{}, {} kernels{}", static_cast<const char*>(gpu.name), options.kernels,
+                                 options.deterministic ? ", deterministic" : "")),
+        device_(*this, stream(), gpu, options.kernels == "sm90", options.deterministic),
+        loader_(*this, device_, options.threads),
+        uploads_(stream()),
+        recordings_(device_) {}
+
+  ~CudaBackend() override { cudaStreamSynchronize(stream()); }
+
+  std::string name() const override { return "cuda"; }
+  std::string description() const override { return description_; }
+  DType activation_type() const override { return DType::bf16; }
+  bool runs_ahead() const override { return true; }
+
+  void upload(void* target, const void* source, size_t bytes) override {
+    uploads_.upload(target, source, bytes);
+  }
+
+  void download(void* target, const void* source, size_t bytes) override {
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToHost, stream()), "copy to the host");
+    check(cudaStreamSynchronize(stream()), "run");
+  }
+
+  void copy(void* target, const void* source, size_t bytes) override {
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToDevice, stream()), "copy memory");
+  }
+
+  std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) override {
+    return loader_.load(segments, merge);
+  }
+
+  size_t page_bytes(const KvShape& shape) const override { return layer_page_bytes(shape); }
+
+  void embed(const EmbedOp& op) override {
+    if (op.output.rows > 0)
+      cuda::embed(device_, op, static_cast<const PackedMatrix*>(op.table)->parts[0].weights);
+  }
+
+  void linear(const LinearOp& op) override {
+    if (op.output.rows > 0) cuda::linear(device_, op);
+  }
+
+  void attention(const AttentionOp& op) override {
+    // While offsets rise, no layer comes twice; when they fall, everything before is waited for.
+    if (op.batch.rows > 0)
+      cuda::attention(device_, op, op.page_offset > std::exchange(page_offset_, op.page_offset));
+  }
+
+  void sample(const SampleOp& op) override {
+    constexpr int kSliceRows = UploadRing::kMaxBytes / sizeof(SampleRow);
+    reserve_results(op.rows.size());
+    const LogitAdjustment* adjustments = upload_adjustments(op.rows);
+    for (int first = 0; first < op.logits.rows; first += kSliceRows) {
+      const int count = std::min(kSliceRows, op.logits.rows - first);
+      const std::span rows(static_cast<SampleRow*>(uploads_.take(count * sizeof(SampleRow))), count);
+      std::ranges::copy(op.rows.subspan(first, count), rows.begin());
+      for (SampleRow& row : rows) {
+        row.adjustments = {adjustments, row.adjustments.size()};
+        adjustments += row.adjustments.size();
+      }
+      cuda::sample(device_, op.logits.slice_rows(first, count), rows.data(),
+                   op.tokens == nullptr ? nullptr : op.tokens + first, results() + first);
+    }
+    result_count_ = op.rows.size();
+    check(cudaEventRecord(sampled_.get(), stream()), "record an event");
+  }
+
+  std::span<const Sample> samples() override {
+    check(cudaEventSynchronize(sampled_.get()), "run");
+    return {results(), result_count_};
+  }
+
+  void replay(const ReplayKey& key, FunctionRef<void()> ops) override {
+    page_offset_ = kNoOffset;
+    recordings_.replay(key, ops);
+    page_offset_ = kNoOffset;
+  }
+
+  void forget(const void* owner) override { recordings_.forget(owner); }
+
+  double measure_read_bandwidth() override {
+    return time_reads(device_, allocate(std::min(size_t{2} << 30, free_bytes() / 2)));
+  }
+
+ private:
+  static constexpr size_t kNoOffset = std::numeric_limits<size_t>::max();
+
+  Sample* results() const { return reinterpret_cast<Sample*>(results_.get()); }
+
+  void reserve_results(size_t count) {
+    if (count <= result_capacity_) return;
+    check(cudaEventSynchronize(sampled_.get()), "run");
+    const size_t capacity = std::bit_ceil(std::max<size_t>(count, 256));
+    results_ = make_pinned(capacity * sizeof(Sample));
+    result_capacity_ = capacity;
+  }
+
+  /// Returns every row's adjustments, one row after another, in device memory.
+  const LogitAdjustment* upload_adjustments(std::span<const SampleRow> rows) {
+    adjustments_.clear();
+    for (const SampleRow& row : rows)
+      adjustments_.insert(adjustments_.end(), row.adjustments.begin(), row.adjustments.end());
+    const size_t bytes = adjustments_.size() * sizeof(LogitAdjustment);
+    if (bytes > device_adjustments_.bytes()) device_adjustments_ = allocate(std::bit_ceil(bytes));
+    upload(device_adjustments_.data(), adjustments_.data(), bytes);
+    return device_adjustments_.as<LogitAdjustment>();
+  }
+
+  std::string description_;
+  Device device_;
+  MatrixLoader loader_;
+  UploadRing uploads_;
+  Recordings recordings_;
+  size_t page_offset_ = kNoOffset;  ///< Of the latest attention op.
+
+  std::vector<LogitAdjustment> adjustments_;
+  Buffer device_adjustments_;
+  PinnedMemory results_;
+  size_t result_capacity_ = 0;
+  size_t result_count_ = 0;
+  Event sampled_ = make_event();
+};
+
+std::vector<std::string> usable_kernel_sets() {
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    fail(ErrorKind::unavailable, "no usable NVIDIA GPU: {}", cudaGetErrorString(status));
+  }
+  const cudaDeviceProp gpu = first_gpu();
+  if (gpu.major < 8) {
+    fail(ErrorKind::unavailable, "the {} has compute capability {}.{}, and 8.0 is needed",
+         static_cast<const char*>(gpu.name), gpu.major, gpu.minor);
+  }
+  if (compiled_capability() == 90) return {"sm80", "sm90"};
+  return {"sm80"};
+}
+
+std::unique_ptr<Backend> open(const BackendOptions& options) {
+  return std::make_unique<CudaBackend>(options, first_gpu());
+}
+
+}  // namespace
+}  // namespace treadle::cuda
+
+extern "C" __attribute__((visibility("default"))) const treadle::CudaModule* treadle_cuda_module() {
+  static constexpr treadle::CudaModule kModule{treadle::cuda::usable_kernel_sets, treadle::cuda::open};
+  return &kModule;
+}

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <unordered_set>
+
+#include "backend/backend.h"
+#include "backend/cuda/runtime.h"
+
+namespace treadle::cuda {
+
+struct Launch {
+  dim3 grid;
+  int threads = 0;
+  int shared_bytes = 0;
+  /// Lets the kernel start while earlier ones run. It must call `await_earlier_kernels` either way.
+  bool overlaps = true;
+};
+
+/// Working memory whose contents last for one op.
+enum class Scratch : uint8_t { inputs, partials };
+
+/// What ops need of the GPU: its limits, its one stream, and scratch.
+class Device {
+ public:
+  static constexpr int kCounters = 1 << 14;
+
+  Device(Backend& memory, cudaStream_t stream, const cudaDeviceProp& properties, bool hopper,
+         bool deterministic);
+
+  cudaStream_t stream() const { return stream_; }
+  int processors() const { return processors_; }
+  /// Whether to use dependent launch, bulk copies and wgmma.
+  bool hopper() const { return hopper_; }
+  bool deterministic() const { return deterministic_; }
+  /// The shared memory that a block may have if `blocks` of them are to fit one processor.
+  int shared_bytes(int blocks) const;
+  /// The shared memory of a decode kernel, which leaves room for the next one to start beside it.
+  int overlapping_shared_bytes() const;
+
+  template <typename T>
+  T* scratch(Scratch kind, size_t count) {
+    return static_cast<T*>(scratch_bytes(kind, count * sizeof(T)));
+  }
+  /// Changes whenever scratch moves, which makes earlier recordings invalid.
+  int scratch_version() const { return scratch_version_; }
+  /// `kCounters` words that are zero between kernels.
+  unsigned* counters() const { return counters_.as<unsigned>(); }
+
+  template <typename Arguments>
+  void launch(void (*kernel)(Arguments), const Launch& shape, const Arguments& arguments) {
+    launch_untyped(reinterpret_cast<const void*>(kernel), shape, &arguments);
+  }
+
+ private:
+  void* scratch_bytes(Scratch kind, size_t bytes);
+  void launch_untyped(const void* kernel, const Launch& shape, const void* arguments);
+
+  Backend& memory_;
+  cudaStream_t stream_;
+  int processors_;
+  int processor_shared_bytes_;
+  int reserved_shared_bytes_;
+  bool hopper_;
+  bool deterministic_;
+  Buffer counters_;
+  std::array<Buffer, 2> scratch_;
+  int scratch_version_ = 0;
+  std::unordered_set<const void*> configured_;
+};
+
+/// The compute capability, times ten, that the kernels for this GPU were compiled for.
+int compiled_capability();
+
+/// Bytes a second over several reads of `buffer`.
+double time_reads(Device& device, const Buffer& buffer);
+
+}  // namespace treadle::cuda

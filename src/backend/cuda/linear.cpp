@@ -1,0 +1,68 @@
+#include "backend/cuda/linear.h"
+
+#include "backend/cuda/matrix.h"
+#include "core/arithmetic.h"
+
+namespace treadle::cuda {
+namespace {
+
+bool is_aligned(const void* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer) % 16 == 0;
+}
+
+bool has_whole_blocks(const Tensor& tensor) {
+  return is_aligned(tensor.data) && tensor.stride * size_of(tensor.dtype) % 16 == 0 &&
+         tensor.cols % kBlockColumns == 0;
+}
+
+/// Brings the input into the form that the kernels read, unless the kernel for few rows will.
+ReadyRows prepare(Device& device, const RawRows& raw, int rows, bool few_rows) {
+  const Tensor& input = raw.tensor;
+  const bool regular = has_whole_blocks(input);
+  if (regular && input.dtype == DType::bf16 && raw.norm.kind == Norm::Kind::none && raw.indices == nullptr) {
+    return {static_cast<uint16_t*>(input.data), input.stride};
+  }
+  const bool defers_factor = few_rows && regular && input.dtype == DType::f32 &&
+                             raw.norm.kind == Norm::Kind::rms && raw.norm.bias == nullptr &&
+                             is_aligned(raw.norm.weight);
+  if (defers_factor && can_weigh_in_place(rows, input.cols)) return {};
+
+  ReadyRows ready{.stride = round_up(input.cols, kBlockColumns)};
+  const size_t count = static_cast<size_t>(rows) * ready.stride;
+  ready.data = device.scratch<uint16_t>(Scratch::inputs, count + (defers_factor ? 2 * rows : 0));
+  if (defers_factor) {
+    ready.factors = reinterpret_cast<float*>(ready.data + count);
+    weigh_rows(device, raw, rows, ready);
+  } else {
+    normalize_rows(device, raw, rows, ready);
+  }
+  return ready;
+}
+
+}  // namespace
+
+void linear(Device& device, const LinearOp& op) {
+  const int rows = op.output.rows;
+  const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
+  const bool few_rows = rows <= kFewRows || device.deterministic();
+  const RawRows raw{op.input.slice_cols(0, matrix.inputs()), op.input_rows, op.norm};
+  const ReadyRows input = prepare(device, raw, rows, few_rows);
+  for (const MatrixPart& part : matrix.parts) {
+    const Matmul matmul{part.weights,
+                        input,
+                        {.output = op.output.slice_cols(part.first_output, part.outputs),
+                         .bias = op.bias == nullptr ? nullptr : op.bias + part.first_output,
+                         .activation = op.activation,
+                         .gated = matrix.gated,
+                         .accumulate = op.accumulate}};
+    if (few_rows) {
+      multiply_few_rows(device, matmul, raw);
+    } else if (device.hopper()) {
+      multiply_tiles_sm90(device, matmul);
+    } else {
+      multiply_tiles_sm80(device, matmul);
+    }
+  }
+}
+
+}  // namespace treadle::cuda

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "backend/cuda/weights.h"
+
+namespace treadle::cuda {
+
+/// What happens to the sums of one part of a matrix.
+struct Epilogue {
+  Tensor output;
+  const float* bias = nullptr;
+  Activation activation = Activation::none;
+  bool gated = false;
+  bool accumulate = false;
+};
+
+/// The rows of a linear op before their norm.
+struct RawRows {
+  Tensor tensor;
+  const int32_t* indices = nullptr;
+  Norm norm;
+};
+
+/// bfloat16 rows, aligned to 16 bytes and padded with zeros to whole blocks.
+struct ReadyRows {
+  uint16_t* data = nullptr;
+  int stride = 0;
+  /// If set, the factor of each row's RMS norm, which is still to be applied to its sums.
+  float* factors = nullptr;
+};
+
+struct Matmul {
+  PackedWeights weights;
+  ReadyRows input;
+  Epilogue epilogue;
+};
+
+/// The most rows for which `multiply_few_rows` reads the weights only once.
+constexpr int kFewRows = 16;
+
+void linear(Device& device, const LinearOp& op);
+
+/// Applies any norm in full.
+void normalize_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target);
+/// Applies the weights of an RMS norm to aligned float32 rows of whole blocks, and notes its factors.
+void weigh_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target);
+
+/// A row's sums do not depend on the other rows or their number. Without `matmul.input`, the kernel does
+/// the work of `weigh_rows` on `raw` itself, with the same result.
+void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw);
+/// Whether that many raw rows fit in the kernel's shared memory.
+bool can_weigh_in_place(int rows, int columns);
+
+void multiply_tiles_sm80(Device& device, const Matmul& matmul);
+void multiply_tiles_sm90(Device& device, const Matmul& matmul);
+
+}  // namespace treadle::cuda

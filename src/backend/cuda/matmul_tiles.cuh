@@ -1,0 +1,161 @@
+#pragma once
+
+#include <algorithm>
+
+#include "backend/cuda/epilogue.cuh"
+#include "backend/cuda/weight_decoder.cuh"
+#include "core/arithmetic.h"
+
+// What the matmuls for many rows share. A unit of work is a panel of 8 tiles, times a band of input rows,
+// over one of `splits` ranges of blocks.
+
+namespace treadle::cuda {
+
+constexpr int kPanelTiles = 8;
+
+struct Unit {
+  int first_tile;
+  int first_row;
+  int split;
+  int first_block;
+  int end_block;
+};
+
+struct Tiling {
+  int band_rows;
+  int bands;
+  int panels;
+  int splits;
+  float4* partials;
+  unsigned* counters;
+
+  constexpr int units() const { return bands * panels * splits; }
+
+  /// Units that run together share their weights.
+  __device__ Unit unit(int index, int blocks) const {
+    const int split = index / bands % splits;
+    return {index / bands / splits * kPanelTiles, index % bands * band_rows, split, blocks * split / splits,
+            blocks * (split + 1) / splits};
+  }
+};
+
+/// The time of a tiling on `slots` resident thread blocks, in units of one slot's time for one block.
+inline int estimate_time(const Tiling& tiling, int blocks, int slots) {
+  constexpr int kEpilogueTime = 3;
+  const int merge_time = tiling.splits == 1 ? 0 : 4 + tiling.splits;
+  return divide_up(tiling.units(), slots) * (divide_up(blocks, tiling.splits) + kEpilogueTime + merge_time);
+}
+
+/// Splits the blocks where there would otherwise be too few units to fill the GPU.
+inline Tiling choose_tiling(const Matmul& matmul, int band_rows, int slots) {
+  constexpr int kMaxSplits = 8;
+  const int blocks = matmul.weights.blocks;
+  Tiling best{band_rows, divide_up(matmul.epilogue.output.rows, band_rows),
+              divide_up(matmul.weights.tiles, kPanelTiles), 1};
+  if (best.units() > 2 * slots) return best;
+  for (Tiling other = best; other.splits <= std::min(kMaxSplits, blocks); ++other.splits) {
+    if (estimate_time(other, blocks, slots) < estimate_time(best, blocks, slots)) best = other;
+  }
+  return best;
+}
+
+inline void reserve_partials(Device& device, Tiling& tiling) {
+  if (tiling.splits == 1) return;
+  tiling.partials =
+      device.scratch<float4>(Scratch::partials, static_cast<size_t>(tiling.units()) * kPanelTiles *
+                                                    kTileRows * tiling.band_rows / 4);
+  tiling.counters = device.counters();
+}
+
+/// Hands in a warp's sums over one split. The last warp to do so gets the total, added in a fixed order.
+template <int kOctets>
+__device__ bool merge_splits(const Tiling& tiling, int slot, int split, float (&sums)[kOctets][4]) {
+  float4* partials =
+      tiling.partials + static_cast<size_t>(slot) * tiling.splits * kOctets * kWarp + lane_index();
+#pragma unroll
+  for (int octet = 0; octet < kOctets; ++octet) {
+    float(&sum)[4] = sums[octet];
+    __stcg(partials + (split * kOctets + octet) * kWarp, float4{sum[0], sum[1], sum[2], sum[3]});
+    sum[0] = sum[1] = sum[2] = sum[3] = 0;
+  }
+  __syncwarp();
+  const bool last = lane_index() == 0 && arrives_last(tiling.counters + slot, tiling.splits);
+  __syncwarp();
+  if (!__any_sync(kAllLanes, last)) return false;
+#pragma unroll(kOctets <= 4 ? 2 : 1)
+  for (int other = 0; other < tiling.splits; ++other) {
+#pragma unroll
+    for (int octet = 0; octet < kOctets; ++octet) {
+      const float4 part = __ldcg(partials + (other * kOctets + octet) * kWarp);
+      sums[octet][0] += part.x;
+      sums[octet][1] += part.y;
+      sums[octet][2] += part.z;
+      sums[octet][3] += part.w;
+    }
+  }
+  return true;
+}
+
+__device__ inline void add_pair(float* target, float first, float second) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(target), "f"(first), "f"(second) : "memory");
+#else
+  atomicAdd(target, first);
+  atomicAdd(target + 1, second);
+#endif
+}
+
+/// Writes a warp's sums for one tile and 8 * kOctets rows. The three epilogues of a layer have unrolled code.
+template <int kOctets>
+__device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& tiling, int tile,
+                                            int first_row, int split, float (&sums)[kOctets][4]) {
+  const Epilogue& epilogue = matmul.epilogue;
+  const Tensor& output = epilogue.output;
+  if (tile >= matmul.weights.tiles || first_row >= output.rows) return;
+  const int slot = first_row / (8 * kOctets) * matmul.weights.tiles + tile;
+  if (tiling.splits > 1 && !merge_splits(tiling, slot, split, sums)) return;
+
+  const int pair = tile * 8 + lane_index() / 4;
+  const int own_row = first_row + lane_index() % 4 * 2;
+  const float2 bias = pair_bias(epilogue, pair);
+  const auto write_all = [&](auto* column, auto write) {
+    column += static_cast<size_t>(own_row) * output.stride;
+#pragma unroll
+    for (int i = 0; i < 2 * kOctets; ++i) {
+      const int row = i / 2 * 8 + i % 2;
+      if (row < output.rows - own_row) {
+        write(column + row * output.stride, sums[i / 2][i % 2] + bias.x, sums[i / 2][2 + i % 2] + bias.y);
+      }
+    }
+  };
+  const bool whole_pairs = !epilogue.gated && epilogue.activation == Activation::none &&
+                           2 * pair + 1 < output.cols && output.stride % 2 == 0 &&
+                           reinterpret_cast<uintptr_t>(output.data) % 8 == 0;
+  if (whole_pairs && epilogue.accumulate) {
+    write_all(static_cast<float*>(output.data) + 2 * pair,
+              [](float* target, float first, float second) { add_pair(target, first, second); });
+  } else if (whole_pairs && output.dtype == DType::bf16) {
+    write_all(static_cast<Bf16*>(output.data) + 2 * pair, [](Bf16* target, float first, float second) {
+      *reinterpret_cast<uint32_t*>(target) = pack(first, second);
+    });
+  } else if (epilogue.gated && SigmoidGate::covers(epilogue.activation) && output.dtype == DType::bf16 &&
+             pair < output.cols) {
+    const SigmoidGate gate(epilogue.activation);
+    write_all(static_cast<Bf16*>(output.data) + pair, [&](Bf16* target, float first, float second) {
+      *target = __float2bfloat16(gate(first) * second);
+    });
+  } else {
+    float2 spilled[2 * kOctets];
+#pragma unroll
+    for (int i = 0; i < 2 * kOctets; ++i)
+      spilled[i] = {sums[i / 2][i % 2] + bias.x, sums[i / 2][2 + i % 2] + bias.y};
+#pragma unroll 1
+    for (int i = 0; i < 2 * kOctets; ++i) {
+      const int row = own_row + i / 2 * 8 + i % 2;
+      if (row < output.rows) finish_pair(epilogue, row, pair, spilled[i]);
+    }
+  }
+  __syncwarp();
+}
+
+}  // namespace treadle::cuda

@@ -1,0 +1,456 @@
+#include "backend/cuda/primitives.cuh"
+#include "backend/cuda/sample.h"
+#include "core/arithmetic.h"
+#include "core/philox.h"
+
+// One kernel spreads over the GPU to find the largest logit of each segment of the vocabulary. In the next,
+// one block draws each row's token, and skips the segments that cannot matter. Every filter keeps a range of
+// logits, whose edge a radix search finds. Weights are integers, so their sums do not depend on any order.
+
+namespace treadle::cuda {
+namespace {
+
+constexpr int kThreads = 1024;
+constexpr int kWarps = kThreads / kWarp;
+constexpr int kSummaryWarps = 4;
+constexpr int kLaneLogits = 4;
+constexpr int kStride = kLaneLogits * kWarp;
+/// Bins of a search, and the most segments. Each thread owns two.
+constexpr int kBinBits = 11;
+constexpr int kBins = 1 << kBinBits;
+constexpr float kUnitWeight = 0x1p40F;
+
+using Mass = unsigned long long;
+/// Ordered as the logits are.
+using Key = uint32_t;
+/// A key and then an index, of which the lower ranks higher.
+using Rank = unsigned long long;
+
+__device__ Key key_of(float logit) {
+  const uint32_t bits = __float_as_uint(logit + 0.0F);  // the sum has no negative zero
+  return bits >> 31 ? ~bits : bits | 0x80000000;
+}
+
+__device__ float logit_of(Key key) {
+  return __uint_as_float(key >> 31 ? key & 0x7fffffff : ~key);
+}
+__device__ Rank rank_of(Key key, int index) {
+  return Rank{key} << 32 | static_cast<uint32_t>(~index);
+}
+__device__ int index_of(Rank rank) {
+  return static_cast<int>(~rank);
+}
+
+struct Summary {
+  float largest;  ///< Infinite if a logit is broken.
+  float total;    ///< Of exp(logit - largest).
+};
+
+struct Arguments {
+  Tensor logits;
+  const SampleRow* rows;
+  int32_t* tokens;
+  Sample* results;
+  int segment_size;
+  int segments;
+  Summary* summaries;
+
+  __device__ float* row_logits(int row) const {
+    return static_cast<float*>(logits.data) + static_cast<size_t>(row) * logits.stride;
+  }
+};
+
+/// A warp calls `visit(token, logit)` for each token of a segment, or with -infinity beyond the last token.
+/// Tokens come in rising order of call and then of lane.
+template <typename Visit>
+__device__ void visit_segment(const Arguments& args, const float* logits, int segment, Visit visit) {
+  for (int offset = lane_index(); offset < args.segment_size; offset += kStride) {
+    const int first = segment * args.segment_size + offset;
+    float values[kLaneLogits];
+#pragma unroll
+    for (int i = 0; i < kLaneLogits; ++i)
+      values[i] = first + i * kWarp < args.logits.cols ? logits[first + i * kWarp] : -INFINITY;
+#pragma unroll
+    for (int i = 0; i < kLaneLogits; ++i) visit(first + i * kWarp, values[i]);
+  }
+}
+
+__global__ void summarize(const __grid_constant__ Arguments args) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int segment = blockIdx.y * kSummaryWarps + warp_index();
+  if (segment >= args.segments) return;
+  const float* logits = args.row_logits(blockIdx.x);
+  float largest = -INFINITY;
+  visit_segment(args, logits, segment,
+                [&](int, float logit) { largest = logit < INFINITY ? fmaxf(largest, logit) : INFINITY; });
+  largest = reduce_lanes(largest, Max{});
+  float total = 0;
+  visit_segment(args, logits, segment,
+                [&](int, float logit) { total += logit > -INFINITY ? __expf(logit - largest) : 0; });
+  total = reduce_lanes(total, Sum{});
+  if (lane_index() == 0) args.summaries[blockIdx.x * args.segments + segment] = {largest, total};
+}
+
+__device__ Mass running_lane_sum(Mass value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const Mass earlier = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_index() >= distance) value += earlier;
+  }
+  return value;
+}
+
+struct Crossing {
+  int index;
+  Mass before;
+};
+
+struct Shared {
+  Key tops[kBins];  ///< Each segment's largest.
+  Mass bins[kBins];
+  Mass exchange[kWarps];
+  Crossing crossing;
+  Sample result;
+  alignas(SampleRow) uint32_t row[sizeof(SampleRow) / 4];
+};
+
+/// Every thread of the block calls every method.
+class RowSampler {
+ public:
+  __device__ RowSampler(const Arguments& args, Shared& shared)
+      : args_(args),
+        shared_(shared),
+        row_(*reinterpret_cast<const SampleRow*>(shared.row)),
+        logits_(args.row_logits(blockIdx.x)),
+        summaries_(args.summaries + blockIdx.x * args.segments),
+        adjustments_(const_cast<LogitAdjustment*>(row_.adjustments.data())),
+        adjustment_count_(static_cast<int>(row_.adjustments.size())) {}
+
+  /// Leaves the result in shared memory.
+  __device__ void run() {
+    for (int i = threadIdx.x; i < args_.segments; i += kThreads)
+      shared_.tops[i] = key_of(summaries_[i].largest);
+    Rank best = best_segment();
+    const float raw_largest = logit_of(best >> 32);
+    if (raw_largest == INFINITY) {
+      if (threadIdx.x == 0) shared_.result.broken = true;
+      return;
+    }
+    const float log_total = row_.top_logprobs >= 0 ? raw_log_total(raw_largest) : 0;
+    const auto logprob = [&](float logit) { return logit - raw_largest - log_total; };
+    if (row_.top_logprobs > 0) list_likeliest(logprob);
+
+    int token = row_.forced_token;
+    const bool adjusts = token < 0 && adjustment_count_ > 0;
+    if (adjusts) best = adjust();
+    if (token < 0) {
+      top_ = best >> 32;
+      token = row_.temperature == 0 ? index_of(best_below(index_of(best), ~Rank{0})) : draw();
+    }
+    if (threadIdx.x == 0) {
+      const bool scores = row_.top_logprobs >= 0;
+      const LogitAdjustment* change = scores && adjusts ? find_adjustment(token) : nullptr;
+      shared_.result.chosen = {token,
+                               scores ? logprob(change != nullptr ? change->bias : logits_[token]) : 0};
+    }
+  }
+
+ private:
+  __device__ Rank best_segment() {
+    Rank best = 0;
+    for (int i = threadIdx.x; i < args_.segments; i += kThreads)
+      best = max(best, rank_of(shared_.tops[i], i));
+    return reduce_block(best, Rank{0}, shared_.exchange, Max{});
+  }
+
+  /// A warp finds the segment's best token among those that rank below `limit`; 0 if there is none.
+  __device__ Rank best_below(int segment, Rank limit) const {
+    Rank best = 0;
+    visit_segment(args_, logits_, segment, [&](int token, float logit) {
+      const Rank rank = rank_of(key_of(logit), token);
+      if (token < args_.logits.cols && rank < limit) best = max(best, rank);
+    });
+    return reduce_lanes(best, Max{});
+  }
+
+  __device__ float raw_log_total(float largest) {
+    float total = 0;
+    for (int i = threadIdx.x; i < args_.segments; i += kThreads)
+      total += summaries_[i].total * expf(summaries_[i].largest - largest);
+    return logf(reduce_block(total, 0.0F, reinterpret_cast<float*>(shared_.exchange), Sum{}));
+  }
+
+  template <typename Logprob>
+  __device__ void list_likeliest(Logprob logprob) {
+    Rank previous = ~Rank{0};
+    for (int place = 0; place < min(row_.top_logprobs, args_.logits.cols); ++place) {
+      const int segment = index_of(best_segment());
+      previous = best_below(segment, previous);
+      const Rank next = best_below(segment, previous);
+      // A thread reads only its own segments' tops here, so this needs no barrier.
+      if (threadIdx.x == segment % kThreads) {
+        shared_.tops[segment] = next >> 32;
+        shared_.result.top[place] = {index_of(previous), logprob(logit_of(previous >> 32))};
+      }
+    }
+    for (int i = threadIdx.x; i < args_.segments; i += kThreads)
+      shared_.tops[i] = key_of(summaries_[i].largest);
+    __syncthreads();
+  }
+
+  __device__ const LogitAdjustment* find_adjustment(int token) const {
+    int low = 0;
+    for (int high = adjustment_count_; low < high;) {
+      const int middle = (low + high) / 2;
+      if (adjustments_[middle].token < token) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low < adjustment_count_ && adjustments_[low].token == token ? adjustments_ + low : nullptr;
+  }
+
+  /// Calls `use(segment)` on some warp for each segment that `wanted` picks.
+  template <typename Wanted, typename Use>
+  __device__ void for_segments(Wanted wanted, Use use) const {
+    for (int first = threadIdx.x / kWarp; first < args_.segments; first += kThreads) {
+      const int own = first + lane_index() * kWarps;
+      for (unsigned picked = __ballot_sync(kAllLanes, own < args_.segments && wanted(own)); picked != 0;
+           picked &= picked - 1) {
+        use(first + (__ffs(picked) - 1) * kWarps);
+      }
+    }
+  }
+
+  /// Leaves each raw logit in place of its adjustment's bias, for scoring.
+  __device__ Rank adjust() {
+    constexpr Key kStale = 0;
+    for (int i = threadIdx.x; i < adjustment_count_; i += kThreads) {
+      const LogitAdjustment change = adjustments_[i];
+      const float raw = logits_[change.token];
+      const float biased = raw + change.bias;
+      adjustments_[i].bias = raw;
+      logits_[change.token] =
+          __fsub_rn(biased > 0 ? biased / change.repetition : biased * change.repetition, change.penalty);
+      atomicExch(&shared_.tops[change.token / args_.segment_size], kStale);
+    }
+    __syncthreads();
+    for_segments([&](int segment) { return shared_.tops[segment] == kStale; },
+                 [&](int segment) {
+                   const Key top = best_below(segment, ~Rank{0}) >> 32;
+                   __syncwarp();
+                   if (lane_index() == 0) shared_.tops[segment] = top;
+                 });
+    __syncthreads();
+    return best_segment();
+  }
+
+  __device__ Mass weight(Key key) const {
+    return key == top_ ? static_cast<Mass>(kUnitWeight)
+                       : __float2ull_rn(kUnitWeight *
+                                        __expf(__fdividef(logit_of(key) - logit_of(top_), row_.temperature)));
+  }
+
+  /// The least key that weighs at least `share` of the likeliest.
+  __device__ Key key_at_weight(double share) const {
+    return min(top_, key_of(__double2float_ru(logit_of(top_) + row_.temperature * log(share))));
+  }
+
+  /// Calls `visit(key)` on some thread for each token with a key from `low` to `high`.
+  template <typename Visit>
+  __device__ void for_tokens(Key low, Key high, Visit visit) const {
+    for_segments([&](int segment) { return shared_.tops[segment] >= low; },
+                 [&](int segment) {
+                   visit_segment(args_, logits_, segment, [&](int token, float logit) {
+                     const Key key = key_of(logit);
+                     if (key >= low && key <= high && token < args_.logits.cols) visit(key);
+                   });
+                 });
+  }
+
+  __device__ void clear_bins() {
+    for (int i = threadIdx.x; i < kBins; i += kThreads) shared_.bins[i] = 0;
+    __syncthreads();
+  }
+
+  /// Shared memory adds 32 bits in one instruction, and 64 only in a loop.
+  __device__ void add_to_bin(int bin, Mass mass) {
+    auto* halves = reinterpret_cast<unsigned*>(shared_.bins + bin);
+    const auto low = static_cast<unsigned>(mass);
+    const unsigned high = (mass >> 32) + (atomicAdd(halves, low) + low < low ? 1 : 0);
+    if (high != 0) atomicAdd(halves + 1, high);
+  }
+
+  /// The first bin at which the running sum reaches `bar_of(total)`, which is taken to be from 1 to the
+  /// total.
+  template <typename BarOf>
+  __device__ Crossing find_crossing(BarOf bar_of) {
+    __syncthreads();
+    const Mass first = shared_.bins[2 * threadIdx.x];
+    const Mass both = first + shared_.bins[2 * threadIdx.x + 1];
+    const Mass within_warp = running_lane_sum(both);
+    if (lane_index() == kWarp - 1) shared_.exchange[threadIdx.x / kWarp] = within_warp;
+    if (threadIdx.x == 0) shared_.crossing = {};
+    __syncthreads();
+    const Mass warp_total = shared_.exchange[lane_index()];
+    const Mass running = running_lane_sum(warp_total);
+    const Mass total = __shfl_sync(kAllLanes, running, kWarp - 1);
+    const Mass before =
+        __shfl_sync(kAllLanes, running - warp_total, threadIdx.x / kWarp) + within_warp - both;
+    bar_ = max(Mass{1}, min(total, bar_of(total)));
+    if (before < bar_ && bar_ <= before + both) {
+      const int index = 2 * threadIdx.x;
+      shared_.crossing =
+          bar_ <= before + first ? Crossing{index, before} : Crossing{index + 1, before + first};
+    }
+    __syncthreads();
+    return shared_.crossing;
+  }
+
+  /// The largest key such that it and those above reach `bar_of(total)`, among keys from `low` up.
+  /// `gather(low, high, add)` calls `add(key, mass)` for everything in that range.
+  template <typename Gather, typename BarOf>
+  __device__ Key search(Key low, Gather gather, BarOf bar_of) {
+    Mass left = 0;
+    for (Key high = top_; low < high;) {
+      const int shift = max(0, 32 - __clz(high - low) - kBinBits);
+      clear_bins();
+      gather(low, high, [&](Key key, Mass mass) { add_to_bin((high - key) >> shift, mass); });
+      const Crossing crossing = find_crossing([&](Mass total) { return left == 0 ? bar_of(total) : left; });
+      left = bar_ - crossing.before;
+      high -= static_cast<Key>(crossing.index) << shift;
+      low = high - min(high - low, (Key{1} << shift) - 1);
+    }
+    return low;
+  }
+
+  /// The key of the token that is `count`-th likeliest, or of the last from `low` up.
+  __device__ Key key_at_count(Key low, int count) {
+    const auto bar = [&](Mass) { return static_cast<Mass>(count); };
+    // The segments' tops are tokens too, so the same search among them gives a close bound.
+    int reaching = 0;
+    for (int first = 0; first < args_.segments; first += kThreads) {
+      const int segment = first + threadIdx.x;
+      reaching += __syncthreads_count(segment < args_.segments && shared_.tops[segment] >= low);
+    }
+    if (reaching >= count) {
+      low = search(
+          low,
+          [&](Key from, Key to, auto add) {
+            for (int i = threadIdx.x; i < args_.segments; i += kThreads) {
+              if (shared_.tops[i] >= from && shared_.tops[i] <= to) add(shared_.tops[i], 1);
+            }
+          },
+          bar);
+    }
+    return search(
+        low, [&](Key from, Key to, auto add) { for_tokens(from, to, [&](Key key) { add(key, 1); }); }, bar);
+  }
+
+  /// The key of the least likely token whose share exceeds the threshold; else of the likeliest.
+  __device__ Key xtc_limit(Key low) {
+    Mass total = 0;
+    for_tokens(low, top_, [&](Key key) { total += weight(key); });
+    const double bar =
+        static_cast<double>(row_.xtc_threshold) * reduce_block(total, Mass{0}, shared_.exchange, Sum{});
+    Mass depth = 0;
+    for_tokens(low, top_, [&](Key key) {
+      if (weight(key) > bar) depth = max(depth, Mass{top_ - key});
+    });
+    return top_ - reduce_block(depth, Mass{0}, shared_.exchange, Max{});
+  }
+
+  /// The least key that top-k, top-p and min-p keep.
+  __device__ Key lowest_kept() {
+    Key low = key_at_weight(0.5 / kUnitWeight);
+    if (row_.top_k > 0) low = key_at_count(low, row_.top_k);
+    if (row_.top_p < 1) {
+      low = search(
+          low,
+          [&](Key from, Key to, auto add) { for_tokens(from, to, [&](Key key) { add(key, weight(key)); }); },
+          [&](Mass total) { return __double2ull_ru(static_cast<double>(row_.top_p) * total); });
+    }
+    if (row_.min_p > 0) {
+      const Key spared = row_.min_tokens_to_keep > 1 ? key_at_count(low, row_.min_tokens_to_keep) : top_;
+      low = max(low, min(key_at_weight(row_.min_p), spared));
+    }
+    return low;
+  }
+
+  __device__ int draw() {
+    const Key low = lowest_kept();
+    const Key high =
+        philox_uniform(row_.seed, row_.position, kXtcStream) < row_.xtc_probability ? xtc_limit(low) : top_;
+    const auto kept_weight = [&](int token, float logit) -> Mass {
+      const Key key = key_of(logit);
+      if (key < low || token >= args_.logits.cols) return 0;
+      if (key <= high) return weight(key);
+      const LogitAdjustment* change = find_adjustment(token);
+      return change != nullptr && change->xtc_exempt ? weight(key) : 0;
+    };
+
+    clear_bins();
+    for_segments([&](int segment) { return shared_.tops[segment] >= low; },
+                 [&](int segment) {
+                   Mass mass = 0;
+                   visit_segment(args_, logits_, segment,
+                                 [&](int token, float logit) { mass += kept_weight(token, logit); });
+                   mass = reduce_lanes(mass, Sum{});
+                   if (lane_index() == 0) shared_.bins[segment] = mass;
+                 });
+    const double uniform = philox_uniform(row_.seed, row_.position, kTokenStream);
+    const Crossing crossing = find_crossing([&](Mass total) { return __double2ull_rd(uniform * total) + 1; });
+
+    int chosen = 0;
+    Mass before = crossing.before;
+    visit_segment(args_, logits_, crossing.index, [&](int token, float logit) {
+      const Mass mass = kept_weight(token, logit);
+      const Mass after = before + running_lane_sum(mass);
+      if (after - mass < bar_ && bar_ <= after) chosen = token;
+      before = __shfl_sync(kAllLanes, after, kWarp - 1);
+    });
+    return reduce_lanes(chosen, Max{});
+  }
+
+  const Arguments& args_;
+  Shared& shared_;
+  const SampleRow& row_;
+  float* logits_;
+  const Summary* summaries_;
+  LogitAdjustment* adjustments_;
+  int adjustment_count_;
+  Key top_ = 0;   ///< The largest adjusted logit.
+  Mass bar_ = 0;  ///< Of the latest crossing.
+};
+
+__global__ void __launch_bounds__(kThreads, 1) choose(const __grid_constant__ Arguments args) {
+  extern __shared__ __align__(16) uint8_t memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  auto* result = reinterpret_cast<uint32_t*>(&shared.result);
+  const bool moves_result = threadIdx.x < sizeof(Sample) / 4;
+  if (moves_result) result[threadIdx.x] = 0;
+  if (threadIdx.x < sizeof(SampleRow) / 4) {
+    shared.row[threadIdx.x] = __ldcv(reinterpret_cast<const uint32_t*>(args.rows + blockIdx.x) + threadIdx.x);
+  }
+  __syncthreads();
+  await_earlier_kernels();
+  RowSampler(args, shared).run();
+  __syncthreads();
+  if (moves_result) reinterpret_cast<uint32_t*>(args.results + blockIdx.x)[threadIdx.x] = result[threadIdx.x];
+  if (threadIdx.x == 0 && args.tokens != nullptr) args.tokens[blockIdx.x] = shared.result.chosen.token;
+}
+
+}  // namespace
+
+void sample(Device& device, const Tensor& logits, const SampleRow* rows, int32_t* tokens, Sample* results) {
+  Arguments args{logits, rows, tokens, results, round_up(divide_up(logits.cols, kBins), kStride)};
+  args.segments = divide_up(logits.cols, args.segment_size);
+  args.summaries = device.scratch<Summary>(Scratch::inputs, static_cast<size_t>(logits.rows) * args.segments);
+  device.launch(summarize,
+                {dim3(logits.rows, divide_up(args.segments, kSummaryWarps)), kSummaryWarps * kWarp}, args);
+  device.launch(choose, {dim3(logits.rows), kThreads, sizeof(Shared)}, args);
+}
+
+}  // namespace treadle::cuda

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backend/cuda/device.h"
+
+namespace treadle::cuda {
+
+/// `rows` and `results` may be pinned host memory. The rows' adjustments are in device memory, and are
+/// overwritten.
+void sample(Device& device, const Tensor& logits, const SampleRow* rows, int32_t* tokens, Sample* results);
+
+}  // namespace treadle::cuda

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <type_traits>
+
+#include "backend/cuda/primitives.cuh"
+#include "backend/cuda/weights.h"
+
+// A lane's share of a block is 16 pairs of weights: for `half` 0 and 1 and `run` 0 to 7, those in row
+// 2 * group + half and columns 8 * run + 2 * quad and the next. Rows are interleaved like this so that a
+// lane's sums are neighbouring outputs, or a gate and the value that it gates.
+
+namespace treadle::cuda {
+
+constexpr int kRuns = kBlockColumns / 8;
+constexpr int kBlockSteps = kBlockColumns / 16;
+
+/// Codes are split into a low and a high plane of 1, 2 or 4 bits, so that no field straddles a word. A
+/// lane has `width` words of a plane. Their low halves form a bit stream of the pairs' first members, in
+/// the order (half, run), and their high halves one of the second members.
+constexpr int low_plane_bits(int bits) {
+  return bits < 4 ? 2 : 4;
+}
+constexpr int plane_bytes(int width) {
+  return kWarp * 4 * width;
+}
+
+template <int kCount>
+struct alignas(kCount == 0 ? 4 : 4 * kCount) Words {
+  uint32_t word[kCount == 0 ? 1 : kCount];
+};
+
+/// Holds a lane's share of a block of affine codes, and turns it into left operands of `multiply_add`.
+/// A weight is scale * (code - 2^(kBits - 1)) + centre.
+template <int kBits>
+class BlockDecoder {
+ public:
+  __device__ BlockDecoder(const uint8_t* block, int grids, int lane) {
+    low_ = reinterpret_cast<const Words<kLow>*>(block)[lane];
+    if constexpr (kHigh > 0) high_ = reinterpret_cast<const Words<kHigh>*>(block + plane_bytes(kLow))[lane];
+    const auto* grid = reinterpret_cast<const Words<2>*>(block + plane_bytes(kBits)) + lane / 4;
+    grids_[0] = grid[0];
+    grids_[1] = grid[(grids - 1) * (kTileRows / 2)];
+  }
+
+  /// Columns 16 * step onwards. `step` must be known at compile time.
+  __device__ void decode(int step, uint32_t (&fragment)[4]) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const Bf16Pair grid = as_pair(grids_[step / 2].word[i % 2]);
+      fragment[i] = as_word(__hfma2(centred_codes(i % 2 * kRuns + 2 * step + i / 2), __low2bfloat162(grid),
+                                    __high2bfloat162(grid)));
+    }
+  }
+
+ private:
+  static constexpr int kLow = low_plane_bits(kBits);
+  static constexpr int kHigh = kBits - kLow;
+
+  static constexpr uint32_t twice(uint32_t half) {
+    return half * 0x10001;
+  }
+
+  /// `base` with the plane's field `index` written over its bits from `place` upwards.
+  template <int kWidth>
+  __device__ static uint32_t insert(const Words<kWidth>& plane, int index, int place, uint32_t base) {
+    const uint32_t word = plane.word[index * kWidth / 16];
+    const int shift = index * kWidth % 16 - place;
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;"  // (a & b) | c
+        : "=r"(result)
+        : "r"(shift >= 0 ? word >> shift : word << -shift), "r"(twice(((1 << kWidth) - 1) << place)),
+          "r"(base));
+    return result;
+  }
+
+  /// Exact. A code written into the mantissa of a power of two is added to it, with no conversion.
+  __device__ Bf16Pair centred_codes(int index) const {
+    // Narrow fields stay where they are in the mantissa, under a smaller power, which saves shifts.
+    const int place = kLow == 2 ? index * kLow % 16 % 6 : 0;
+    const uint32_t power = twice((127 + 7 - place) << 7);
+    uint32_t codes = insert(low_, index, place, power);
+    if constexpr (kBits == 8) {
+      // Eight bits overflow the mantissa: (128 + high) * 16 - 2304 + (128 + low) is the code less 128.
+      const Bf16Pair high = as_pair(insert(high_, index, 0, power));
+      return __hadd2(__hfma2(high, as_pair(twice(0x4180)), as_pair(twice(0xc510))), as_pair(codes));
+    } else {
+      if constexpr (kHigh > 0) codes = insert(high_, index, place + kLow, codes);
+      return __hsub2(as_pair(codes), as_pair(power | twice(1 << (kBits - 1 + place))));
+    }
+  }
+
+  Words<kLow> low_;
+  Words<kHigh> high_;
+  Words<2> grids_[2];
+};
+
+/// Dense blocks are [step][lane][fragment].
+template <>
+class BlockDecoder<kDenseBits> {
+ public:
+  __device__ BlockDecoder(const uint8_t* block, int /*grids*/, int lane)
+      : fragments_(reinterpret_cast<const Words<4>*>(block) + lane) {}
+
+  __device__ void decode(int step, uint32_t (&fragment)[4]) const {
+    const Words<4> words = fragments_[step * kWarp];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) fragment[i] = words.word[i];
+  }
+
+ private:
+  const Words<4>* fragments_;
+};
+
+/// Calls `use(std::type_identity<Decoder>)` with the decoder of these weights.
+template <typename Use>
+void with_decoder(const PackedWeights& weights, Use use) {
+  switch (weights.bits) {
+    case 2:
+      return use(std::type_identity<BlockDecoder<2>>{});
+    case 3:
+      return use(std::type_identity<BlockDecoder<3>>{});
+    case 4:
+      return use(std::type_identity<BlockDecoder<4>>{});
+    case 5:
+      return use(std::type_identity<BlockDecoder<5>>{});
+    case 6:
+      return use(std::type_identity<BlockDecoder<6>>{});
+    case 8:
+      return use(std::type_identity<BlockDecoder<8>>{});
+    default:
+      return use(std::type_identity<BlockDecoder<kDenseBits>>{});
+  }
+}
+
+}  // namespace treadle::cuda
