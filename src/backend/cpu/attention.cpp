@@ -22,16 +22,14 @@ KvHead cache_of(const AttentionOp& op, const Span& span, int kv_head) {
   return {span.pages, op.page_offset + kv_head * KvHead::bytes(op.kv.head_dim), op.kv.head_dim};
 }
 
-/// The place of a span's query in the queries or in the output.
-float* place_of(const AttentionOp& op, const Tensor& tensor, const Span& span, int kv_head, int query) {
-  const int group = group_size(op);
-  return head_of(op, tensor, span.first_row + query / group, kv_head * group + query % group);
-}
-
+/// Queries count through the KV head's group, and then through the span's rows.
 Query query_of(const AttentionOp& op, const Span& span, int kv_head, int query) {
-  const int end = span.past + query / group_size(op) + 1;
-  return {place_of(op, op.queries, span, kv_head, query), op.window > 0 ? std::max(0, end - op.window) : 0,
-          end};
+  const int row = query / group_size(op);
+  const int head = kv_head * group_size(op) + query % group_size(op);
+  const int end = span.past + row + 1;
+  return {head_of(op, op.queries, span.first_row + row, head),
+          head_of(op, op.output, span.first_row + row, head),
+          op.window > 0 ? std::max(0, end - op.window) : 0, end};
 }
 
 }  // namespace
@@ -41,32 +39,35 @@ void Attention::run(const AttentionOp& op) {
   const size_t partials = plan(op);
   partials_ = reinterpret_cast<PartialAttention*>(
       context_.scratch(partials * PartialAttention::stride(op.kv.head_dim) * sizeof(PartialAttention)));
-  context_.pool.run(static_cast<int>(tasks_.size()),
-                    [&](int task, int thread) { attend(op, tasks_[task], thread); });
+  context_.pool.run(static_cast<int>(tasks_.size()), [&](int task, int thread) { attend(op, task, thread); });
   context_.pool.run(static_cast<int>(split_blocks_.size()),
                     [&](int task, int) { merge_pieces(op, blocks_[split_blocks_[task]]); });
 }
 
 void Attention::write_cache(const AttentionOp& op) const {
   const KernelSet& kernels = context_.kernels;
-  const int row_blocks = divide_up(op.batch.rows, kPageTokens);
-  context_.pool.run(op.kv.heads * row_blocks, [&](int task, int) {
-    const int kv_head = task / row_blocks;
-    const int first = task % row_blocks * kPageTokens;
+  // With few rows the heads are shared out instead, each to the thread that will probably attend to it.
+  const int row_blocks = divide_up(op.batch.rows, kStripTokens);
+  const int task_heads = row_blocks >= 2 * context_.pool.size() ? op.kv.heads : 1;
+  context_.pool.run(op.kv.heads / task_heads * row_blocks, [&](int task, int) {
+    const int first_head = task / row_blocks;
+    const int first = task % row_blocks * kStripTokens;
     float table[2 * kMaxHeadDim];
     const auto prepare = [&](const Norm& norm, float* head) {
       if (norm.kind != Norm::Kind::none) kernels.normalize(norm, head, op.kv.head_dim, head);
       kernels.rotate(op.rope, table, head);
     };
-    for (int row = first; row < std::min(op.batch.rows, first + kPageTokens); ++row) {
+    for (int row = first; row < std::min(op.batch.rows, first + kStripTokens); ++row) {
       kernels.rope_table(op.rope, op.batch.positions[row], table);
       const Span& span = op.batch.spans[op.batch.span_of_row[row]];
-      float* key = head_of(op, op.keys, row, kv_head);
-      prepare(op.key_norm, key);
-      kernels.cache_token(cache_of(op, span, kv_head), span.past + row - span.first_row, key,
-                          head_of(op, op.values, row, kv_head));
-      for (int i = 0; i < group_size(op); ++i) {
-        prepare(op.query_norm, head_of(op, op.queries, row, kv_head * group_size(op) + i));
+      for (int kv_head = first_head; kv_head < first_head + task_heads; ++kv_head) {
+        float* key = head_of(op, op.keys, row, kv_head);
+        prepare(op.key_norm, key);
+        kernels.cache_token(cache_of(op, span, kv_head), span.past + row - span.first_row, key,
+                            head_of(op, op.values, row, kv_head));
+        for (int i = 0; i < group_size(op); ++i) {
+          prepare(op.query_norm, head_of(op, op.queries, row, kv_head * group_size(op) + i));
+        }
       }
     }
   });
@@ -102,14 +103,28 @@ int Attention::plan(const AttentionOp& op) {
   return own_partials + split_partials;
 }
 
-void Attention::attend(const AttentionOp& op, const Task& task, int thread) const {
+const uint16_t* Attention::first_keys(const AttentionOp& op, const Task& task) const {
+  const Block& block = blocks_[task.block];
+  const int token = std::max((block.first_piece + task.piece) * kPieceTokens,
+                             query_of(op, *block.span, block.kv_head, block.first_query).begin);
+  return cache_of(op, *block.span, block.kv_head).keys(token / kPageTokens);
+}
+
+void Attention::attend(const AttentionOp& op, size_t index, int thread) const {
+  const Task& task = tasks_[index];
   const Block& block = blocks_[task.block];
   Query queries[kBlockQueries];
   for (int i = 0; i < block.queries; ++i)
     queries[i] = query_of(op, *block.span, block.kv_head, block.first_query + i);
   const auto attend_to = [&](int piece, int first_result) {
-    context_.kernels.attend(cache_of(op, *block.span, block.kv_head), block.first_piece + piece,
-                            {queries, static_cast<size_t>(block.queries)}, op.scale,
+    const Task next = block.first_partial < 0 && piece + 1 < block.pieces
+                          ? Task{task.block, piece + 1}
+                          : tasks_[std::min(index + 1, tasks_.size() - 1)];
+    context_.kernels.attend({cache_of(op, *block.span, block.kv_head),
+                             block.first_piece + piece,
+                             {queries, static_cast<size_t>(block.queries)},
+                             op.scale,
+                             first_keys(op, next)},
                             partial(op, first_result));
   };
   if (block.first_partial >= 0)
@@ -138,7 +153,7 @@ void Attention::merge_pieces(const AttentionOp& op, const Block& block) const {
 void Attention::write_output(const AttentionOp& op, const Block& block, const PartialAttention* sums) const {
   const int dim = op.kv.head_dim;
   for (int query = 0; query < block.queries; ++query, sums += PartialAttention::stride(dim)) {
-    float* output = place_of(op, op.output, *block.span, block.kv_head, block.first_query + query);
+    float* output = query_of(op, *block.span, block.kv_head, block.first_query + query).output;
     const float* values = sums->values();
     const float factor = 1 / sums->total;
     // Adding zero clears the sign of a zero, which tokens of no weight could otherwise change.

@@ -35,7 +35,8 @@ class Attention {
   void write_cache(const AttentionOp& op) const;
   /// Fills the lists, and returns how many partial results the split blocks need.
   int plan(const AttentionOp& op);
-  void attend(const AttentionOp& op, const Task& task, int thread) const;
+  const uint16_t* first_keys(const AttentionOp& op, const Task& task) const;
+  void attend(const AttentionOp& op, size_t index, int thread) const;
   void merge_pieces(const AttentionOp& op, const Block& block) const;
   void write_output(const AttentionOp& op, const Block& block, const PartialAttention* sums) const;
   PartialAttention* partial(const AttentionOp& op, int index) const;

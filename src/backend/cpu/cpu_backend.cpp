@@ -1,6 +1,7 @@
 #include "backend/cpu/cpu_backend.h"
 
 #include "backend/cpu/attention.h"
+#include "backend/cpu/instruction_sets.h"
 #include "backend/cpu/linear.h"
 #include "backend/cpu/packed_matrix.h"
 #include "backend/cpu/sampler.h"
@@ -11,26 +12,8 @@
 namespace treadle {
 namespace {
 
-struct InstructionSet {
-  const char* name;
-  cpu::KernelSet (*kernels)();
-};
-
-/// The best last.
-std::vector<InstructionSet> usable_instruction_sets() {
-  std::vector<InstructionSet> sets = {{"portable", cpu::portable_kernels}};
-#if defined(__x86_64__)
-  // Every processor with these two has F16C, which not every compiler can ask about.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
-  sets.push_back({"avx2", cpu::avx2_kernels});
-  if (!__builtin_cpu_supports("avx512vnni") || !__builtin_cpu_supports("avx512bw") ||
-      !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
-    return sets;
-  }
-  sets.push_back({"avx512", cpu::avx512_kernels});
-#endif
-  return sets;
-}
+using cpu::InstructionSet;
+using cpu::usable_instruction_sets;
 
 class CpuBackend : public HostBackend {
  public:

@@ -20,7 +20,7 @@ constexpr int kStepColumns = 4;
 constexpr int kUnitSteps = 8;
 constexpr int kUnitColumns = kStepColumns * kUnitSteps;
 /// Dense rows are padded to a multiple of this.
-constexpr int kDenseColumns = 16;
+constexpr int kDenseColumns = 32;
 
 /// Some of the bits of a unit's codes. No field crosses a byte, so a shift and a mask extract four codes.
 struct BitPlane {
@@ -52,13 +52,11 @@ inline int group_bytes(const WeightFormat& format) {
   return format.is_dense() ? kDenseColumns * element : format.group_size * format.bits / 8 + 2 * element;
 }
 
-// Inputs are staged in tiles of a few rows, group by group. A dense group is [row][column] in float32. An
-// affine one is [unit][row][column] in int8, then each row's scale, then each row's scaled sum.
+// Inputs are staged in tiles of a few rows, group by group. A dense group is [row][column]. An affine one is
+// [unit][row][column] in int8, then each row's scale, then each row's scaled sum.
 
-/// One row's share of a staged group.
-inline int staged_group_bytes(const WeightFormat& format) {
-  return format.is_dense() ? kDenseColumns * 4 : format.group_size + 8;
-}
+/// What a row of an affine group holds beside its columns.
+constexpr int kStagedFactorBytes = 2 * sizeof(float);
 
 /// The height of the tile that takes the next of `rows` remaining rows. Spare rows repeat the last one.
 constexpr int tile_height(int rows, int full_height) {
@@ -69,8 +67,11 @@ constexpr int tile_height(int rows, int full_height) {
 constexpr int kBlockRows = 128;
 constexpr int kMaxPanelOutputs = 32;
 
-/// One KV head of a sequence. Its part of a page is values as [token][dim], then keys as [dim][token], in
-/// float16. Values come first so that a vector that overhangs their last row stays within the page.
+/// Keys are transposed in strips of this many tokens, so that writing one touches few cache lines.
+constexpr int kStripTokens = 16;
+
+/// One KV head of a sequence. Its part of a page is values as [token][dim], then keys as [strip][dim][token],
+/// in float16. Values come first so that a vector that overhangs their last row stays within the page.
 struct KvHead {
   void* const* pages;
   size_t offset;
@@ -81,6 +82,8 @@ struct KvHead {
     return reinterpret_cast<uint16_t*>(static_cast<std::byte*>(pages[page]) + offset);
   }
   uint16_t* keys(int page) const { return values(page) + static_cast<ptrdiff_t>(kPageTokens) * dim; }
+  /// Where a slot's key starts among a page's keys.
+  int key_offset(int slot) const { return slot / kStripTokens * kStripTokens * dim + slot % kStripTokens; }
 };
 
 constexpr int kMaxHeadDim = 512;

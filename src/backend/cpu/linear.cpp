@@ -27,9 +27,9 @@ class StagedInputs {
     int task_rows = 1;
     for (const Segment& segment : matrix.segments()) {
       Form& form = forms_[form_of(segment.format)];
-      if (form.format != nullptr) continue;
-      form = {&segment.format, context.kernels.tile_rows(segment.format), bytes,
-              static_cast<size_t>(segment.groups) * staged_group_bytes(segment.format)};
+      if (form.segment != nullptr) continue;
+      form = {&segment, segment.kernels.tile_rows, bytes,
+              static_cast<size_t>(segment.groups) * segment.kernels.staged_group_bytes};
       bytes += round_up<size_t>(round_up(rows, form.tile_rows) * form.row_bytes, kCacheLine);
       task_rows = std::max(task_rows, form.tile_rows);
     }
@@ -45,7 +45,7 @@ class StagedInputs {
           context.kernels.normalize(op.norm, input, matrix.inputs(), normalised);
           input = normalised;
         }
-        stage(context.kernels, {input, static_cast<size_t>(matrix.inputs())}, row, rows);
+        stage({input, static_cast<size_t>(matrix.inputs())}, row, rows);
       }
     });
   }
@@ -57,7 +57,7 @@ class StagedInputs {
 
  private:
   struct Form {
-    const WeightFormat* format;
+    const Segment* segment;  ///< The first that uses it.
     int tile_rows;
     size_t offset;
     size_t row_bytes;
@@ -70,14 +70,13 @@ class StagedInputs {
 
   std::byte* tile(const Form& form, int row) const { return memory_ + form.offset + row * form.row_bytes; }
 
-  void stage(const KernelSet& kernels, std::span<const float> input, int row, int rows) const {
+  void stage(std::span<const float> input, int row, int rows) const {
     for (const Form& form : forms_) {
-      if (form.format == nullptr) continue;
+      if (form.segment == nullptr) continue;
       const int slot = row % form.tile_rows;
       const int height = tile_height(rows - (row - slot), form.tile_rows);
       for (int copy = slot; copy < (row + 1 == rows ? height : slot + 1); ++copy) {
-        kernels.stage(*form.format, input.data(), static_cast<int>(input.size()), tile(form, row - slot),
-                      height, copy);
+        form.segment->kernels.stage(form.segment->format, input, tile(form, row - slot), height, copy);
       }
     }
   }
@@ -117,19 +116,28 @@ class LinearPass {
     const int width = context_.kernels.panel_outputs;
     const int first = panel * width;
 
-    alignas(kCacheLine) float sums[2][kBlockRows * kMaxPanelOutputs];
-    const float* biases[2] = {};
-    for (int part = 0; part < (matrix_.gated() ? 2 : 1); ++part) {
-      const Segment& own = segment[part];
-      context_.kernels.multiply({own.format, own.panel(panel), own.groups,
-                                 inputs_.from_row(own.format, first_row), rows, sums[part]});
-      if (op_.bias != nullptr) biases[part] = op_.bias + own.first_output + first;
+    const auto multiply = [&](const Segment& own, float* sums, const Epilogue* epilogue) {
+      own.kernels.multiply({own.format, own.panel(panel), own.groups, inputs_.from_row(own.format, first_row),
+                            rows, sums, epilogue});
+    };
+    const auto bias_of = [&](const Segment& own) {
+      return op_.bias == nullptr ? nullptr : op_.bias + own.first_output + first;
+    };
+
+    alignas(kCacheLine) float sums[kBlockRows * kMaxPanelOutputs];
+    alignas(kCacheLine) float gate_sums[kBlockRows * kMaxPanelOutputs];
+    Epilogue epilogue = {
+        .activation = op_.activation,
+        .output = op_.output.slice_rows(first_row, rows)
+                      .slice_cols(segment->first_output + first, std::min(width, segment->outputs - first)),
+        .accumulate = op_.accumulate};
+    if (matrix_.gated()) {
+      multiply(*segment, gate_sums, nullptr);
+      epilogue.gate_sums = gate_sums;
+      epilogue.gate_bias = bias_of(*segment++);
     }
-    const Tensor output =
-        op_.output.slice_rows(first_row, rows)
-            .slice_cols(segment->first_output + first, std::min(width, segment->outputs - first));
-    context_.kernels.finish({sums[0], biases[0], op_.activation, matrix_.gated() ? sums[1] : nullptr,
-                             biases[1], output, op_.accumulate});
+    epilogue.bias = bias_of(*segment);
+    multiply(*segment, sums, &epilogue);
   }
 
   Context& context_;

@@ -201,6 +201,7 @@ PackedMatrix::PackedMatrix(Backend& backend, Context& context, std::span<const S
   int first_output = 0;
   for (const SharedSource& source : sources) {
     const Segment segment = {.format = source->format(),
+                             .kernels = context.kernels.linear(source->format()),
                              .first_output = first_output,
                              .outputs = source->rows(),
                              .panels = divide_up(source->rows(), panel_outputs_),

@@ -9,6 +9,7 @@ namespace treadle::cpu {
 /// Weights of one format, in panels.
 struct Segment {
   WeightFormat format;
+  LinearKernels kernels;
   int first_output = 0;  ///< Counts through all segments, as a bias does.
   int outputs = 0;
   int panels = 0;

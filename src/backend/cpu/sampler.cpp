@@ -15,29 +15,30 @@ float next_above(float value) {
   return std::nextafter(value, INFINITY);
 }
 
-/// The lowest float that is at least `value`.
-float float_from(double value) {
-  const auto nearest = static_cast<float>(std::clamp<double>(value, -FLT_MAX, FLT_MAX));
-  return nearest < value ? next_above(nearest) : nearest;
+/// Lies above `lowest`. Weights spread over many orders of magnitude, so they are halved by ratio.
+float middle_of(const ValueRange& range) {
+  const float middle = range.lowest >= 0 ? std::sqrt(range.lowest) * std::sqrt(range.highest)
+                                         : range.lowest / 2 + range.highest / 2;
+  return std::clamp(middle, next_above(range.lowest), range.highest);
 }
 
-/// Every filter but XTC keeps the logits from some floor upwards, so each is a search for that floor.
+/// Every filter but XTC keeps the tokens from some floor upwards, so each is a search for that floor.
 class RowSampler {
  public:
   static size_t scratch_bytes(size_t vocabulary) {
-    return round_up<size_t>(sizeof(double) * divide_up(vocabulary, kDrawBlock) +
-                                sizeof(float) * (2 * vocabulary + kMaxPanelOutputs),
-                            kCacheLine);
+    return round_up<size_t>(sizeof(double) * divide_up(vocabulary, kDrawBlock), kCacheLine) +
+           3 * sizeof(float) * padded(vocabulary);
   }
 
   RowSampler(const KernelSet& kernels, std::span<float> logits, const SampleRow& row, std::byte* scratch)
       : kernels_(kernels),
-        logits_(logits),
         row_(row),
-        block_weights_(reinterpret_cast<double*>(scratch)),
-        raw_adjusted_(reinterpret_cast<float*>(block_weights_ + divide_up(logits.size(), kDrawBlock))),
-        candidates_(raw_adjusted_ + logits.size()),
-        range_(kernels.range_of(logits)) {}
+        logits_(logits),
+        range_(kernels.range_of(logits)),
+        weights_(reinterpret_cast<float*>(scratch), logits.size()),
+        candidates_(weights_.data() + padded(logits.size())),
+        raw_adjusted_(candidates_ + padded(logits.size())),
+        block_weights_(reinterpret_cast<double*>(raw_adjusted_ + padded(logits.size()))) {}
 
   Sample sample() {
     Sample result;
@@ -45,7 +46,8 @@ class RowSampler {
     if (result.broken) return result;
     double log_total = 0;
     if (row_.top_logprobs >= 0) {
-      log_total = range_.highest + std::log(kernels_.weight_from(logits_, -FLT_MAX, {range_.highest, 1}));
+      log_total =
+          range_.highest + std::log(kernels_.weigh(logits_, -FLT_MAX, range_.highest, 1, weights_.data()));
       list_likeliest(std::span(result.top).first(std::min<size_t>(row_.top_logprobs, logits_.size())),
                      log_total);
     }
@@ -59,47 +61,45 @@ class RowSampler {
   }
 
  private:
+  static size_t padded(size_t count) { return round_up<size_t>(count + kMaxPanelOutputs, kMaxPanelOutputs); }
   int size() const { return static_cast<int>(logits_.size()); }
 
-  int next_from(int token, float floor) const {
-    return token + kernels_.find_from(logits_.subspan(token), floor);
+  int next_from(std::span<const float> values, int token, float floor) const {
+    return token + kernels_.find_from(values.subspan(token), floor);
   }
 
-  /// The lowest logit whose betters measure less than `bar` together. Each round halves the range of values
-  /// and keeps only the logits on the side where the answer lies.
-  float lowest_within(double bar, FunctionRef<double(std::span<const float>, float)> measure_from) const {
-    std::span<const float> left = logits_;
-    LogitRange range = range_;
+  /// The lowest value whose betters measure less than `bar` together. Each round halves the range and keeps
+  /// only the values on the side where the answer lies.
+  float lowest_within(std::span<const float> values, ValueRange range, double bar,
+                      decltype(KernelSet::sum_from) measure_from) const {
     while (range.lowest < range.highest) {
-      const float middle = std::max(range.lowest / 2 + range.highest / 2, next_above(range.lowest));
-      const double upper = measure_from(left, middle);
+      const float middle = middle_of(range);
+      const double upper = measure_from(values, middle);
       if (upper >= bar) {
-        range = kernels_.keep_between(left, middle, INFINITY, candidates_);
+        range = kernels_.keep_between(values, middle, INFINITY, candidates_);
       } else {
         bar -= upper;
-        range = kernels_.keep_between(left, -INFINITY, std::nextafter(middle, -INFINITY), candidates_);
+        range = kernels_.keep_between(values, -INFINITY, std::nextafter(middle, -INFINITY), candidates_);
       }
-      left = {candidates_, static_cast<size_t>(range.count)};
+      values = {candidates_, static_cast<size_t>(range.count)};
     }
     return range.highest;
   }
 
   float kth_largest(int k) const {
-    if (k <= 1) return range_.highest;
-    return lowest_within(
-        k, [&](std::span<const float> left, float floor) { return kernels_.count_from(left, floor); });
+    return k <= 1 ? range_.highest : lowest_within(logits_, range_, k, kernels_.count_from);
   }
 
   void list_likeliest(std::span<ScoredToken> top, double log_total) const {
     if (top.empty()) return;
     const float last = kth_largest(static_cast<int>(top.size()));
     size_t count = 0;
-    for (int token = next_from(0, next_above(last)); token < size();
-         token = next_from(token + 1, next_above(last))) {
+    for (int token = next_from(logits_, 0, next_above(last)); token < size();
+         token = next_from(logits_, token + 1, next_above(last))) {
       top[count++].token = token;
     }
     for (int token = -1; count < top.size();) {
-      token = next_from(token + 1, last);
+      token = next_from(logits_, token + 1, last);
       if (logits_[token] == last) top[count++].token = token;
     }
     std::ranges::sort(top, {},
@@ -131,23 +131,27 @@ class RowSampler {
     return change == nullptr ? logits_[token] : raw_adjusted_[change - row_.adjustments.data()];
   }
 
-  Softmax softmax() const { return {range_.highest, std::min(1 / row_.temperature, FLT_MAX)}; }
-  double logit_of_weight(double weight) const { return range_.highest + row_.temperature * std::log(weight); }
-
   int32_t choose() {
     adjust();
-    if (row_.temperature == 0 || range_.highest == -INFINITY) return next_from(0, range_.highest);
-    float floor = -FLT_MAX;
-    if (row_.top_k > 0 && row_.top_k < size()) floor = std::max(floor, kth_largest(row_.top_k));
+    if (row_.temperature == 0 || range_.highest == -INFINITY) return next_from(logits_, 0, range_.highest);
+    const float lowest_logit = row_.top_k > 0 && row_.top_k < size() ? kth_largest(row_.top_k) : -FLT_MAX;
+    const double total = kernels_.weigh(logits_, lowest_logit, range_.highest,
+                                        std::min(1 / row_.temperature, FLT_MAX), weights_.data());
+
+    float floor = 0;
     if (row_.top_p < 1) {
-      const double bar = row_.top_p * kernels_.weight_from(logits_, floor, softmax());
-      floor = std::max(floor, lowest_within(bar, [&](std::span<const float> left, float from) {
-                         return kernels_.weight_from(left, std::max(from, floor), softmax());
-                       }));
+      // Tokens this light hold less than 1 - top_p together, so the search can start above them.
+      const auto negligible = static_cast<float>((1 - row_.top_p) * total / size() / 2);
+      const ValueRange heavy = kernels_.keep_between(weights_, negligible, 1, candidates_);
+      floor = lowest_within({candidates_, static_cast<size_t>(heavy.count)}, heavy, row_.top_p * total,
+                            kernels_.sum_from);
     }
-    if (row_.min_p > 0) {
+    if (row_.min_p > floor) {
+      const int least = row_.min_tokens_to_keep;
+      const bool enough = kernels_.count_from(weights_, row_.min_p) >= std::max(least, 1);
       floor = std::max(
-          floor, std::min(float_from(logit_of_weight(row_.min_p)), kth_largest(row_.min_tokens_to_keep)));
+          floor, enough ? row_.min_p
+                        : lowest_within(weights_, kernels_.range_of(weights_), least, kernels_.count_from));
     }
     if (philox_uniform(row_.seed, row_.position, kXtcStream) < row_.xtc_probability)
       exclude_top_choices(floor);
@@ -155,27 +159,25 @@ class RowSampler {
   }
 
   void exclude_top_choices(float floor) {
-    const double bar = row_.xtc_threshold * kernels_.weight_from(logits_, floor, softmax());
-    const float above_bar = float_from(std::nextafter(logit_of_weight(bar), INFINITY));
-    const LogitRange top = kernels_.keep_between(logits_, std::max(floor, above_bar), INFINITY, candidates_);
+    const auto bar = static_cast<float>(row_.xtc_threshold * kernels_.sum_from(weights_, floor));
+    const ValueRange top = kernels_.keep_between(weights_, std::max(floor, next_above(bar)), 1, candidates_);
     if (top.count < 2) return;
     const float excluded = next_above(top.lowest);
-    for (int token = next_from(0, excluded); token < size(); token = next_from(token + 1, excluded)) {
+    for (int token = next_from(weights_, 0, excluded); token < size();
+         token = next_from(weights_, token + 1, excluded)) {
       const LogitAdjustment* change = adjustment_of(token);
-      if (change == nullptr || !change->xtc_exempt) logits_[token] = -INFINITY;
+      if (change == nullptr || !change->xtc_exempt) weights_[token] = 0;
     }
-    range_ = kernels_.range_of(logits_);
   }
 
   int32_t draw(float floor) const {
-    const Softmax weights = softmax();
-    const size_t blocks = divide_up(logits_.size(), kDrawBlock);
+    const size_t blocks = divide_up(weights_.size(), kDrawBlock);
     const auto block_at = [&](size_t block) {
-      return logits_.subspan(block * kDrawBlock, std::min(kDrawBlock, logits_.size() - block * kDrawBlock));
+      return weights_.subspan(block * kDrawBlock, std::min(kDrawBlock, weights_.size() - block * kDrawBlock));
     };
     double total = 0;
     for (size_t block = 0; block < blocks; ++block) {
-      block_weights_[block] = kernels_.weight_from(block_at(block), floor, weights);
+      block_weights_[block] = kernels_.sum_from(block_at(block), floor);
       total += block_weights_[block];
     }
 
@@ -186,23 +188,24 @@ class RowSampler {
       if (block_weights_[block] > 0) chosen_block = block;
     }
     left += block_weights_[chosen_block];
-    const float* chosen = logits_.data();
-    for (const float& logit : block_at(chosen_block)) {
-      const float weight = logit >= floor ? std::exp((logit - weights.largest) * weights.coldness) : 0;
-      if (weight > 0) chosen = &logit;
+    const float* chosen = weights_.data();
+    for (const float& weight : block_at(chosen_block)) {
+      if (weight == 0 || weight < floor) continue;
+      chosen = &weight;
       left -= weight;
-      if (left < 0 && weight > 0) break;
+      if (left < 0) break;
     }
-    return static_cast<int32_t>(chosen - logits_.data());
+    return static_cast<int32_t>(chosen - weights_.data());
   }
 
   const KernelSet& kernels_;
-  std::span<float> logits_;
   const SampleRow& row_;
-  double* block_weights_;
-  float* raw_adjusted_;  // What the adjusted logits were, in the adjustments' order.
+  std::span<float> logits_;
+  ValueRange range_;
+  std::span<float> weights_;
   float* candidates_;
-  LogitRange range_;
+  float* raw_adjusted_;  // What the adjusted logits were, in the adjustments' order.
+  double* block_weights_;
 };
 
 }  // namespace

@@ -78,13 +78,10 @@ struct DotSum {
     }
     __m256i sum = _mm256_maddubs_epi16(left, right);
     if (step % kNarrowSteps != 0) sum = _mm256_add_epi16(sum, narrow);
-    // The empty statements stop the compiler from regrouping the additions, which would spill registers.
-    asm volatile("" : "+x"(sum));
-    narrow = sum;
+    narrow = opaque(sum);
     if ((step + 1) % kNarrowSteps != 0) return;
-    I32 wide = total + as<I32>(_mm256_madd_epi16(sum, _mm256_set1_epi16(1)));
-    if constexpr (kNarrowSteps < kUnitSteps) asm volatile("" : "+x"(wide));
-    total = wide;
+    total += as<I32>(_mm256_madd_epi16(narrow, _mm256_set1_epi16(1)));
+    if constexpr (kNarrowSteps < kUnitSteps) total = opaque(total);
   }
 };
 

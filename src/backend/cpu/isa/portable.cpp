@@ -38,13 +38,7 @@ TREADLE_INLINE bool any(I32 holds) {
 }
 
 TREADLE_INLINE int store_selected(float* target, F32 value, I32 holds) {
-  int count = 0;
-  TREADLE_UNROLL
-  for (int i = 0; i < kLanes; ++i) {
-    target[count] = value[i];
-    count -= holds[i];
-  }
-  return count;
+  return store_selected_by_lane(target, value, holds);
 }
 
 /// Multiplies even and odd bytes in 16 bits, and adds them there for as many steps as cannot overflow.
@@ -60,7 +54,7 @@ struct DotSum {
     constexpr auto kOffset = static_cast<int16_t>(kCodeOffset);
     const I16 even = (as<I16>(as<U16>(codes) & 0xff) - kOffset) * (as<I16>(as<U16>(inputs) << 8) >> 8);
     const I16 odd = (as<I16>(as<U16>(codes) >> 8) - kOffset) * (as<I16>(inputs) >> 8);
-    narrow = step % kNarrowSteps == 0 ? even + odd : narrow + even + odd;
+    narrow = opaque(step % kNarrowSteps == 0 ? even + odd : narrow + even + odd);
     if ((step + 1) % kNarrowSteps != 0) return;
     total += (as<I32>(as<U32>(narrow) << 16) >> 16) + (as<I32>(narrow) >> 16);
   }

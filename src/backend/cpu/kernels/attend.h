@@ -50,23 +50,52 @@ inline void cache_token(const KvHead& head, int token, const float* key, const f
   to_saturated_f16(value, dim, halves);
   std::memcpy(head.values(token / kPageTokens) + slot * dim, halves, dim * sizeof halves[0]);
   to_saturated_f16(key, dim, halves);
-  uint16_t* keys = head.keys(token / kPageTokens) + slot;
-  for (int i = 0; i < dim; ++i) keys[i * kPageTokens] = halves[i];
+  uint16_t* keys = head.keys(token / kPageTokens) + head.key_offset(slot);
+#pragma GCC unroll 4
+  for (int i = 0; i < dim; ++i) keys[i * kStripTokens] = halves[i];
 }
+
+/// Runs a page ahead of a kernel through the scattered stretches of the cache that it is going to read.
+class Lookahead {
+ public:
+  struct Stretch {
+    const uint16_t* begin;
+    const uint16_t* end;
+  };
+
+  /// The last stretch is repeated for as long as the kernel goes on.
+  Lookahead(const Stretch* first, const Stretch* last) : now_(*first), stretch_(first), last_(last) {}
+
+  template <int kValues>
+  TREADLE_INLINE void advance() {
+    prefetch<2 * kValues>(now_.begin);
+    now_.begin += kValues;
+    if (now_.begin < now_.end) [[likely]] {
+      return;
+    }
+    if (stretch_ != last_) ++stretch_;
+    now_ = *stretch_;
+  }
+
+ private:
+  Stretch now_;
+  const Stretch* stretch_;
+  const Stretch* last_;
+};
 
 /// Attention of up to kRows queries over one piece. A token that a query does not see weighs exactly zero,
 /// so the query's bits do not depend on its neighbours.
 template <int kRows>
 class PieceAttention {
  public:
-  PieceAttention(const KvHead& head, int piece, std::span<const Query> queries)
-      : head_(head),
+  PieceAttention(const PieceWork& work, std::span<const Query> queries)
+      : head_(work.head),
         queries_(queries),
-        origin_(piece * kPieceTokens),
+        origin_(work.piece * kPieceTokens),
         begin_(std::max(origin_, queries.front().begin)),
         end_(std::min(origin_ + kPieceTokens, queries.back().end)) {}
 
-  void run(float scale, PartialAttention* results) {
+  void run(float scale, const uint16_t* next_keys, PartialAttention* results) {
     const int count = static_cast<int>(queries_.size());
     const int stride = PartialAttention::stride(head_.dim);
     for (int row = 0; row < count; ++row) {
@@ -75,11 +104,11 @@ class PieceAttention {
       for (int i = 0; i < round_up(head_.dim, kWidth); i += kLanes) store(result.values() + i, F32{});
     }
     if (begin_ >= end_) return;
-    score(scale);
-    for (int row = 0; row < count; ++row) weigh(row, results[row * stride]);
-    float* outputs[kRows];
-    for (int row = 0; row < kRows; ++row) outputs[row] = results[query_of(row) * stride].values();
-    mix(outputs);
+    Lookahead::Stretch stretches[2 * kPieceTokens / kPageTokens];
+    Lookahead lookahead = plan_reads(next_keys, stretches);
+    score(scale, lookahead);
+    for (int row = 0; row < kRows; ++row) weigh(row, results[query_of(row) * stride]);
+    mix(results, lookahead);
   }
 
  private:
@@ -87,19 +116,32 @@ class PieceAttention {
   static constexpr int kWidth = kVectors * kLanes;
   using Sums = F32[kRows * kVectors];
 
-  /// sums += left * right, reading as many bytes of `upcoming` ahead as it reads of `right`.
-  TREADLE_INLINE static void accumulate(Sums& sums, const float* const (&left)[kRows], const uint16_t* right,
-                                        ptrdiff_t right_stride, int depth, const uint16_t*& upcoming) {
-    for (ptrdiff_t i = 0; i < depth; ++i, right += right_stride, upcoming += kWidth) {
-      prefetch<2 * kWidth>(upcoming);
+  /// The rows of the left operands lie a fixed distance apart, so one register addresses them all. The extra
+  /// line spreads them over the cache's sets.
+  static constexpr int kRowStride = kMaxHeadDim + kCacheLine / 4;
+
+  /// sums += left * right, where each vector of a row of `right` lies at its own offset.
+  TREADLE_INLINE static void accumulate(Sums& sums, const float* left, const uint16_t* right,
+                                        const int (&offsets)[kVectors], ptrdiff_t right_stride, int depth,
+                                        Lookahead& shared_lookahead) {
+    const auto step = [&]() __attribute__((always_inline)) {
       F32 cached[kVectors];
       TREADLE_UNROLL
-      for (int part = 0; part < kVectors; ++part) cached[part] = load_f16(right + part * kLanes);
+      for (int part = 0; part < kVectors; ++part) cached[part] = load_f16(right + offsets[part]);
       TREADLE_UNROLL
-      for (int j = 0; j < kRows * kVectors; ++j) {
-        sums[j] = fma(cached[j % kVectors], splat(left[j / kVectors][i]), sums[j]);
-      }
+      for (int j = 0; j < kRows * kVectors; ++j)
+        sums[j] = fma(cached[j % kVectors], splat(left[j / kVectors * kRowStride]), sums[j]);
+      ++left;
+      right += right_stride;
+    };
+    Lookahead lookahead = shared_lookahead;
+    for (int pairs = depth / 2; pairs > 0; --pairs) {
+      lookahead.advance<2 * kWidth>();
+      step();
+      step();
     }
+    if (depth % 2 != 0) step();
+    shared_lookahead = lookahead;
   }
 
   int first_page() const { return begin_ / kPageTokens; }
@@ -107,21 +149,46 @@ class PieceAttention {
   /// Spare rows repeat the last query.
   size_t query_of(size_t row) const { return std::min(row, queries_.size() - 1); }
 
-  void score(float scale) {
-    const float* left[kRows];
-    TREADLE_UNROLL
-    for (int row = 0; row < kRows; ++row) left[row] = queries_[query_of(row)].values;
+  int slots_in(int page) const { return std::min(kPageTokens, end_ - page * kPageTokens); }
+
+  /// The first page of keys is left out: the work before this one asked for it.
+  Lookahead plan_reads(const uint16_t* next_keys, Lookahead::Stretch* stretches) const {
+    Lookahead::Stretch* last = stretches;
+    for (int page = first_page() + 1; page <= last_page(); ++page) {
+      *last++ = {head_.keys(page), head_.keys(page) + round_up(slots_in(page), kStripTokens) * head_.dim};
+    }
     for (int page = first_page(); page <= last_page(); ++page) {
-      const uint16_t* upcoming = page < last_page() ? head_.keys(page + 1) : head_.values(first_page());
+      *last++ = {head_.values(page), head_.values(page) + slots_in(page) * head_.dim};
+    }
+    *last = {next_keys, next_keys + kPageTokens * head_.dim};
+    return {stretches, last};
+  }
+
+  void score(float scale, Lookahead& lookahead) {
+    alignas(kCacheLine) float left[kRows * kRowStride];
+    for (int row = 0; row < kRows; ++row) {
+      const float* query = queries_[query_of(row)].values;
+      for (int i = 0; i < head_.dim; i += kLanes)
+        store(left + row * kRowStride + i, load_up_to(query + i, head_.dim - i) * scale);
+    }
+    for (int page = first_page(); page <= last_page(); ++page) {
       const int start = page * kPageTokens;
-      for (int slot = 0; slot < std::min(kPageTokens, end_ - start); slot += kWidth) {
+      for (int slot = 0; slot < slots_in(page); slot += kWidth) {
+        // Vectors past the last token repeat the last one, so as to fetch nothing more.
+        int offsets[kVectors];
+        TREADLE_UNROLL
+        for (int part = 0; part < kVectors; ++part) {
+          offsets[part] =
+              head_.key_offset(std::min(slot + part * kLanes, (slots_in(page) - 1) / kLanes * kLanes));
+        }
         Sums sums;
         TREADLE_UNROLL
         for (F32& sum : sums) sum = F32{};
-        accumulate(sums, left, head_.keys(page) + slot, kPageTokens, head_.dim, upcoming);
+        accumulate(sums, left, head_.keys(page), offsets, kStripTokens, head_.dim, lookahead);
         TREADLE_UNROLL
         for (int j = 0; j < kRows * kVectors; ++j) {
-          store(&weights_[j / kVectors][start + slot - origin_ + j % kVectors * kLanes], sums[j] * scale);
+          store(weights_ + j / kVectors * kRowStride + start + slot - origin_ + j % kVectors * kLanes,
+                sums[j]);
         }
       }
     }
@@ -129,11 +196,11 @@ class PieceAttention {
 
   /// Turns a row's scores into weights.
   void weigh(int row, PartialAttention& result) {
-    const int seen_begin = queries_[row].begin - origin_;
-    const int seen_end = queries_[row].end - origin_;
+    const int seen_begin = queries_[query_of(row)].begin - origin_;
+    const int seen_end = queries_[query_of(row)].end - origin_;
     const int first = (begin_ - origin_) / kLanes * kLanes;
     const int end = end_ - origin_;
-    float* weights = weights_[row];
+    float* weights = weights_ + row * kRowStride;
     F32 highest = splat(-FLT_MAX);
     for (int i = first; i < end; i += kLanes) {
       F32 scores = load(weights + i);
@@ -155,25 +222,25 @@ class PieceAttention {
     result = {largest, sum_of_lanes(total)};
   }
 
-  void mix(float* const (&outputs)[kRows]) {
+  void mix(PartialAttention* results, Lookahead& lookahead) {
     const int dim = head_.dim;
+    float* outputs[kRows];
+    for (int row = 0; row < kRows; ++row)
+      outputs[row] = results[query_of(row) * PartialAttention::stride(dim)].values();
+    int offsets[kVectors];
+    TREADLE_UNROLL
+    for (int part = 0; part < kVectors; ++part) offsets[part] = part * kLanes;
     for (int page = first_page(); page <= last_page(); ++page) {
       const int first = std::max(begin_, page * kPageTokens);
       const int depth = std::min(end_, (page + 1) * kPageTokens) - first;
       const uint16_t* values = head_.values(page) + first % kPageTokens * dim;
-      const uint16_t* upcoming = page < last_page()           ? head_.values(page + 1)
-                                 : end_ < queries_.back().end ? head_.keys(page + 1)
-                                                              : values;
-      const float* left[kRows];
-      TREADLE_UNROLL
-      for (int row = 0; row < kRows; ++row) left[row] = &weights_[query_of(row)][first - origin_];
       for (int i = 0; i < dim; i += kWidth) {
         Sums sums;
         TREADLE_UNROLL
         for (int j = 0; j < kRows * kVectors; ++j) {
           sums[j] = load(outputs[j / kVectors] + i + j % kVectors * kLanes);
         }
-        accumulate(sums, left, values + i, dim, depth, upcoming);
+        accumulate(sums, weights_ + (first - origin_), values + i, offsets, dim, depth, lookahead);
         TREADLE_UNROLL
         for (int j = 0; j < kRows * kVectors; ++j) {
           store(outputs[j / kVectors] + i + j % kVectors * kLanes, sums[j]);
@@ -187,22 +254,29 @@ class PieceAttention {
   int origin_;
   int begin_;  // The tokens of the piece that some query sees.
   int end_;
-  alignas(kCacheLine) float weights_[kRows][kPieceTokens];
+  alignas(kCacheLine) float weights_[kRows * kRowStride];
 };
 
-inline void attend(const KvHead& head, int piece, std::span<const Query> queries, float scale,
-                   PartialAttention* results) {
-  for (size_t first = 0; first < queries.size(); first += kTileRows) {
-    const auto tile = queries.subspan(first, std::min<size_t>(kTileRows, queries.size() - first));
-    PartialAttention* tile_results = results + first * PartialAttention::stride(head.dim);
+inline void attend(const PieceWork& work, PartialAttention* results) {
+  const int dim = work.head.dim;
+  for (std::span<const Query> rest = work.queries; !rest.empty();
+       results += kTileRows * PartialAttention::stride(dim)) {
+    const auto tile = rest.first(std::min<size_t>(kTileRows, rest.size()));
+    rest = rest.subspan(tile.size());
+    // Rows lie too far apart for the processor to guess the next.
+    for (int i = 0; i < dim; i += kCacheLine / 4) {
+      for (size_t row = 0; row < std::min<size_t>(kTileRows, rest.size()); ++row)
+        prefetch<1>(rest[row].values + i);
+      for (const Query& query : tile) prefetch<1, Cache::second>(query.output + i);
+    }
     if (tile.size() == 1) {
-      PieceAttention<1>(head, piece, tile).run(scale, tile_results);
+      PieceAttention<1>(work, tile).run(work.scale, work.next_keys, results);
     } else if (tile.size() == 2) {
-      PieceAttention<2>(head, piece, tile).run(scale, tile_results);
+      PieceAttention<2>(work, tile).run(work.scale, work.next_keys, results);
     } else if (tile.size() <= 4) {
-      PieceAttention<4>(head, piece, tile).run(scale, tile_results);
+      PieceAttention<4>(work, tile).run(work.scale, work.next_keys, results);
     } else {
-      PieceAttention<kTileRows>(head, piece, tile).run(scale, tile_results);
+      PieceAttention<kTileRows>(work, tile).run(work.scale, work.next_keys, results);
     }
   }
 }

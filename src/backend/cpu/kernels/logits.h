@@ -2,65 +2,73 @@
 
 #include "backend/cpu/kernels/math.h"
 
-// The sampler's passes over a row of logits. A last, short vector is padded with NaN, which no test admits.
+// The sampler's passes over a row of logits or weights. Padding a last, short vector with NaN keeps it out of
+// every comparison.
 
 namespace treadle::cpu::TREADLE_ISA {
 
-inline LogitRange range_of(std::span<const float> logits) {
-  const int size = static_cast<int>(logits.size());
+inline ValueRange range_of(std::span<const float> values) {
+  const int size = static_cast<int>(values.size());
   F32 lowest = splat(INFINITY);
   F32 highest = splat(-INFINITY);
   for (int i = 0; i < size; i += kLanes) {
-    const F32 values = load_up_to(&logits[i], size - i, logits[0]);
-    lowest = min(values, lowest);
-    highest = max(min(values, splat(INFINITY)), highest);
+    const F32 some = load_up_to(&values[i], size - i, values[0]);
+    lowest = min(some, lowest);
+    highest = max(min(some, splat(INFINITY)), highest);
   }
   return {size, -max_of_lanes(-lowest), max_of_lanes(highest)};
 }
 
-inline int count_from(std::span<const float> logits, float floor) {
-  const int size = static_cast<int>(logits.size());
-  I32 counts{};
-  for (int i = 0; i < size; i += kLanes) counts -= load_up_to(&logits[i], size - i, NAN) >= floor;
-  return sum_of_lanes(counts);
-}
-
-inline double weight_from(std::span<const float> logits, float floor, Softmax softmax) {
-  // Short runs are summed in float32, and skipped when nothing in them counts, as is usual behind a filter.
-  constexpr int kRun = 16 * kLanes;
-  const int size = static_cast<int>(logits.size());
+/// Adds short runs of terms in float32, and the runs in double precision.
+template <typename Term>
+TREADLE_INLINE double sum_over(std::span<const float> values, const Term& term) {
+  constexpr int kRun = 32 * kLanes;
+  const int size = static_cast<int>(values.size());
+  const int whole = size / kLanes * kLanes;
   double total = 0;
-  for (int first = 0; first < size; first += kRun) {
-    const int end = std::min(size, first + kRun);
-    F32 highest = splat(-INFINITY);
-    for (int i = first; i < end; i += kLanes) highest = max(load_up_to(&logits[i], end - i, NAN), highest);
-    if (!any(highest >= floor)) continue;
+  for (int first = 0; first < whole; first += kRun) {
     F32 sum{};
-    for (int i = first; i < end; i += kLanes) {
-      const F32 values = load_up_to(&logits[i], end - i, NAN);
-      sum += values >= floor ? exp((values - softmax.largest) * softmax.coldness) : F32{};
-    }
+    for (int i = first; i < std::min(whole, first + kRun); i += kLanes)
+      sum += term(load(&values[i]), i, kLanes);
     total += sum_of_lanes(sum);
   }
-  return total;
+  if (whole == size) return total;
+  return total + sum_of_lanes(term(load_up_to(&values[whole], size - whole, NAN), whole, size - whole));
 }
 
-inline int find_from(std::span<const float> logits, float floor) {
-  const int size = static_cast<int>(logits.size());
+inline double weigh(std::span<const float> logits, float floor, float largest, float coldness,
+                    float* weights) {
+  return sum_over(logits, [=](F32 some, int first, int count) {
+    const F32 weight = some >= floor ? exp((some - largest) * coldness) : F32{};
+    store_up_to(weights + first, count, weight);
+    return weight;
+  });
+}
+
+inline double count_from(std::span<const float> values, float floor) {
+  return sum_over(values, [=](F32 some, int, int) { return some >= floor ? splat(1) : F32{}; });
+}
+
+inline double sum_from(std::span<const float> values, float floor) {
+  return sum_over(values, [=](F32 some, int, int) { return some >= floor ? some : F32{}; });
+}
+
+inline int find_from(std::span<const float> values, float floor) {
+  const int size = static_cast<int>(values.size());
   int i = 0;
-  while (i + kLanes <= size && !any(load(&logits[i]) >= floor)) i += kLanes;
-  while (i < size && !(logits[i] >= floor)) ++i;
+  while (i + kLanes <= size && !any(load(&values[i]) >= floor)) i += kLanes;
+  while (i < size && !(values[i] >= floor)) ++i;
   return i;
 }
 
-inline LogitRange keep_between(std::span<const float> logits, float floor, float ceiling, float* kept) {
-  const int size = static_cast<int>(logits.size());
-  int count = 0;
+inline ValueRange keep_between(std::span<const float> values, float floor, float ceiling, float* kept) {
+  const int size = static_cast<int>(values.size());
+  size_t count = 0;
   for (int i = 0; i < size; i += kLanes) {
-    const F32 values = load_up_to(&logits[i], size - i, NAN);
-    count += store_selected(kept + count, values, min(splat(ceiling), max(splat(floor), values)) == values);
+    const F32 some = load_up_to(&values[i], size - i, NAN);
+    count += store_selected(kept + count, some, min(splat(ceiling), max(splat(floor), some)) == some);
   }
-  return range_of({kept, static_cast<size_t>(count)});
+  return range_of({kept, count});
 }
 
 }  // namespace treadle::cpu::TREADLE_ISA

@@ -28,7 +28,10 @@ inline void normalize(const Norm& norm, const float* input, int count, float* ou
   }
 }
 
-inline void stage_floats(const float* input, int count, std::byte* tile, int height, int slot) {
+inline void stage_floats(const WeightFormat& /*format*/, std::span<const float> row, std::byte* tile,
+                         int height, int slot) {
+  const float* input = row.data();
+  const int count = static_cast<int>(row.size());
   float* target = reinterpret_cast<float*>(tile) + slot * kDenseColumns;
   for (int first = 0; first < count; first += kDenseColumns, target += height * kDenseColumns) {
     for (int i = 0; i < kDenseColumns; i += kLanes) {
@@ -37,21 +40,26 @@ inline void stage_floats(const float* input, int count, std::byte* tile, int hei
   }
 }
 
-/// Rounds each group to int8. The tile holds kRun columns of one row side by side.
-template <int kRun>
-void stage_bytes(int group, const float* input, int count, std::byte* tile, int height, int slot) {
-  for (const float* end = input + count; input < end; input += group, tile += height * (group + 8)) {
+/// Rounds each group to int8. Tiles too high for the vector registers keep each row of a group in one piece.
+inline void stage_bytes(const WeightFormat& format, std::span<const float> row, std::byte* tile, int height,
+                        int slot) {
+  const int group = format.group_size;
+  const int row_stride = height > kTileRows ? group : kUnitColumns;
+  const int unit_stride = height > kTileRows ? kUnitColumns : height * kUnitColumns;
+  for (const float* input = row.data(); input < row.data() + row.size();
+       input += group, tile += height * (group + kStagedFactorBytes)) {
     // Compared as integers, a NaN is the largest magnitude, and so reaches the output through the scale.
     I32 magnitudes = as<I32>(splat(1e-20F));
     for (int i = 0; i < group; i += kLanes) magnitudes = max(magnitudes, load<I32>(input + i) & INT32_MAX);
     const auto largest = as<float>(max_of_lanes(magnitudes));
     const F32 inverse = splat(127 / largest);
     F32 sum{};
-    for (int run = 0; run < group; run += kRun) {
+    std::byte* target = tile + slot * row_stride;
+    for (int first = 0; first < group; first += kUnitColumns, target += unit_stride) {
       TREADLE_UNROLL
-      for (int i = 0; i < kRun; i += kLanes) {
-        const F32 rounded = fma(load(input + run + i), inverse, splat(kRounder));
-        store_low_bytes(tile + run * height + slot * kRun + i, as<U32>(rounded));
+      for (int i = 0; i < kUnitColumns; i += kLanes) {
+        const F32 rounded = fma(load(input + first + i), inverse, splat(kRounder));
+        store_low_bytes(target + i, as<U32>(rounded));
         sum += rounded - kRounder;
       }
     }
@@ -62,24 +70,25 @@ void stage_bytes(int group, const float* input, int count, std::byte* tile, int 
   }
 }
 
-inline void stage(const WeightFormat& format, const float* input, int count, std::byte* tile, int height,
-                  int slot) {
-  if (format.is_dense()) return stage_floats(input, count, tile, height, slot);
-  stage_bytes<kUnitColumns>(format.group_size, input, count, tile, height, slot);
+/// Asks early for the lines that `finish` will write, which lie too far apart for the processor to guess.
+TREADLE_INLINE void prefetch_output(const Tensor& output, int first_row, int end_row) {
+  for (int row = first_row; row < std::min(end_row, output.rows); ++row)
+    prefetch<4 * kPanelOutputs>(output.row<float>(row));
 }
 
-inline void finish(const Epilogue& epilogue) {
-  const auto [sums, bias, activation, gated_sums, gated_bias, output, accumulate] = epilogue;
-  for (int row = 0; row < output.rows; ++row) {
+inline void finish(const Epilogue& epilogue, const float* sums, int first_row, int end_row) {
+  const auto [bias, activation, gate_sums, gate_bias, output, accumulate] = epilogue;
+  for (int row = first_row; row < std::min(end_row, output.rows); ++row) {
     for (int i = 0; i < output.cols; i += kLanes) {
       const int count = output.cols - i;
       F32 value = load(sums + row * kPanelOutputs + i);
       if (bias != nullptr) value += load_up_to(bias + i, count);
-      value = activate(activation, value);
-      if (gated_sums != nullptr) {
-        F32 factor = load(gated_sums + row * kPanelOutputs + i);
-        if (gated_bias != nullptr) factor += load_up_to(gated_bias + i, count);
-        value *= factor;
+      if (gate_sums == nullptr) {
+        value = activate(activation, value);
+      } else {
+        F32 gate = load(gate_sums + row * kPanelOutputs + i);
+        if (gate_bias != nullptr) gate += load_up_to(gate_bias + i, count);
+        value *= activate(activation, gate);
       }
       float* target = output.row<float>(row) + i;
       store_up_to(target, count, accumulate ? load_up_to(target, count) + value : value);

@@ -120,9 +120,12 @@ struct AffineTiles {
       for (int i = 0; i < 2 * kRows; ++i) dots[i].clear();
       int unit = units;
       do {
-        if (kFromMemory) prefetch<kUnitBytes>(weights + kPrefetchDistance);
         TREADLE_UNROLL
         for (int step = 0; step < kUnitSteps; ++step) {
+          if (kFromMemory && step * kStoredBits % kUnitSteps < kStoredBits) {
+            prefetch<kPanelWordBytes>(weights + kPrefetchDistance +
+                                      step * kStoredBits / kUnitSteps * kPanelWordBytes);
+          }
           const U32 codes[] = {affine_codes<kStoredBits>(weights, step, 0),
                                affine_codes<kStoredBits>(weights, step, 1)};
           TREADLE_UNROLL
@@ -152,7 +155,9 @@ struct AffineTiles {
         }
       }
       weights += 2 * kPanelOutputs * size_of(type);
-      inputs += 8 * kRows;
+      inputs += kStagedFactorBytes * kRows;
+      // The sums are better off in memory than competing for registers.
+      asm("" : "+r"(sums));
     }
   }
 

@@ -35,6 +35,18 @@ TREADLE_INLINE void store(void* target, V value) {
   __builtin_memcpy(target, &value, sizeof value);
 }
 
+/// Hides where a value came from, and pins this point in the order of such points. Left alone, the compiler
+/// regroups an unrolled kernel until it runs out of registers, or turns a few stores into a call to memset.
+template <typename V>
+TREADLE_INLINE V opaque(V value) {
+#if defined(__x86_64__)
+  asm volatile("" : "+v"(value));
+#elif defined(__aarch64__)
+  asm volatile("" : "+w"(value));
+#endif
+  return value;
+}
+
 TREADLE_INLINE F32 splat(float value) {
   return value - F32{};
 }
@@ -116,11 +128,25 @@ TREADLE_INLINE auto max_of_lanes(V value) {
   }
 }
 
+/// `store_selected` for vectors so short that a shuffle would gain nothing.
+TREADLE_INLINE int store_selected_by_lane(float* target, F32 value, I32 holds) {
+  int count = 0;
+  TREADLE_UNROLL
+  for (int i = 0; i < kLanes; ++i) {
+    target[count] = value[i];
+    count -= holds[i];
+  }
+  return count;
+}
+
+enum class Cache : uint8_t { first = 3, second = 2 };
+
 /// Asks for the cache lines of kBytes bytes. The address need not be valid.
-template <int kBytes>
+template <int kBytes, Cache kCache = Cache::first>
 TREADLE_INLINE void prefetch(const void* address) {
   TREADLE_UNROLL
-  for (int i = 0; i < kBytes; i += kCacheLine) __builtin_prefetch(static_cast<const char*>(address) + i);
+  for (int i = 0; i < kBytes; i += kCacheLine)
+    __builtin_prefetch(static_cast<const char*>(address) + i, 0, static_cast<int>(kCache));
 }
 
 }  // namespace treadle::cpu::TREADLE_ISA

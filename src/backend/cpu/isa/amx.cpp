@@ -1,0 +1,228 @@
+#ifdef __x86_64__
+
+#include "backend/cpu/kernels/prelude.h"
+
+#define TREADLE_ISA amx
+TREADLE_BEGIN_TARGET(
+    "avx2,fma,f16c,popcnt,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,amx-tile,amx-int8,amx-bf16")
+#include "backend/cpu/isa/avx512.h"
+#include "backend/cpu/kernels/multiply.h"
+
+// Intel's tile registers, for affine weights with many rows and for bfloat16 weights. Half a panel already
+// has the layout that they expect of a right-hand operand.
+
+namespace treadle::cpu::amx {
+namespace {
+
+constexpr int kTileSide = 16;
+constexpr int kTileRowBytes = 64;
+// Registers 0 to 3 hold sums.
+constexpr int kFirstInputs = 4;
+constexpr int kFirstWeights = 6;
+
+/// Shapes the tile registers while it lives.
+class TileShapes {
+ public:
+  /// `depth_bytes` of each of `rows` input rows go into one product.
+  TileShapes(int rows, int depth_bytes) {
+    struct alignas(kCacheLine) {
+      uint8_t palette = 1;
+      uint8_t reserved[15] = {};
+      uint16_t row_bytes[16] = {};
+      uint8_t rows[16] = {};
+    } shapes;
+    for (int tile = 0; tile < 8; ++tile) {
+      shapes.rows[tile] = tile >= kFirstWeights ? depth_bytes / 4 : rows;
+      shapes.row_bytes[tile] = tile >= kFirstInputs && tile < kFirstWeights ? depth_bytes : kTileRowBytes;
+    }
+    asm volatile("ldtilecfg %0" : : "m"(shapes));
+  }
+  TileShapes(const TileShapes&) = delete;
+  TileShapes& operator=(const TileShapes&) = delete;
+  ~TileShapes() { asm volatile("tilerelease"); }
+};
+
+// GCC's intrinsics take only literal register numbers, and do not tell it that they touch memory.
+
+template <int kTile>
+TREADLE_INLINE void load_tile(const void* source, ptrdiff_t stride) {
+  asm volatile("tileloadd (%0,%1,1), %%tmm%c2" : : "r"(source), "r"(stride), "i"(kTile) : "memory");
+}
+
+template <int kTile>
+TREADLE_INLINE void store_tile(void* target, ptrdiff_t stride) {
+  asm volatile("tilestored %%tmm%c2, (%0,%1,1)" : : "r"(target), "r"(stride), "i"(kTile) : "memory");
+}
+
+template <int kTile>
+TREADLE_INLINE void clear_tile() {
+  asm volatile("tilezero %%tmm%c0" : : "i"(kTile));
+}
+
+template <int kSums, int kInputs, int kWeights>
+TREADLE_INLINE void add_int8_product() {
+  asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kInputs), "i"(kWeights));
+}
+
+template <int kSums, int kInputs, int kWeights>
+TREADLE_INLINE void add_bf16_product() {
+  asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kInputs), "i"(kWeights));
+}
+
+/// Sixteen rows times half a panel of widened weights. The integer products are exact and `add_group` is the
+/// vector kernels' own, so the bits are theirs too.
+class AffineHalfTile {
+ public:
+  AffineHalfTile(const TileProduct& product, int half)
+      : group_size_(product.format->group_size),
+        groups_(product.groups),
+        half_(half),
+        weights_(product.weights),
+        inputs_(product.inputs) {}
+
+  TREADLE_INLINE void add_to(float* target) {
+    F32 sums[kTileSide];
+    TREADLE_UNROLL
+    for (int row = 0; row < kTileSide; ++row) sums[row] = load(target + row * kPanelOutputs);
+    // The tile unit works two groups ahead of the vector unit, in two sets of registers by turns.
+    alignas(kCacheLine) I32 products[4][kTileSide];
+    multiply<0>(0);
+    multiply<1>(1);
+    store_tile<0>(products[0], kTileRowBytes);
+    for (int group = 0; group < groups_; ++group) {
+      if (group % 2 == 0) {
+        multiply<0>(group + 2);
+        store_tile<1>(products[(group + 1) % 4], kTileRowBytes);
+      } else {
+        multiply<1>(group + 2);
+        store_tile<0>(products[(group + 1) % 4], kTileRowBytes);
+      }
+      const Grid grid = load_grid(DType::f32, weights_of(group) + kPanelOutputs * group_size_, half_);
+      const auto* factors = reinterpret_cast<const float*>(inputs_of(group) + kTileSide * group_size_);
+      TREADLE_UNROLL
+      for (int row = 0; row < kTileSide; ++row) {
+        sums[row] = opaque(
+            add_group(sums[row], products[group % 4][row], grid, factors[row], factors[kTileSide + row]));
+      }
+    }
+    TREADLE_UNROLL
+    for (int row = 0; row < kTileSide; ++row) store(target + row * kPanelOutputs, sums[row]);
+  }
+
+ private:
+  const std::byte* weights_of(ptrdiff_t group) const {
+    return weights_ + group * kPanelOutputs * (group_size_ + 2 * sizeof(float));
+  }
+  const std::byte* inputs_of(ptrdiff_t group) const {
+    return inputs_ + group * kTileSide * (group_size_ + kStagedFactorBytes);
+  }
+
+  template <int kSet>
+  TREADLE_INLINE void multiply(int group) const {
+    if (group >= groups_) return;
+    clear_tile<kSet>();
+    for (ptrdiff_t column = 0; column < group_size_; column += kTileRowBytes) {
+      load_tile<kFirstInputs + kSet>(inputs_of(group) + column, group_size_);
+      load_tile<kFirstWeights + kSet>(weights_of(group) + column * kPanelOutputs + half_ * kVectorBytes,
+                                      kPanelWordBytes);
+      add_int8_product<kSet, kFirstInputs + kSet, kFirstWeights + kSet>();
+    }
+  }
+
+  int group_size_;
+  int groups_;
+  int half_;
+  const std::byte* weights_;
+  const std::byte* inputs_;
+};
+
+void multiply_affine_tile(const TileProduct& product) {
+  for (int half = 0; half < 2; ++half) AffineHalfTile(product, half).add_to(product.sums + half * kLanes);
+}
+
+template <int kBits>
+void multiply_affine_tiles(const PanelProduct& product) {
+  TileKernels kernels = kTileKernels<AffineTiles<kBits>>;
+  const int staged_bytes = product.format.group_size + kStagedFactorBytes;
+  if (product.rows <= kTileRows) return multiply_panel(product, kernels, staged_bytes);
+  kernels.full_height = kTileSide;
+  kernels.widen = AffineTiles<kBits>::widen;
+  kernels.wide_tile = multiply_affine_tile;
+  kernels.min_wide_rows = 0;
+  const TileShapes shapes(kTileSide, std::min(product.format.group_size, kTileRowBytes));
+  multiply_panel(product, kernels, staged_bytes);
+}
+
+/// The tile unit rounds in its own way, so it serves even a single row. A low tile after full ones computes
+/// sixteen rows all the same, from and into memory that is set aside for a full tile.
+template <int kRows>
+void multiply_bf16_tile(const TileProduct& product) {
+  constexpr bool kTall = kRows > kTileSide;
+  constexpr ptrdiff_t kGroupBytes = kTileSide * kPanelWordBytes;
+  float* upper = product.sums;
+  float* lower = upper + kTileSide * kPanelOutputs;
+  load_tile<0>(upper, kPanelWordBytes);
+  load_tile<1>(upper + kLanes, kPanelWordBytes);
+  if constexpr (kTall) {
+    load_tile<2>(lower, kPanelWordBytes);
+    load_tile<3>(lower + kLanes, kPanelWordBytes);
+  }
+  const std::byte* weights = product.weights;
+  const std::byte* inputs = product.inputs;
+  for (int group = product.groups; group > 0;
+       --group, weights += kGroupBytes, inputs += kRows * kTileRowBytes) {
+    if constexpr (!kTall) prefetch<kGroupBytes, Cache::second>(weights + 2 * kPrefetchDistance);
+    load_tile<kFirstInputs>(inputs, kTileRowBytes);
+    load_tile<kFirstWeights>(weights, kPanelWordBytes);
+    add_bf16_product<0, kFirstInputs, kFirstWeights>();
+    load_tile<kFirstWeights + 1>(weights + kVectorBytes, kPanelWordBytes);
+    add_bf16_product<1, kFirstInputs, kFirstWeights + 1>();
+    if constexpr (kTall) {
+      load_tile<kFirstInputs + 1>(inputs + kTileSide * kTileRowBytes, kTileRowBytes);
+      add_bf16_product<2, kFirstInputs + 1, kFirstWeights>();
+      add_bf16_product<3, kFirstInputs + 1, kFirstWeights + 1>();
+    }
+  }
+  store_tile<0>(upper, kPanelWordBytes);
+  store_tile<1>(upper + kLanes, kPanelWordBytes);
+  if constexpr (kTall) {
+    store_tile<2>(lower, kPanelWordBytes);
+    store_tile<3>(lower + kLanes, kPanelWordBytes);
+  }
+}
+
+void multiply_bf16(const PanelProduct& product) {
+  constexpr TileKernels kKernels = {{multiply_bf16_tile<1>, multiply_bf16_tile<2>, multiply_bf16_tile<4>,
+                                     multiply_bf16_tile<8>, multiply_bf16_tile<16>, multiply_bf16_tile<32>},
+                                    2 * kTileSide};
+  const TileShapes shapes(tile_height(product.rows, kTileSide), kTileRowBytes);
+  multiply_panel(product, kKernels, kTileRowBytes);
+}
+
+LinearKernels linear_kernels(const WeightFormat& format) {
+  constexpr decltype(LinearKernels::multiply) kByWidth[] = {
+      multiply_affine_tiles<2>, multiply_affine_tiles<3>, multiply_affine_tiles<4>,
+      multiply_affine_tiles<5>, multiply_affine_tiles<6>, nullptr,
+      multiply_affine_tiles<8>};
+  LinearKernels kernels = avx512_bf16_kernels().linear(format);
+  if (!format.is_dense()) {
+    kernels.tile_rows = kTileSide;
+    kernels.multiply = kByWidth[format.bits - 2];
+  } else if (format.dtype == DType::bf16) {
+    kernels.tile_rows = 2 * kTileSide;
+    kernels.multiply = multiply_bf16;
+  }
+  return kernels;
+}
+
+}  // namespace
+}  // namespace treadle::cpu::amx
+TREADLE_END_TARGET
+
+treadle::cpu::KernelSet treadle::cpu::amx_kernels() {
+  KernelSet kernels = avx512_kernels();
+  kernels.linear = amx::linear_kernels;
+  return kernels;
+}
+
+#endif
