@@ -50,7 +50,8 @@ def output_of(*command: object) -> str:
 
 def time_treadle(options: argparse.Namespace, work: Work) -> tuple[float, float]:
     """Returns tokens a second, and the share of the measured bandwidth."""
-    command = [options.treadle, "bench", "--json", "--device", "cpu", "--shape", options.shape, "-n", 1]
+    command = [options.treadle, "bench", "--json", "--device", "cpu", "--shape", options.shape]
+    command += ["-n", options.repeats]
     command += ["--threads", options.threads, "-b", work.streams, "--depth", work.depth]
     command += ["-p", work.prefill, "-g", 0 if work.prefill else options.tokens]
     if work.bits < 16:
@@ -65,14 +66,17 @@ def time_peer(options: argparse.Namespace, work: Work, peer: list[str], model: P
     program, *settings = peer
     common: list[Any] = ["-m", model, "-t", options.threads, "-ngl", 0, *settings]
     if work.streams > 1:
-        batch = ["-npp", work.depth, "-ntg", options.tokens, "-npl", work.streams, "-tb", options.threads]
-        batch += ["-c", 2 * work.streams * (work.depth + options.tokens), "--output-format", "jsonl"]
+        batch = ["-npp", work.depth, "-ntg", options.tokens, "-tb", options.threads]
+        batch += ["-npl", ",".join([str(work.streams)] * options.repeats), "--output-format", "jsonl"]
+        batch += ["-c", 2 * work.streams * (work.depth + options.tokens)]
         lines = output_of(Path(program).with_name("llama-batched-bench"), *common, *batch).splitlines()
-        return float(json.loads(next(line for line in lines if line.startswith("{")))["speed_tg"])
-    single = ["-p", work.prefill, "-n", 0 if work.prefill else options.tokens, "-r", 1, "-o", "json"]
-    if work.depth:
-        single += ["-d", work.depth]
-    return float(json.loads(output_of(program, *common, *single))[0]["avg_ts"])
+        rates = [json.loads(line)["speed_tg"] for line in lines if line.startswith("{")]
+    else:
+        single = ["-p", work.prefill, "-n", 0 if work.prefill else options.tokens, "-r", options.repeats]
+        if work.depth:
+            single += ["-d", work.depth]
+        rates = json.loads(output_of(program, *common, *single, "-o", "json"))[0]["samples_ts"]
+    return float(statistics.median(rates))
 
 
 def compare(options: argparse.Namespace, work: Work) -> str:
@@ -105,11 +109,12 @@ def main() -> None:
     parser.add_argument("--work", nargs="+", choices=WORKS, default=list(WORKS))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3, help="timings in each run of an engine")
     parser.add_argument("--tokens", type=int, default=64, help="tokens to decode in each stream")
     parser.add_argument("--models", type=Path, default=Path("build/gguf"), help="keeps the GGUF files")
     options = parser.parse_args()
-    if min(options.threads, options.rounds, options.tokens) < 1:
-        parser.error("--threads, --rounds and --tokens must be positive")
+    if min(options.threads, options.rounds, options.repeats, options.tokens) < 1:
+        parser.error("--threads, --rounds, --repeats and --tokens must be positive")
 
     print("| Work | Treadle, tokens/s | Peer, tokens/s | Ratio | Share of bandwidth |")
     print("|---|---|---|---|---|")

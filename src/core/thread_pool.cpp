@@ -14,6 +14,9 @@ namespace {
 // Longer than the gap between two ops or two steps, and short enough to cost an idle server nothing.
 constexpr std::chrono::microseconds kSpinTime{300};
 
+// After this the thread that is awaited may be waiting for the same core.
+constexpr std::chrono::microseconds kSelfishTime{20};
+
 void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -25,13 +28,15 @@ void relax() {
 template <typename Condition>
 bool spin_until(const Condition& done) {
   if (done()) return true;
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  do {
-    for (int i = 0; i < 64; ++i) {
+  const auto start = std::chrono::steady_clock::now();
+  for (std::chrono::nanoseconds waited{0}; waited < kSpinTime;
+       waited = std::chrono::steady_clock::now() - start) {
+    if (waited > kSelfishTime) std::this_thread::yield();
+    for (int i = 0; i < 32; ++i) {
       if (done()) return true;
       relax();
     }
-  } while (std::chrono::steady_clock::now() < deadline);
+  }
   return false;
 }
 

@@ -1,0 +1,95 @@
+#include <algorithm>
+#include <cmath>
+
+#include "support/devices.h"
+
+// What the CPU's kernel sets promise beyond the op suite.
+
+namespace treadle {
+namespace {
+
+constexpr int kInputs = 1408;  // Several chunks of a panel.
+constexpr int kOutputs = 40;
+
+std::vector<float> multiply(Backend& backend, const WeightFormat& format, std::span<const float> input) {
+  DeviceData data(backend);
+  const SharedSource source[] = {random_matrix(kOutputs, kInputs, format, 0.03F, 1)};
+  const auto matrix = backend.load_matrix(source, Merge::concatenate);
+  const Tensor output =
+      data.tensor(std::vector<float>(input.size() / kInputs * kOutputs), kOutputs, DType::f32);
+  backend.linear({.input = data.tensor(std::vector(input.begin(), input.end()), kInputs, DType::f32),
+                  .matrix = matrix.get(),
+                  .output = output});
+  return data.read(output);
+}
+
+std::vector<WeightFormat> formats() {
+  std::vector<WeightFormat> all = {WeightFormat::dense(DType::f32), WeightFormat::dense(DType::f16),
+                                   WeightFormat::dense(DType::bf16)};
+  for (const int bits : {2, 3, 4, 5, 6, 8}) {
+    for (const int group : {32, 64, 128}) all.push_back(WeightFormat::affine(DType::bf16, bits, group));
+  }
+  return all;
+}
+
+class CpuKernels : public testing::TestWithParam<std::string> {
+ protected:
+  std::unique_ptr<Backend> backend_ = open_backend("cpu", {.kernels = GetParam()});
+};
+
+TEST_P(CpuKernels, EveryFormatGivesTheSameBitsInEveryTile) {
+  const std::vector<float> input = random_values(size_t{150} * kInputs, 1, 1, 0.25F);
+  for (const WeightFormat& format : formats()) {
+    const std::vector<float> all = multiply(*backend_, format, input);
+    for (const size_t rows : {1, 2, 3, 8, 13, 21, 37}) {
+      const std::vector<float> last = multiply(*backend_, format, std::span(input).last(rows * kInputs));
+      EXPECT_TRUE(std::ranges::equal(last, std::span(all).last(last.size())))
+          << format.name() << ", " << rows;
+    }
+  }
+}
+
+TEST_P(CpuKernels, ExtremeCodesAndInputsDoNotOverflowNarrowSums) {
+  // All but the first weight of a group get the highest code, and each input is 127 or -127.
+  class Extremes : public MatrixSource {
+    using MatrixSource::MatrixSource;
+    void fill(int /*first_row*/, RowBlock& block) const override {
+      std::vector<float> weights(cols(), 1);
+      for (int i = 0; i < cols(); i += format().group_size) weights[i] = -2;
+      for (int row = 0; row < block.rows; ++row) block.encode_row(row, weights.data());
+    }
+  };
+  const auto reference = open_backend("reference");
+  for (const int bits : {2, 3, 4, 5, 6, 8}) {
+    const SharedSource source[] = {
+        std::make_shared<Extremes>(1, 128, WeightFormat::affine(DType::f32, bits, 128))};
+    for (const float value : {1.0F, -1.0F}) {
+      const auto result = [&](Backend& backend) {
+        DeviceData data(backend);
+        const auto matrix = backend.load_matrix(source, Merge::concatenate);
+        const Tensor output = data.tensor(std::vector<float>(1), 1, DType::f32);
+        backend.linear({.input = data.tensor(std::vector(128, value), 128, DType::f32),
+                        .matrix = matrix.get(),
+                        .output = output});
+        return data.read(output)[0];
+      };
+      EXPECT_NEAR(result(*backend_), result(*reference), 1e-3) << bits;
+    }
+  }
+}
+
+TEST_P(CpuKernels, AnInputThatIsNotANumberSpoilsItsOwnRowOnly) {
+  std::vector<float> input = random_values(size_t{3} * kInputs, 1, 1);
+  input[kInputs + 77] = NAN;
+  for (const WeightFormat& format : formats()) {
+    const std::vector<float> output = multiply(*backend_, format, input);
+    for (size_t i = 0; i < output.size(); ++i)
+      ASSERT_EQ(std::isnan(output[i]), i / kOutputs == 1) << format.name();
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, CpuKernels, testing::ValuesIn(kernel_sets("cpu")),
+                         [](const auto& test) { return "cpu_" + test.param; });
+
+}  // namespace
+}  // namespace treadle

@@ -1,0 +1,51 @@
+#include "backend/huge_page_heap.h"
+
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <random>
+#include <span>
+#include <vector>
+
+namespace treadle {
+namespace {
+
+bool is_mapped(char* address) {
+  unsigned char resident = 0;
+  return mincore(address - reinterpret_cast<uintptr_t>(address) % getpagesize(), 1, &resident) == 0;
+}
+
+TEST(HugePageHeap, BlocksNeverOverlapAndAllPagesGoBack) {
+  HugePageHeap heap;
+  std::mt19937 random(1);
+  std::vector<std::span<char>> blocks;
+  std::vector<char*> addresses;
+  const auto give_one_back = [&] {
+    std::swap(blocks[random() % blocks.size()], blocks.back());
+    const std::span<char> block = blocks.back();
+    blocks.pop_back();
+    EXPECT_EQ(std::memcmp(block.data(), block.data() + 1, block.size() - 1), 0);
+    heap.give_back(block.data(), block.size());
+  };
+  for (int turn = 0; turn < 120; ++turn) {
+    const size_t bytes = 256 * (1 + random() % 12000);
+    auto* block = static_cast<char*>(heap.take(bytes));
+    ASSERT_NE(block, nullptr);
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(block) % 256, 0);
+    for (const std::span<char> other : blocks) {
+      EXPECT_TRUE(block + bytes <= other.data() || other.data() + other.size() <= block);
+    }
+    std::memset(block, turn + 1, bytes);
+    blocks.emplace_back(block, bytes);
+    addresses.push_back(block);
+    if (turn % 2 == 1) give_one_back();
+  }
+  while (!blocks.empty()) give_one_back();
+  EXPECT_EQ(std::ranges::count_if(addresses, is_mapped), 0);
+}
+
+}  // namespace
+}  // namespace treadle
