@@ -1,7 +1,6 @@
 #include "backend/host_backend.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 
 #include "core/arithmetic.h"
@@ -14,23 +13,21 @@ constexpr size_t kMegabyte = size_t{1} << 20;
 constexpr size_t kAlignment = 256;
 /// Below this the ordinary heap serves, where a sanitizer can watch the edges.
 constexpr size_t kSmallBytes = size_t{128} << 10;
-/// Processors differ in how far ahead it pays to ask.
-constexpr std::array kPrefetchLines = {0, 32, 128};
+constexpr int kPrefetchLines = 64;
 
 struct alignas(64) CacheLine {
   uint64_t word;
 };
 
 /// One word brings its whole line from memory, so this runs at the bus's speed with any instruction set.
-void read_through(std::span<CacheLine> lines, int ahead) {
+/// kLocality is that of the prefetches, or negative for none.
+template <int kLocality>
+void read_through(std::span<CacheLine> lines) {
   uint64_t sum = 0;
-  if (ahead == 0) {
-    for (const CacheLine& line : lines) sum += line.word;
-  } else {
-    for (const CacheLine& line : lines) {
-      __builtin_prefetch(&line + ahead);
-      sum += line.word;
-    }
+#pragma GCC unroll 4
+  for (const CacheLine& line : lines) {
+    if constexpr (kLocality >= 0) __builtin_prefetch(&line + kPrefetchLines, 0, kLocality);
+    sum += line.word;
   }
   lines[0].word = sum;
 }
@@ -57,15 +54,16 @@ double HostBackend::measure_read_bandwidth() {
   // Far more than the caches hold, which grow with the cores.
   const size_t bytes = std::min(pool_.size() > 4 ? 1024 * kMegabyte : 512 * kMegabyte, free_bytes() / 2);
   const size_t lines = bytes / sizeof(CacheLine) / pool_.size();
-  const Buffer buffer = allocate((lines * pool_.size() + kPrefetchLines.back()) * sizeof(CacheLine));
+  const Buffer buffer = allocate((lines * pool_.size() + kPrefetchLines) * sizeof(CacheLine));
   const auto stream = [&](int part) { return std::span(buffer.as<CacheLine>() + part * lines, lines); };
   pool_.run(pool_.size(), [&](int part, int) { std::ranges::fill(stream(part), CacheLine{1}); });
 
   double best = 0;
-  for (int trial = 0; trial < 3; ++trial) {
-    for (const int ahead : kPrefetchLines) {
+  for (int trial = 0; trial < 6; ++trial) {
+    // Processors differ in which kind of prefetch is fastest.
+    for (const auto reader : {read_through<-1>, read_through<0>, read_through<2>, read_through<3>}) {
       const double start = seconds_now();
-      pool_.run(pool_.size(), [&](int part, int) { read_through(stream(part), ahead); });
+      pool_.run(pool_.size(), [&](int part, int) { reader(stream(part)); });
       const auto read = static_cast<double>(lines * pool_.size() * sizeof(CacheLine));
       best = std::max(best, read / (seconds_now() - start));
     }

@@ -34,7 +34,7 @@ TEST(HugePageHeap, BlocksNeverOverlapAndAllPagesGoBack) {
     const size_t bytes = 256 * (1 + random() % 12000);
     auto* block = static_cast<char*>(heap.take(bytes));
     ASSERT_NE(block, nullptr);
-    EXPECT_EQ(reinterpret_cast<uintptr_t>(block) % 256, 0);
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(block) % 256, 0U);
     for (const std::span<char> other : blocks) {
       EXPECT_TRUE(block + bytes <= other.data() || other.data() + other.size() <= block);
     }

@@ -89,6 +89,7 @@ struct KernelSet {
 // Each may be called only on a processor that has its instructions.
 KernelSet portable_kernels();
 KernelSet avx2_kernels();
+KernelSet avx_vnni_kernels();
 KernelSet avx512_kernels();
 KernelSet avx512_bf16_kernels();
 KernelSet amx_kernels();

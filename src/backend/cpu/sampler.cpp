@@ -87,7 +87,12 @@ class RowSampler {
   }
 
   float kth_largest(int k) const {
-    return k <= 1 ? range_.highest : lowest_within(logits_, range_, k, kernels_.count_from);
+    if (k <= 1) return range_.highest;
+    // The answer for a part of the logits is a floor for that of the whole, and rules out nearly all at once.
+    const std::span<const float> part = logits_.first(std::clamp(size() / 16, k, size()));
+    const float floor = lowest_within(part, kernels_.range_of(part), k, kernels_.count_from);
+    const ValueRange rest = kernels_.keep_between(logits_, floor, INFINITY, candidates_);
+    return lowest_within({candidates_, static_cast<size_t>(rest.count)}, rest, k, kernels_.count_from);
   }
 
   void list_likeliest(std::span<ScoredToken> top, double log_total) const {

@@ -141,17 +141,21 @@ void multiply_affine_tile(const TileProduct& product) {
 }
 
 template <int kBits>
-void multiply_affine_tiles(const PanelProduct& product) {
-  TileKernels kernels = kTileKernels<AffineTiles<kBits>>;
-  const int staged_bytes = product.format.group_size + kStagedFactorBytes;
-  if (product.rows <= kTileRows) return multiply_panel(product, kernels, staged_bytes);
-  kernels.full_height = kTileSide;
-  kernels.widen = AffineTiles<kBits>::widen;
-  kernels.wide_tile = multiply_affine_tile;
-  kernels.min_wide_rows = 0;
-  const TileShapes shapes(kTileSide, std::min(product.format.group_size, kTileRowBytes));
-  multiply_panel(product, kernels, staged_bytes);
-}
+struct TiledAffinePanels {
+  static constexpr int kFullHeight = kTileSide;
+
+  static void multiply(const PanelProduct& product) {
+    TileKernels kernels = kTileKernels<AffineTiles<kBits>>;
+    const int staged_bytes = product.format.group_size + kStagedFactorBytes;
+    if (product.rows <= kTileRows) return multiply_panel(product, kernels, staged_bytes);
+    kernels.full_height = kTileSide;
+    kernels.widen = AffineTiles<kBits>::widen;
+    kernels.wide_tile = multiply_affine_tile;
+    kernels.min_wide_rows = 0;
+    const TileShapes shapes(kTileSide, std::min(product.format.group_size, kTileRowBytes));
+    multiply_panel(product, kernels, staged_bytes);
+  }
+};
 
 /// The tile unit rounds in its own way, so it serves even a single row. A low tile after full ones computes
 /// sixteen rows all the same, from and into memory that is set aside for a full tile.
@@ -200,15 +204,9 @@ void multiply_bf16(const PanelProduct& product) {
 }
 
 LinearKernels linear_kernels(const WeightFormat& format) {
-  constexpr decltype(LinearKernels::multiply) kByWidth[] = {
-      multiply_affine_tiles<2>, multiply_affine_tiles<3>, multiply_affine_tiles<4>,
-      multiply_affine_tiles<5>, multiply_affine_tiles<6>, nullptr,
-      multiply_affine_tiles<8>};
+  if (!format.is_dense()) return affine_kernels<TiledAffinePanels>(format);
   LinearKernels kernels = avx512_bf16_kernels().linear(format);
-  if (!format.is_dense()) {
-    kernels.tile_rows = kTileSide;
-    kernels.multiply = kByWidth[format.bits - 2];
-  } else if (format.dtype == DType::bf16) {
+  if (format.dtype == DType::bf16) {
     kernels.tile_rows = 2 * kTileSide;
     kernels.multiply = multiply_bf16;
   }

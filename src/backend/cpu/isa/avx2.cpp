@@ -1,62 +1,12 @@
 #ifdef __x86_64__
 
-#include <array>
-
 #include "backend/cpu/kernels/prelude.h"
 
-namespace treadle::cpu::avx2 {
-
-/// For each mask of eight lanes, the numbers of the lanes that are set, four bits each.
-constexpr auto kSelectedLanes = [] {
-  std::array<uint32_t, 256> table{};
-  for (uint32_t mask = 0; mask < table.size(); ++mask) {
-    for (int lane = 7; lane >= 0; --lane) {
-      if ((mask >> lane & 1) != 0) table[mask] = table[mask] << 4 | lane;
-    }
-  }
-  return table;
-}();
-
-}  // namespace treadle::cpu::avx2
-
 #define TREADLE_ISA avx2
-#define TREADLE_VECTOR_BYTES 32
 TREADLE_BEGIN_TARGET("avx2,fma,f16c,popcnt")
-#include "backend/cpu/kernels/vector.h"
+#include "backend/cpu/isa/avx2.h"
 
 namespace treadle::cpu::avx2 {
-
-constexpr int kTileRows = 4;
-
-TREADLE_INLINE F32 fma(F32 a, F32 b, F32 c) {
-  return _mm256_fmadd_ps(a, b, c);
-}
-
-TREADLE_INLINE F32 load_f16(const void* source) {
-  return _mm256_cvtph_ps(load<__m128i>(source));
-}
-
-TREADLE_INLINE void store_f16(void* target, F32 value) {
-  store(target, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
-}
-
-TREADLE_INLINE void store_low_bytes(void* target, U32 value) {
-  const __m256i halves = _mm256_shuffle_epi8(as<__m256i>(value), _mm256_set1_epi32(0x0c080400));
-  const __m128i joined =
-      _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
-  store(target, _mm_cvtsi128_si64(joined));
-}
-
-TREADLE_INLINE bool any(I32 holds) {
-  return _mm256_movemask_ps(as<F32>(holds)) != 0;
-}
-
-TREADLE_INLINE int store_selected(float* target, F32 value, I32 holds) {
-  const int mask = _mm256_movemask_ps(as<F32>(holds));
-  const U32 lanes = (U32{} + kSelectedLanes[mask]) >> as<U32>(4 * lane_numbers());
-  store(target, _mm256_permutevar8x32_ps(value, as<__m256i>(lanes)));
-  return __builtin_popcount(mask);
-}
 
 /// Products are added in 16 bits for as many steps as cannot overflow. Even one pair of full 8-bit codes
 /// could, so those are centred on zero and pass their signs to the inputs.

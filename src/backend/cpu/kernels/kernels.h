@@ -8,16 +8,10 @@
 namespace treadle::cpu::TREADLE_ISA {
 
 inline LinearKernels linear_kernels(const WeightFormat& format) {
-  using Multiply = decltype(LinearKernels::multiply);
-  constexpr Multiply kByType[] = {multiply_dense<DType::f32>, multiply_dense<DType::f16>,
-                                  multiply_dense<DType::bf16>};
-  constexpr Multiply kByWidth[] = {multiply_affine<2>, multiply_affine<3>, multiply_affine<4>,
-                                   multiply_affine<5>, multiply_affine<6>, nullptr,
-                                   multiply_affine<8>};
-  if (format.is_dense()) {
-    return {kTileRows, kDenseColumns * sizeof(float), stage_floats, kByType[static_cast<int>(format.dtype)]};
-  }
-  return {kTileRows, format.group_size + kStagedFactorBytes, stage_bytes, kByWidth[format.bits - 2]};
+  if (!format.is_dense()) return affine_kernels<AffinePanels>(format);
+  constexpr decltype(LinearKernels::multiply) kByType[] = {
+      multiply_dense<DType::f32>, multiply_dense<DType::f16>, multiply_dense<DType::bf16>};
+  return {kTileRows, kDenseColumns * sizeof(float), stage_floats, kByType[static_cast<int>(format.dtype)]};
 }
 
 constexpr KernelSet kKernels = {

@@ -79,11 +79,25 @@ void multiply_dense(const PanelProduct& product) {
 }
 
 template <int kBits>
-void multiply_affine(const PanelProduct& product) {
-  TileKernels kernels = kTileKernels<AffineTiles<kBits>>;
-  kernels.widen = AffineTiles<kBits>::widen;
-  kernels.wide_tile = AffineTiles<std::max(kBits, 4), 8>::template multiply<kTileRows>;
-  multiply_panel(product, kernels, product.format.group_size + kStagedFactorBytes);
+struct AffinePanels {
+  static constexpr int kFullHeight = kTileRows;
+
+  static void multiply(const PanelProduct& product) {
+    TileKernels kernels = kTileKernels<AffineTiles<kBits>>;
+    kernels.widen = AffineTiles<kBits>::widen;
+    kernels.wide_tile = AffineTiles<std::max(kBits, 4), 8>::template multiply<kTileRows>;
+    multiply_panel(product, kernels, product.format.group_size + kStagedFactorBytes);
+  }
+};
+
+template <template <int kBits> typename Panels>
+LinearKernels affine_kernels(const WeightFormat& format) {
+  constexpr decltype(LinearKernels::multiply) kByWidth[] = {Panels<2>::multiply, Panels<3>::multiply,
+                                                            Panels<4>::multiply, Panels<5>::multiply,
+                                                            Panels<6>::multiply, nullptr,
+                                                            Panels<8>::multiply};
+  return {Panels<4>::kFullHeight, format.group_size + kStagedFactorBytes, stage_bytes,
+          kByWidth[format.bits - 2]};
 }
 
 }  // namespace treadle::cpu::TREADLE_ISA

@@ -6,6 +6,7 @@
 // picks.
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cfloat>
 #include <cmath>
