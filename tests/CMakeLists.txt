@@ -11,12 +11,12 @@ add_library(test_devices STATIC support/devices.cpp)
 target_compile_options(test_devices PRIVATE -O2) # it makes millions of random numbers
 target_link_libraries(test_devices PUBLIC test_support treadle_backend)
 
+add_library(test_goldens STATIC support/goldens.cpp)
+target_link_libraries(test_goldens PUBLIC test_devices treadle_engine)
+
 # Makes the program test_<name> from every source file under tests/<name>.
 function(treadle_tests name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${name}/*.cpp)
-  if(NOT sources)
-    return()
-  endif()
   add_executable(test_${name} ${sources})
   target_link_libraries(test_${name} PRIVATE treadle_${name} ${ARGN} test_support GTest::gtest_main)
   add_test(NAME ${name} COMMAND test_${name} --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
@@ -26,6 +26,9 @@ treadle_tests(core)
 treadle_tests(checkpoint)
 treadle_tests(text)
 treadle_tests(backend test_devices)
+treadle_tests(models test_goldens)
+treadle_tests(engine test_goldens)
+treadle_tests(api)
 
 add_executable(tokenizer_driver drivers/tokenizer_driver.cpp)
 target_link_libraries(tokenizer_driver PRIVATE treadle_text)

@@ -136,12 +136,10 @@ void check_fits(const Model::State& state, const LoadOptions& options) {
        over_limit ? "raise --memory-limit, " : "");
 }
 
-void report_oddities(const Checkpoint& checkpoint) {
-  if (const std::vector<std::string> unused = checkpoint.unused_tensors(); !unused.empty()) {
-    warn("{}: config.json has no use for {} tensors, such as '{}'", checkpoint.folder(), unused.size(),
-         unused[0]);
-  }
-  checkpoint.report_unquantised();
+void report_oddities(const Checkpoint& checkpoint, const LoadOptions& options) {
+  checkpoint.report_unused();
+  if (options.quantize_bits != 0)
+    checkpoint.report_unquantised({options.quantize_bits, options.quantize_group_size});
 }
 
 void adopt_text(Model::State& state, TextCodec codec) {
@@ -181,7 +179,7 @@ std::unique_ptr<Model::State> prepare(const ModelSource& which, const LoadOption
 
   std::future<TextCodec> codec;
   if (source.checkpoint != nullptr) {
-    if (which.max_layers == 0) report_oddities(*source.checkpoint);
+    if (which.max_layers == 0) report_oddities(*source.checkpoint, options);
     codec = std::async(std::launch::async, [&] { return TextCodec(source.folder, options); });
   }
   if (load_weights) {

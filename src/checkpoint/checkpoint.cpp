@@ -78,24 +78,24 @@ std::vector<float> Checkpoint::values(const std::string& tensor, int count) {
   return stored.read_floats();
 }
 
-std::vector<std::string> Checkpoint::unused_tensors() const {
+void Checkpoint::report_unused() const {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : shards_.tensors) {
     const bool in_matrix =
         !name.ends_with(".bias") && used_matrices_.contains(name.substr(0, name.rfind('.')));
     if (!in_matrix && !used_values_.contains(name)) names.push_back(name);
   }
-  return names;
+  if (!names.empty())
+    warn("{}: config.json has no use for {} tensors, such as '{}'", folder_, names.size(), names[0]);
 }
 
-void Checkpoint::report_unquantised() const {
-  if (!quantisation_) return;
+void Checkpoint::report_unquantised(const Quantisation& quantisation) const {
   size_t packed = 0;
   size_t uneven = 0;
   for (const auto& [module, shape] : used_matrices_) {
     if (has(module + ".scales")) {
       ++packed;
-    } else if (shape.cols % quantisation_->group_size != 0) {
+    } else if (shape.cols % quantisation.group_size != 0) {
       ++uneven;
     }
   }
@@ -103,12 +103,12 @@ void Checkpoint::report_unquantised() const {
     fail("{} is quantised already; leave out -q", folder_);
   if (uneven == used_matrices_.size()) {
     fail("{} has no matrix whose width is a multiple of {}; use a smaller --q-group-size", folder_,
-         quantisation_->group_size);
+         quantisation.group_size);
   }
   if (packed > 0) warn("{} matrices are quantised already, and stay as they are", packed);
   if (uneven > 0)
     warn("{} matrices stay unquantised, as their width is not a multiple of {}", uneven,
-         quantisation_->group_size);
+         quantisation.group_size);
 }
 
 const StoredTensor& Checkpoint::find(const std::string& tensor) const {

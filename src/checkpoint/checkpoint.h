@@ -38,9 +38,10 @@ class Checkpoint : public WeightStore {
   /// What a model has asked for so far.
   const std::map<std::string, MatrixShape>& used_matrices() const { return used_matrices_; }
   const std::set<std::string>& used_values() const { return used_values_; }
-  std::vector<std::string> unused_tensors() const;
-  /// Warns of matrices that `quantise` had to leave as they were, and throws if that was all of them.
-  void report_unquantised() const;
+  /// Warns of tensors that it has not asked for, which suggest a wrong config.
+  void report_unused() const;
+  /// Warns of its matrices that cannot be quantised so, and throws if that is all of them.
+  void report_unquantised(const Quantisation& quantisation) const;
 
  private:
   const StoredTensor& find(const std::string& tensor) const;

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <set>
 
+#include "checkpoint/shards.h"
 #include "core/error.h"
 #include "core/file.h"
 
@@ -40,14 +41,11 @@ size_t shard_count(std::string_view name) {
 
 /// An absent or broken index names nothing; the loader is the one to complain about it.
 std::set<std::string> indexed_names(const std::string& snapshot) {
-  std::set<std::string> names;
   try {
-    const Json index = read_json_file(fmt::format("{}/{}", snapshot, kIndex));
-    for (const auto& [tensor, file] : index["weight_map"].as_object()) names.insert(file.as_string());
+    return read_index(fmt::format("{}/{}", snapshot, kIndex));
   } catch (const Error&) {
-    names.clear();
+    return {};
   }
-  return names;
 }
 
 template <typename Predicate>

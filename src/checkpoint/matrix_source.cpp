@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <mutex>
+#include <utility>
 
 #include "core/philox.h"
 
@@ -21,6 +22,26 @@ class ConvertedSource : public MatrixSource {
     for (int row = 0; row < block.rows; ++row) {
       stored.decode_row(row, weights.data());
       block.encode_row(row, weights.data());
+    }
+  }
+
+  SharedSource source_;
+};
+
+class RescaledSource : public MatrixSource {
+ public:
+  RescaledSource(SharedSource source, const WeightFormat& format)
+      : MatrixSource(source->rows(), source->cols(), format), source_(std::move(source)) {}
+
+ private:
+  void fill(int first_row, RowBlock& block) const override {
+    RowBlock stored;
+    source_->read(first_row, block.rows, stored);
+    block.values.swap(stored.values);
+    std::vector<float> floats(block.scales.size() / size_of(format().dtype));
+    for (const auto array : {&RowBlock::scales, &RowBlock::biases}) {
+      to_floats(stored.format.dtype, (stored.*array).data(), floats.size(), floats.data());
+      from_floats(format().dtype, floats.data(), floats.size(), (block.*array).data());
     }
   }
 
@@ -121,6 +142,12 @@ class RandomSource : public MatrixSource {
 SharedSource converted(SharedSource source, const WeightFormat& format) {
   if (source->format() == format) return source;
   return std::make_shared<ConvertedSource>(std::move(source), format);
+}
+
+SharedSource with_scale_type(SharedSource source, DType dtype) {
+  WeightFormat format = source->format();
+  if (std::exchange(format.dtype, dtype) == dtype) return source;
+  return std::make_shared<RescaledSource>(std::move(source), format);
 }
 
 SharedSource transposed(SharedSource source) {

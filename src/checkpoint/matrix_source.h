@@ -39,6 +39,9 @@ using SharedSource = std::shared_ptr<const MatrixSource>;
 /// The same weights, cast, quantised or dequantised as they are read.
 SharedSource converted(SharedSource source, const WeightFormat& format);
 
+/// The same codes, with their scales and biases cast.
+SharedSource with_scale_type(SharedSource source, DType dtype);
+
 /// For float matrices stored as [inputs, outputs]. The first read fetches the whole source.
 SharedSource transposed(SharedSource source);
 

@@ -27,16 +27,12 @@ Names safetensors_in(const std::string& folder) {
 
 Names indexed_files(const std::string& folder) {
   const std::string path = folder + "/model.safetensors.index.json";
-  Names names;
-  if (!path_exists(path)) return names;
   try {
-    const Json index = read_json_file(path);
-    for (const auto& [tensor, file] : index["weight_map"].as_object()) names.insert(file.as_string());
+    return path_exists(path) ? read_index(path) : Names{};
   } catch (const Error& error) {
     warn("going by the weight files, as {} is unusable ({})", path, error.what());
-    names.clear();
+    return {};
   }
-  return names;
 }
 
 /// Adds every member of each series such as model-00001-of-00003 that `names` has a member of.
@@ -68,6 +64,13 @@ Names choose_files(const Names& present, const Names& indexed) {
 }
 
 }  // namespace
+
+std::set<std::string> read_index(const std::string& path) {
+  const Json index = read_json_file(path);
+  Names names;
+  for (const auto& [tensor, file] : index["weight_map"].as_object()) names.insert(file.as_string());
+  return names;
+}
 
 Shards read_shards(const std::string& folder) {
   const Names present = safetensors_in(folder);

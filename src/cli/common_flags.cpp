@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/log.h"
+#include "engine/sampler.h"
 
 namespace treadle {
 namespace {
@@ -109,6 +110,18 @@ std::string parse_template_variables(std::string_view text) {
   const Json variables = Json::parse(text);
   if (!variables.is_object()) fail("expected a JSON object, not {}", variables.type_name());
   return std::string(text);
+}
+
+void add_template_variables(Flags& flags, std::string& variables) {
+  flags.add_action(
+      "--chat-template-config JSON",
+      [&variables](std::string_view text) { variables = parse_template_variables(text); },
+      "Variables for the chat template");
+}
+
+void check_before_loading(const Request& request) {
+  if (request.max_tokens == 0) fail("--max-tokens: max_tokens must not be 0; use -1 for no limit");
+  check_sampling(request.sampling, INT32_MAX);
 }
 
 void add_trust_remote_code(Flags& flags) {

@@ -32,6 +32,11 @@ void add_sampling_flags(Flags& flags, Sampling& sampling);
 /// Parses a JSON object of template variables, and returns it as text.
 std::string parse_template_variables(std::string_view text);
 
+void add_template_variables(Flags& flags, std::string& variables);
+
+/// Throws for what is wrong with a request whatever the model, so that nobody waits for a download first.
+void check_before_loading(const Request& request);
+
 /// Accepts mlx-lm's --trust-remote-code, and says that it does nothing.
 void add_trust_remote_code(Flags& flags);
 

@@ -90,10 +90,7 @@ void add_flags(Flags& flags, Settings& settings) {
   flags.add("--prefill-response TEXT", settings.prefill_response,
             "The start of the reply, for the model to go on with");
   flags.add("--ignore-chat-template", settings.ignore_template, "Continue the prompt as plain text");
-  flags.add_action(
-      "--chat-template-config JSON",
-      [&](std::string_view text) { settings.template_variables = parse_template_variables(text); },
-      "Variables for the chat template");
+  add_template_variables(flags, settings.template_variables);
   flags.section("Reply");
   flags.add("--max-tokens, -m N", settings.request.max_tokens, "Default: 100; -1 for no limit");
   flags.add("--stop TEXT...", settings.request.stop, "End the reply before any of these texts");
@@ -116,7 +113,7 @@ int run_generate(Arguments arguments) {
   if (!flags.parse(arguments)) return 0;
   flags.forbid_with("--ignore-chat-template", "--chat-template");
   flags.forbid_with("--ignore-chat-template", "--use-default-chat-template");
-  if (settings.request.max_tokens == 0) fail("--max-tokens: max_tokens must not be 0; use -1 for no limit");
+  check_before_loading(settings.request);
 
   const std::string text =
       settings.prompt == "-" ? read_standard_input() : decode_text(unescape(settings.prompt), "--prompt");

@@ -17,6 +17,9 @@ struct Command {
 
 constexpr Command kCommands[] = {
     {"generate", run_generate, "Answer one prompt"},
+    {"chat", run_chat, "Hold a conversation in the terminal"},
+    {"convert", run_convert, "Quantise or dequantise a checkpoint"},
+    {"perplexity", run_perplexity, "Score a text, or compare two models on it"},
     {"bench", run_bench, "Measure speed"},
     {"info", run_info, "Show the devices, or a model's shape and the memory it needs"},
 };

@@ -1,0 +1,118 @@
+#include "cli/commands.h"
+#include "cli/common_flags.h"
+#include "cli/line_reader.h"
+#include "cli/terminal.h"
+#include "core/error.h"
+#include "core/file.h"
+#include "core/log.h"
+
+namespace treadle {
+namespace {
+
+constexpr std::string_view kHelp =
+    "Type q to quit, r to start again and h for this help. Ctrl-C stops a reply, and a line that ends in \\ "
+    "goes on.\n";
+
+struct Settings {
+  std::string model{kDefaultModel};
+  std::optional<std::string> system_prompt;
+  std::string template_variables;
+  bool verbose = false;
+  Request request{.max_tokens = 256};
+};
+
+/// Each turn sends the whole history, and the prefix cache makes only the new part cost anything.
+class Conversation {
+ public:
+  Conversation(Model& model, const Settings& settings) : model_(model), settings_(settings) { reset(); }
+
+  void reset() {
+    history_ = {.variables = settings_.template_variables};
+    if (settings_.system_prompt) history_.add("system", *settings_.system_prompt);
+  }
+
+  /// The history changes only if there is an answer, be it a partial one.
+  void answer(const std::string& message) {
+    Chat asked = Chat(history_).add("user", decode_text(message, "the message"));
+    Request request = settings_.request;
+    request.prompt = asked;
+    const InterruptCatcher interrupt;
+    const Reply reply = model_.generate(std::move(request), [&](const Event& event) {
+      print(event.text);
+      return !interrupt.caught();
+    });
+    print("\n");
+    if (settings_.verbose) {
+      const Usage& usage = reply.usage;
+      print(fmt::format("[{} prompt tokens, {} cached; {} generated at {:.1f} tokens/s]\n",
+                        usage.prompt_tokens, usage.cached_tokens, usage.generated_tokens,
+                        usage.generation_rate()));
+    }
+    if (!reply.tokens.empty()) history_ = asked.add("assistant", reply.text);
+  }
+
+ private:
+  Model& model_;
+  const Settings& settings_;
+  Chat history_;
+};
+
+std::optional<std::string> read_message(LineReader& reader) {
+  std::optional<std::string> message = reader.read();
+  while (message && message->ends_with('\\')) {
+    message->back() = '\n';
+    *message += reader.read().value_or("");
+  }
+  return message;
+}
+
+void talk(Model& model, const Settings& settings) {
+  model.apply_template(Chat{.variables = settings.template_variables}.add(
+      "user", "Hello"));  // Fails early without a usable template.
+  LineReader reader;
+  if (reader.interactive()) print(fmt::format("Chatting with {}.\n{}", settings.model, kHelp));
+  Conversation conversation(model, settings);
+  while (const std::optional<std::string> message = read_message(reader)) {
+    if (*message == "q") return;
+    try {
+      if (*message == "r") {
+        conversation.reset();
+      } else if (*message == "h") {
+        print(kHelp);
+      } else if (!message->empty()) {
+        conversation.answer(*message);
+      }
+    } catch (const Error& error) {
+      if (!reader.interactive() || error.kind() == ErrorKind::unavailable) throw;
+      log_line("error", std::string(error.what()) +
+                            (error.kind() == ErrorKind::context_overflow ? "; type r to start again" : ""));
+    }
+  }
+}
+
+}  // namespace
+
+int run_chat(Arguments arguments) {
+  Settings settings;
+  Flags flags("chat", "Holds a conversation in the terminal, keeping the cache between turns.",
+              "  treadle chat --system-prompt 'Answer briefly.' --max-tokens -1\n");
+  flags.section("Conversation");
+  flags.add("--model NAME", settings.model,
+            fmt::format("A folder or a Hugging Face id (default: {})", kDefaultModel));
+  flags.add("--system-prompt TEXT", settings.system_prompt, "Instructions that open the conversation");
+  add_template_variables(flags, settings.template_variables);
+  flags.add("--max-tokens, -m N", settings.request.max_tokens,
+            "For each reply (default: 256; -1 for no limit)");
+  flags.add("--stop TEXT...", settings.request.stop, "End a reply before any of these texts");
+  flags.add("--verbose BOOL", settings.verbose, "true prints token counts and speed after each reply");
+  add_sampling_flags(flags, settings.request.sampling);
+  LoadFlags load(flags);
+  load.add_template_flags();
+  if (!flags.parse(arguments)) return 0;
+  check_before_loading(settings.request);
+  Model model = load.load(settings.model);
+  talk(model, settings);
+  return 0;
+}
+
+}  // namespace treadle

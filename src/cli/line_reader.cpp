@@ -1,0 +1,70 @@
+#include "cli/line_reader.h"
+
+#include <histedit.h>
+#include <langinfo.h>
+#include <unistd.h>
+
+#include <clocale>
+#include <cstdio>
+
+#include "cli/terminal.h"
+
+namespace treadle {
+namespace {
+
+constexpr int kHistoryLines = 1000;
+
+const char* prompt(EditLine* /*editor*/) {
+  return ">> ";
+}
+
+std::optional<std::string> read_plain_line() {
+  std::string line;
+  for (int byte = 0; !line.ends_with('\n') && (byte = std::getchar()) != EOF;)
+    line += static_cast<char>(byte);
+  return line.empty() ? std::nullopt : std::optional(line);
+}
+
+}  // namespace
+
+struct LineReader::Editor {
+  std::unique_ptr<History, decltype(&history_end)> lines{history_init(), history_end};
+  std::unique_ptr<EditLine, decltype(&el_end)> line{el_init("treadle", stdin, stdout, stderr), el_end};
+  HistEvent event{};
+
+  std::optional<std::string> read() {
+    const InterruptCatcher interrupt;
+    int count = 0;
+    const char* text = el_gets(line.get(), &count);
+    if (text == nullptr) {
+      print("\n");
+      return interrupt.caught() ? std::optional<std::string>("") : std::nullopt;
+    }
+    if (count > 1) history(lines.get(), &event, H_ENTER, text);
+    return text;
+  }
+};
+
+LineReader::LineReader() {
+  if (isatty(STDIN_FILENO) == 0 || isatty(STDOUT_FILENO) == 0) return;
+  // libedit drops whatever the locale cannot spell, and containers often set none.
+  std::setlocale(LC_CTYPE, "");
+  if (std::string_view(nl_langinfo(CODESET)) != "UTF-8") std::setlocale(LC_CTYPE, "C.UTF-8");
+  editor_ = std::make_unique<Editor>();
+  history(editor_->lines.get(), &editor_->event, H_SETSIZE, kHistoryLines);
+  el_set(editor_->line.get(), EL_EDITOR, "emacs");
+  el_set(editor_->line.get(), EL_PROMPT, prompt);
+  el_set(editor_->line.get(), EL_HIST, history, editor_->lines.get());
+  el_set(editor_->line.get(), EL_SIGNAL, 1);
+  el_source(editor_->line.get(), nullptr);
+}
+
+LineReader::~LineReader() = default;
+
+std::optional<std::string> LineReader::read() {
+  std::optional<std::string> line = editor_ ? editor_->read() : read_plain_line();
+  if (line) line->erase(line->find_last_not_of("\r\n") + 1);
+  return line;
+}
+
+}  // namespace treadle

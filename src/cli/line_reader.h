@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace treadle {
+
+/// Reads lines from standard input: with editing and history on a terminal, and plainly from a pipe.
+class LineReader {
+ public:
+  LineReader();
+  ~LineReader();
+
+  bool interactive() const { return editor_ != nullptr; }
+  /// Without its line ending. Nothing at the end of the input, and an empty line after Ctrl-C.
+  std::optional<std::string> read();
+
+ private:
+  struct Editor;
+  std::unique_ptr<Editor> editor_;
+};
+
+}  // namespace treadle

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "core/philox.h"
+#include "engine/engine.h"
+#include "support/goldens.h"
+
+namespace treadle {
+
+/// Keeps all that the engine says of a job.
+struct Recorder : JobListener {
+  using Scores = std::vector<std::pair<int32_t, float>>;
+
+  Scores tokens;
+  Scores prompt_scores;
+  Scores alternatives;
+  int reused = 0;
+  int read = 0;
+  int stop_after = -1;
+  std::optional<JobEnd> end;
+  std::string error;
+  std::function<void(std::span<float>)> edit_logits;
+
+  void on_prefill(int done, int from_cache) override {
+    read = done;
+    reused = from_cache;
+  }
+  void on_logits(std::span<const int32_t> /*tokens*/, std::span<float> logits) override {
+    edit_logits(logits);
+  }
+  void on_prompt_score(const Sample& sample) override {
+    prompt_scores.emplace_back(sample.chosen.token, sample.chosen.logprob);
+  }
+  bool on_token(const Sample& sample) override {
+    EXPECT_FALSE(end);
+    tokens.emplace_back(sample.chosen.token, sample.chosen.logprob);
+    alternatives.emplace_back(sample.top[1].token, sample.top[1].logprob);
+    return std::ssize(tokens) != stop_after;
+  }
+  void on_end(JobEnd how, const Error* failure) noexcept override {
+    EXPECT_FALSE(end);
+    end = how;
+    if (failure != nullptr) error = failure->what();
+  }
+};
+
+inline std::vector<int32_t> random_tokens(int count, uint64_t seed) {
+  std::vector<int32_t> tokens(count);
+  for (int i = 0; i < count; ++i) tokens[i] = static_cast<int32_t>(philox(seed, i, 0) % 300);
+  return tokens;
+}
+
+inline std::vector<int32_t> joined(std::vector<int32_t> first, const std::vector<int32_t>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+inline std::shared_ptr<Recorder> submit(Engine& engine, Job job, std::weak_ptr<Sequence>* handle = nullptr) {
+  auto recorder = std::make_shared<Recorder>();
+  job.listener = recorder;
+  job.top_logprobs = 2;
+  const std::weak_ptr<Sequence> sequence = engine.submit(std::move(job));
+  if (handle != nullptr) *handle = sequence;
+  return recorder;
+}
+
+inline void drain(Engine& engine) {
+  for (int step = 0; !engine.idle(); ++step) {
+    ASSERT_LT(step, 100'000) << "the engine makes no progress";
+    engine.step();
+  }
+}
+
+inline std::shared_ptr<Recorder> complete(Engine& engine, Job job) {
+  auto recorder = submit(engine, std::move(job));
+  drain(engine);
+  return recorder;
+}
+
+}  // namespace treadle

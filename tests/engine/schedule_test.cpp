@@ -1,0 +1,167 @@
+// The strongest test there is: whatever else happens, a job gets the bits of its solo, cold run.
+
+#include <random>
+
+#include "engine/recorder.h"
+
+namespace treadle {
+namespace {
+
+constexpr int kJobs = 28;
+constexpr int kLongestSequence = 420;
+
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : generator_(seed) {}
+  int between(int low, int high) { return low + static_cast<int>(generator_() % (high - low + 1)); }
+  bool one_in(int count) { return between(1, count) == 1; }
+
+ private:
+  std::mt19937_64 generator_;
+};
+
+Sampling random_sampling(Dice& dice) {
+  if (dice.one_in(4)) return {};
+  Sampling sampling{.temperature = 0.9F, .seed = dice.between(0, 1000)};
+  if (dice.one_in(2)) sampling.top_k = 20;
+  if (dice.one_in(2)) sampling.top_p = 0.9F;
+  if (dice.one_in(3)) sampling.min_p = 0.05F;
+  if (dice.one_in(3)) sampling.xtc_probability = 0.5F;
+  if (dice.one_in(3)) sampling.repetition_penalty = 1.3F;
+  if (dice.one_in(3)) sampling.repetition_context_size = 20;
+  if (dice.one_in(3)) sampling.frequency_penalty = 0.4F;
+  if (dice.one_in(4)) sampling.logit_bias = {{7, 3.0F}};
+  return sampling;
+}
+
+struct Case {
+  Job job;
+  int stop_after = -1;
+  std::shared_ptr<Recorder> solo;
+};
+
+/// Prompts are new, or go on from any point of an earlier prompt and its reply, as conversations do.
+std::vector<Case> make_cases(Dice& dice, Engine& solo_engine) {
+  std::vector<Case> cases;
+  std::vector<std::vector<int32_t>> histories = {random_tokens(150, 1)};
+  for (int index = 0; index < kJobs; ++index) {
+    std::vector<int32_t> prompt = histories[dice.between(0, static_cast<int>(histories.size()) - 1)];
+    if (dice.one_in(2) || prompt.size() > 260)
+      prompt.resize(dice.between(1, std::min(260, static_cast<int>(prompt.size()))));
+    const int shared = static_cast<int>(prompt.size());
+    prompt = joined(prompt, random_tokens(dice.one_in(4) ? 0 : dice.between(1, 70), 100 + index));
+    Case& test = cases.emplace_back();
+    test.job = {.prompt = prompt,
+                .max_tokens = dice.one_in(10) ? 0 : dice.between(1, 90),
+                .sampling = random_sampling(dice),
+                .score_prompt = dice.one_in(7),
+                .cache_key = dice.one_in(6) ? "other" : "",
+                .resume_points = {shared}};
+    if (dice.one_in(3)) test.stop_after = dice.between(1, 40);
+
+    Job cold = test.job;
+    cold.use_cache = false;
+    test.solo = submit(solo_engine, cold);
+    test.solo->stop_after = test.stop_after;
+    drain(solo_engine);
+    for (const auto& [token, logprob] : test.solo->tokens) prompt.push_back(token);
+    histories.push_back(prompt);
+  }
+  return cases;
+}
+
+struct Happenings {
+  uint64_t hits = 0;
+  uint64_t evictions = 0;
+  uint64_t preemptions = 0;
+  uint64_t cancellations = 0;
+};
+
+void expect_same(const Recorder& actual, const Recorder& solo) {
+  const bool cut_short = actual.end == JobEnd::cancelled;
+  if (!cut_short) {
+    EXPECT_EQ(actual.end, solo.end) << actual.error;
+  }
+  for (const auto scores : {&Recorder::tokens, &Recorder::prompt_scores, &Recorder::alternatives}) {
+    Recorder::Scores expected = solo.*scores;
+    if (cut_short) expected.resize(std::min(expected.size(), (actual.*scores).size()));
+    EXPECT_EQ(actual.*scores, expected);
+  }
+}
+
+void run_schedule(const TestDevice& device, const std::string& folder,
+                  std::optional<Quantisation> quantisation, const std::vector<Case>& cases, Dice& dice,
+                  Happenings& happenings) {
+  const auto backend = device.open(dice.between(1, 3), true);
+  const TestModel model(*backend, folder, quantisation);
+  const int step_rows = dice.between(5, 120);
+  Engine engine(*backend, model.loaded,
+                {.scheduler = {dice.between(4, 12), step_rows, dice.between(3, step_rows)},
+                 .run_ahead = dice.one_in(2)});
+  // Scratch varies with the back end, so the budget is set afresh to leave the same room for pages.
+  const size_t room = model.loaded.cache.bytes_for(kLongestSequence, step_rows) * 3 / 2;
+  std::vector<std::shared_ptr<Recorder>> recorders;
+  std::vector<std::weak_ptr<Sequence>> handles(cases.size());
+  for (int step = 0; recorders.size() < cases.size() || !engine.idle(); ++step) {
+    ASSERT_LT(step, 100'000);
+    engine.cache().set_limits({.total = backend->allocated_bytes() - engine.cache().usage().total + room});
+    for (int burst = dice.one_in(25) ? dice.between(1, 5) : 0; burst > 0 && recorders.size() < cases.size();
+         --burst) {
+      const size_t index = recorders.size();
+      recorders.push_back(submit(engine, cases[index].job, &handles[index]));
+      recorders.back()->stop_after = cases[index].stop_after;
+    }
+    if (dice.one_in(20)) engine.cancel(handles[dice.between(0, kJobs - 1)]);
+    engine.step();
+    ASSERT_LE(engine.cache().usage().total, room);
+  }
+  EXPECT_EQ(engine.cache().usage().active, 0);
+  for (size_t index = 0; index < cases.size(); ++index) {
+    SCOPED_TRACE(testing::Message() << "job " << index);
+    expect_same(*recorders[index], *cases[index].solo);
+    happenings.cancellations += recorders[index]->end == JobEnd::cancelled ? 1 : 0;
+  }
+  happenings.hits += engine.counts().cache_hits;
+  happenings.evictions += engine.cache().evictions();
+  happenings.preemptions += engine.scheduler().preemptions();
+}
+
+class Schedules : public testing::TestWithParam<TestDevice> {};
+
+TEST_P(Schedules, EveryJobGetsTheBitsOfItsSoloRun) {
+  uint64_t seed = 0;
+  for (const std::string& folder : committed_golden_folders()) {
+    SCOPED_TRACE(folder);
+    Dice dice(++seed);
+    const auto quantisation = seed % 2 == 0 ? std::optional(Quantisation{}) : std::nullopt;
+    const auto backend = GetParam().open(1, true);
+    const TestModel model(*backend, folder, quantisation);
+    Engine solo_engine(*backend, model.loaded, {});
+    const std::vector<Case> cases = make_cases(dice, solo_engine);
+    // Schedules are drawn until each kind of event has really happened.
+    Happenings seen;
+    for (int round = 0;
+         std::min({seen.hits, seen.evictions, seen.preemptions, seen.cancellations}) == 0 || round < 2;
+         ++round) {
+      ASSERT_LT(round, 10) << seen.hits << " hits, " << seen.evictions << " evictions, " << seen.preemptions
+                           << " pre-emptions";
+      run_schedule(GetParam(), folder, quantisation, cases, dice, seen);
+      if (HasFailure()) return;
+    }
+  }
+}
+
+/// The reference back end is slow, and a device's lesser kernel sets are covered by the op suite.
+std::vector<TestDevice> best_tuned_devices() {
+  std::vector<TestDevice> devices;
+  for (const char* device : {"cpu", "cuda"}) {
+    if (const std::vector<std::string> sets = kernel_sets(device); !sets.empty())
+      devices.push_back({device, sets.back()});
+  }
+  return devices;
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Schedules, testing::ValuesIn(best_tuned_devices()), name_of_test_device);
+
+}  // namespace
+}  // namespace treadle
