@@ -1,5 +1,6 @@
 #include "treadle/model.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 

@@ -29,7 +29,8 @@ TEST(AffineFormat, GivesMlxsBits) {
     EXPECT_EQ(std::memcmp(block.scales.data(), &scale, 4), 0) << bits;
     float decoded[32];
     block.decode_row(0, decoded);
-    for (int i = 0; i < 32; ++i) EXPECT_NEAR(decoded[i], weights[i], -float_from_bits(scale) * 0.51F);
+    // Putting zero on the grid can leave the far end up to a whole step beyond the last code.
+    for (int i = 0; i < 32; ++i) EXPECT_NEAR(decoded[i], weights[i], -float_from_bits(scale));
   }
 }
 

@@ -8,7 +8,7 @@ namespace treadle {
 namespace {
 
 constexpr int kJobs = 28;
-constexpr int kLongestSequence = 420;
+constexpr int kLongestSequence = 510;
 
 class Dice {
  public:
@@ -52,7 +52,7 @@ std::vector<Case> make_cases(Dice& dice, Engine& solo_engine) {
     prompt = joined(prompt, random_tokens(dice.one_in(4) ? 0 : dice.between(1, 70), 100 + index));
     Case& test = cases.emplace_back();
     test.job = {.prompt = prompt,
-                .max_tokens = dice.one_in(10) ? 0 : dice.between(1, 90),
+                .max_tokens = dice.one_in(10) ? 0 : dice.between(1, 180),
                 .sampling = random_sampling(dice),
                 .score_prompt = dice.one_in(7),
                 .cache_key = dice.one_in(6) ? "other" : "",
@@ -99,7 +99,7 @@ void run_schedule(const TestDevice& device, const std::string& folder,
                 {.scheduler = {dice.between(4, 12), step_rows, dice.between(3, step_rows)},
                  .run_ahead = dice.one_in(2)});
   // Scratch varies with the back end, so the budget is set afresh to leave the same room for pages.
-  const size_t room = model.loaded.cache.bytes_for(kLongestSequence, step_rows) * 3 / 2;
+  const size_t room = model.loaded.cache.bytes_for(kLongestSequence, step_rows) * 5 / 4;
   std::vector<std::shared_ptr<Recorder>> recorders;
   std::vector<std::weak_ptr<Sequence>> handles(cases.size());
   for (int step = 0; recorders.size() < cases.size() || !engine.idle(); ++step) {
@@ -111,7 +111,7 @@ void run_schedule(const TestDevice& device, const std::string& folder,
       recorders.push_back(submit(engine, cases[index].job, &handles[index]));
       recorders.back()->stop_after = cases[index].stop_after;
     }
-    if (dice.one_in(20)) engine.cancel(handles[dice.between(0, kJobs - 1)]);
+    if (dice.one_in(40)) engine.cancel(handles[dice.between(0, kJobs - 1)]);
     engine.step();
     ASSERT_LE(engine.cache().usage().total, room);
   }
