@@ -11,6 +11,9 @@ namespace {
 /// The draw first finds its block of this many tokens, and then its token.
 constexpr size_t kDrawBlock = 512;
 
+/// Measuring values is several times cheaper than moving them.
+constexpr int kProbes = 3;
+
 float next_above(float value) {
   return std::nextafter(value, INFINITY);
 }
@@ -68,19 +71,24 @@ class RowSampler {
     return token + kernels_.find_from(values.subspan(token), floor);
   }
 
-  /// The lowest value whose betters measure less than `bar` together. Each round halves the range and keeps
-  /// only the values on the side where the answer lies.
+  /// The lowest value whose betters measure less than `bar` together. Each round halves the range a few
+  /// times, and then keeps only the values that are still inside it.
   float lowest_within(std::span<const float> values, ValueRange range, double bar,
                       decltype(KernelSet::sum_from) measure_from) const {
     while (range.lowest < range.highest) {
-      const float middle = middle_of(range);
-      const double upper = measure_from(values, middle);
-      if (upper >= bar) {
-        range = kernels_.keep_between(values, middle, INFINITY, candidates_);
-      } else {
-        bar -= upper;
-        range = kernels_.keep_between(values, -INFINITY, std::nextafter(middle, -INFINITY), candidates_);
+      double betters = 0;
+      for (int probe = 0; probe < kProbes && range.lowest < range.highest; ++probe) {
+        const float middle = middle_of(range);
+        const double upper = measure_from(values, middle);
+        if (upper >= bar) {
+          range.lowest = middle;
+        } else {
+          range.highest = std::nextafter(middle, -INFINITY);
+          betters = upper;
+        }
       }
+      bar -= betters;
+      range = kernels_.keep_between(values, range.lowest, range.highest, candidates_);
       values = {candidates_, static_cast<size_t>(range.count)};
     }
     return range.highest;
@@ -147,9 +155,7 @@ class RowSampler {
     if (row_.top_p < 1) {
       // Tokens this light hold less than 1 - top_p together, so the search can start above them.
       const auto negligible = static_cast<float>((1 - row_.top_p) * total / size() / 2);
-      const ValueRange heavy = kernels_.keep_between(weights_, negligible, 1, candidates_);
-      floor = lowest_within({candidates_, static_cast<size_t>(heavy.count)}, heavy, row_.top_p * total,
-                            kernels_.sum_from);
+      floor = lowest_within(weights_, {size(), negligible, 1}, row_.top_p * total, kernels_.sum_from);
     }
     if (row_.min_p > floor) {
       const int least = row_.min_tokens_to_keep;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cpu/kernels/attend.h"
+#include "backend/cpu/kernels/heads.h"
 #include "backend/cpu/kernels/logits.h"
 #include "backend/cpu/kernels/multiply.h"
 #include "backend/cpu/kernels/rows.h"

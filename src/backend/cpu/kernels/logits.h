@@ -28,8 +28,9 @@ TREADLE_INLINE double sum_over(std::span<const float> values, const Term& term) 
   double total = 0;
   for (int first = 0; first < whole; first += kRun) {
     F32 sum{};
-    for (int i = first; i < std::min(whole, first + kRun); i += kLanes)
-      sum += term(load(&values[i]), i, kLanes);
+    const int end = std::min(whole, first + kRun);
+#pragma GCC unroll 2
+    for (int i = first; i < end; i += kLanes) sum += term(load(&values[i]), i, kLanes);
     total += sum_of_lanes(sum);
   }
   if (whole == size) return total;

@@ -32,7 +32,6 @@ inline void multiply_in_chunks(const PanelProduct& product, const TileKernels& k
   const WeightFormat wide_format = {format.kind, DType::f32, 8, format.group_size};
   const bool widened = kernels.widen != nullptr && product.rows >= kernels.min_wide_rows;
   const ptrdiff_t stride = kPanelOutputs * group_bytes(format);
-
   const int most_groups = kChunkBytes / (kPanelOutputs * group_bytes(widened ? wide_format : format));
   const int chunk = divide_up(product.groups, divide_up(product.groups, most_groups));
   const ptrdiff_t share = divide_up<ptrdiff_t>(chunk * stride, divide_up(product.rows, kernels.full_height));
