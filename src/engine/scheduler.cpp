@@ -20,6 +20,8 @@ bool is_reading(const SharedSequence& sequence) {
 Scheduler::Plan Scheduler::plan() {
   admit();
   Plan plan;
+  while (running_.size() > 1 && cache_.usage().active > cache_.capacity())
+    preempt_youngest(plan);  // The limit was lowered.
   if (const auto suspect = std::ranges::find_if(running_, [](const auto& one) { return one->suspect; });
       suspect != running_.end()) {
     if (!(*suspect)->drawn_out()) add_span(plan, SharedSequence(*suspect), limits_.step_rows);
@@ -62,18 +64,22 @@ int Scheduler::add_span(Plan& plan, const SharedSequence& sequence, int most_row
     rows = std::min(rows, *point - past);
   }
   while (!cache_.reserve(sequence->cache, rows)) {
-    const SharedSequence youngest = running_.back();
     if (running_.size() == 1) {
       plan.too_big = sequence;
       return 0;
     }
-    std::erase_if(plan.spans, [&](const PlannedSpan& span) { return span.sequence == youngest; });
-    requeue(youngest, true);
-    ++preemptions_;
-    if (youngest == sequence) return 0;
+    if (preempt_youngest(plan) == sequence) return 0;
   }
   plan.spans.push_back({sequence, rows});
   return rows;
+}
+
+SharedSequence Scheduler::preempt_youngest(Plan& plan) {
+  SharedSequence youngest = running_.back();
+  std::erase_if(plan.spans, [&](const PlannedSpan& span) { return span.sequence == youngest; });
+  requeue(youngest, true);
+  ++preemptions_;
+  return youngest;
 }
 
 void Scheduler::admit() {

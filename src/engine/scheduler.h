@@ -49,6 +49,7 @@ class Scheduler {
   void look_up(Sequence& sequence);
   void plan_prefill(Plan& plan, std::vector<SharedSequence> readers, int budget);
   int add_span(Plan& plan, const SharedSequence& sequence, int most_rows);
+  SharedSequence preempt_youngest(Plan& plan);
   void publish(const Sequence& sequence, bool resume_point);
 
   KvCache& cache_;

@@ -98,12 +98,14 @@ void run_schedule(const TestDevice& device, const std::string& folder,
   Engine engine(*backend, model.loaded,
                 {.scheduler = {dice.between(4, 12), step_rows, dice.between(3, step_rows)},
                  .run_ahead = dice.one_in(2)});
-  // Scratch varies with the back end, so the budget is set afresh to leave the same room for pages.
-  const size_t room = model.loaded.cache.bytes_for(kLongestSequence, step_rows) * 5 / 4;
+  // Scratch varies with the back end, so the budget is set afresh to leave a known room for pages.
+  const size_t least_room = model.loaded.cache.bytes_for(kLongestSequence, step_rows);
+  size_t room = least_room;
   std::vector<std::shared_ptr<Recorder>> recorders;
   std::vector<std::weak_ptr<Sequence>> handles(cases.size());
   for (int step = 0; recorders.size() < cases.size() || !engine.idle(); ++step) {
     ASSERT_LT(step, 100'000);
+    if (dice.one_in(40)) room = least_room * dice.between(2, 5) / 2;
     engine.cache().set_limits({.total = backend->allocated_bytes() - engine.cache().usage().total + room});
     for (int burst = dice.one_in(25) ? dice.between(1, 5) : 0; burst > 0 && recorders.size() < cases.size();
          --burst) {
