@@ -5,7 +5,10 @@
 #include <span>
 #include <string>
 
+#include "backend/attention_op.h"
+#include "backend/moe_op.h"
 #include "backend/ops.h"
+#include "backend/recurrent_ops.h"
 #include "backend/sample_op.h"
 #include "checkpoint/matrix_source.h"
 #include "core/function_ref.h"
@@ -46,6 +49,7 @@ struct ReplayKey {
   int max_span_rows = 0;
   int max_length = 0;
   int outputs = 0;
+  bool adapters = false;
 
   auto operator<=>(const ReplayKey&) const = default;
 };
@@ -86,12 +90,21 @@ class Backend {
 
   /// Reads and repacks segments that have the same number of columns.
   virtual std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) = 0;
+  /// The same for a stack: each segment holds the rows of all experts, one expert after another. The result
+  /// has the outputs of one expert.
+  virtual std::unique_ptr<Matrix> load_experts(std::span<const SharedSource> segments, Merge merge,
+                                               int experts);
   /// The bytes that one layer needs in a page: a multiple of 256.
   virtual size_t page_bytes(const KvShape& shape) const = 0;
 
   virtual void embed(const EmbedOp& op) = 0;
   virtual void linear(const LinearOp& op) = 0;
+  virtual void elementwise(const ElementwiseOp& op);
   virtual void attention(const AttentionOp& op) = 0;
+  virtual void moe(const MoeOp& op);
+  virtual void convolution(const ConvolutionOp& op);
+  virtual void delta_rule(const DeltaRuleOp& op);
+  virtual void linear_attention(const LinearAttentionOp& op);
 
   virtual void sample(const SampleOp& op) = 0;
   /// The results of the latest `sample`, valid until the next. Does not wait for work queued after it.

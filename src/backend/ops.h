@@ -32,7 +32,26 @@ enum class Merge : uint8_t {
   gated,        ///< Two of equal size, giving activation(first) * second.
 };
 
-enum class Activation : uint8_t { none, silu, gelu, gelu_tanh };
+enum class Activation : uint8_t {
+  none,
+  silu,
+  gelu,
+  gelu_tanh,
+  // Only in an ElementwiseOp:
+  sigmoid,
+  tanh,
+  xielu,
+  // Only in a MoeOp: g * sigmoid(1.702 g) * (u + 1), with the gate g at most the limit and u within it.
+  clamped_swiglu,
+};
+
+/// positive * x^2 + beta * x above zero, and (expm1(min(x, epsilon)) - x) * negative + beta * x otherwise.
+struct Xielu {
+  float positive = 0;
+  float negative = 0;
+  float beta = 0;
+  float epsilon = 0;
+};
 
 struct Norm {
   enum class Kind : uint8_t {
@@ -47,6 +66,23 @@ struct Norm {
   float epsilon = 0;
 };
 
+/// One adapter's change to one segment: its weights gain b * a. Stacked experts each have their own.
+struct LoraFactors {
+  const float* a = nullptr;  ///< [experts][rank][inputs]
+  const float* b = nullptr;  ///< [experts][rows][rank]
+  int rank = 0;              ///< 0 if the adapter leaves this segment alone.
+};
+
+/// Lets each row of an op see the matrix through its own adapter. A row without one gets the very bits
+/// that it would get from an op without adapters.
+struct Lora {
+  const LoraFactors* factors = nullptr;     ///< [adapter][segment]; null turns this off.
+  const int32_t* adapter_of_row = nullptr;  ///< For each row of the op's input; -1 for none.
+  int max_rank = 0;
+
+  explicit operator bool() const { return factors != nullptr; }
+};
+
 /// output[r] = table[ids[r]] * scale, or += with `accumulate`.
 struct EmbedOp {
   const Matrix* table = nullptr;  ///< One segment. The same matrix may serve as a tied head.
@@ -56,6 +92,7 @@ struct EmbedOp {
   float scale = 1;
   Tensor output;  ///< float32
   bool accumulate = false;
+  Lora lora;
 };
 
 /// output = activation(norm(input) * matrix^T + bias), or += with `accumulate`.
@@ -69,68 +106,25 @@ struct LinearOp {
   Activation activation = Activation::none;
   Tensor output;
   bool accumulate = false;
+  Lora lora;
 };
 
-/// The tokens in a page of keys and values.
-constexpr int kPageTokens = 64;
-
-struct KvShape {
-  int heads = 0;
-  int head_dim = 0;  ///< Even, and at most 512.
-
-  bool operator==(const KvShape&) const = default;
-};
-
-/// One sequence's consecutive rows in a step.
-struct Span {
-  int32_t first_row = 0;
-  int32_t rows = 0;
-  int32_t past = 0;  ///< Tokens already cached. The span's row i becomes token past + i.
-  /// Page p holds tokens p * kPageTokens onwards. Slots that were never written hold arbitrary bits, and a
-  /// page that lies wholly before every row's window may be null.
-  void* const* pages = nullptr;
-};
-
-/// The spans of a step, in row order and without gaps.
-struct Batch {
-  int rows = 0;
-  int span_count = 0;
-  int max_span_rows = 0;
-  int max_length = 0;  ///< No span's past + rows exceeds this.
-  const Span* spans = nullptr;
-  const int32_t* span_of_row = nullptr;
-  const int32_t* positions = nullptr;  ///< For RoPE; they need not equal the rows' places in the cache.
-  /// The spans in host memory. Null inside `Backend::replay`, where max_span_rows <= kMaxReplaySpanRows.
-  const Span* host_spans = nullptr;
-};
-
-constexpr int kMaxReplaySpanRows = 16;
-
-/// Turns the pair j of a head by float(position) * frequencies[j], and multiplies it by `scale`.
-struct Rope {
-  const float* frequencies = nullptr;  ///< dims / 2 of them.
-  int dims = 0;                        ///< The leading dimensions that turn; 0 for none.
+/// With x = activation(norm(input) * input_scale) * gate_activation(gate) * scale:
+/// output = x, or (output + x) * sum_scale with `accumulate`. For what is too rare to fuse into other ops.
+/// Each tensor is float32 or of the activation type, and the output may be the input.
+struct ElementwiseOp {
+  Tensor input;
+  Norm norm;           ///< None or RMS. Its weight is as wide as the row.
+  int norm_width = 0;  ///< Normalises each run of so many columns on its own; 0 for the whole row.
+  float input_scale = 1;
+  Activation activation = Activation::none;
+  Xielu xielu;
+  Tensor gate;  ///< Optional.
+  Activation gate_activation = Activation::none;
   float scale = 1;
-  bool interleaved = false;  ///< Pairs are (2j, 2j + 1) instead of (j, j + dims / 2).
-};
-
-/// Normalises and turns each head of the queries and keys, writes keys and values to their pages, and then
-/// lets each row attend to its sequence up to and including itself. Query head h uses KV head
-/// h / (heads / kv.heads). All tensors are of the activation type, and the three inputs may be overwritten.
-struct AttentionOp {
-  Batch batch;
-  Tensor queries;
-  Tensor keys;
-  Tensor values;
-  int heads = 0;
-  KvShape kv;
-  size_t page_offset = 0;  ///< Where this layer's `Backend::page_bytes(kv)` bytes start within a page.
-  Norm query_norm;         ///< None or RMS, over one head.
-  Norm key_norm;
-  Rope rope;
-  float scale = 1;
-  int window = 0;  ///< A row sees this many tokens, itself included; 0 for all.
   Tensor output;
+  bool accumulate = false;
+  float sum_scale = 1;
 };
 
 }  // namespace treadle

@@ -2,7 +2,8 @@
 
 namespace treadle {
 
-std::unique_ptr<Matrix> PlanningBackend::load_matrix(std::span<const SharedSource> segments, Merge merge) {
+std::unique_ptr<Matrix> PlanningBackend::load_experts(std::span<const SharedSource> segments, Merge merge,
+                                                      int experts) {
   struct PlannedMatrix : Matrix {
     using Matrix::Matrix;
     Buffer memory;
@@ -10,7 +11,7 @@ std::unique_ptr<Matrix> PlanningBackend::load_matrix(std::span<const SharedSourc
   int rows = 0;
   size_t bytes = 0;
   for (const SharedSource& segment : segments) {
-    rows += segment->rows();
+    rows += segment->rows() / experts;
     bytes += segment->bytes();
   }
   auto matrix = std::make_unique<PlannedMatrix>(merge == Merge::gated ? rows / 2 : rows, segments[0]->cols());

@@ -15,12 +15,21 @@ class PlanningBackend : public Backend {
   DType activation_type() const override { return target_.activation_type(); }
   size_t free_bytes() const override { return target_.free_bytes(); }
   size_t page_bytes(const KvShape& shape) const override { return target_.page_bytes(shape); }
-  std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) override;
+  std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) override {
+    return load_experts(segments, merge, 1);
+  }
+  std::unique_ptr<Matrix> load_experts(std::span<const SharedSource> segments, Merge merge,
+                                       int experts) override;
 
   void upload(void* /*target*/, const void* /*source*/, size_t /*bytes*/) override {}
   void download(void* /*target*/, const void* /*source*/, size_t /*bytes*/) override {}
   void embed(const EmbedOp& /*op*/) override {}
   void linear(const LinearOp& /*op*/) override {}
+  void elementwise(const ElementwiseOp& /*op*/) override {}
+  void moe(const MoeOp& /*op*/) override {}
+  void convolution(const ConvolutionOp& /*op*/) override {}
+  void delta_rule(const DeltaRuleOp& /*op*/) override {}
+  void linear_attention(const LinearAttentionOp& /*op*/) override {}
   void attention(const AttentionOp& /*op*/) override {}
   void sample(const SampleOp& /*op*/) override {}
   std::span<const Sample> samples() override { return {}; }

@@ -124,12 +124,38 @@ class RandomSource : public MatrixSource {
         block.encode_row(row, values.data());
         continue;
       }
+      if (format.kind != WeightFormat::Kind::affine) {
+        fill_float_codes(block, row, values, random);
+        continue;
+      }
       // Uniform codes on a grid from -edge to edge, where edges differ in size and sign as real ones do.
       random.fill(&block.values[row * format.value_bytes(cols())], format.value_bytes(cols()));
       for (float& edge : values) edge = edge / 2 + std::copysign(0.75F * half_range_, edge);
       from_floats(format.dtype, values.data(), count, &block.biases[row * format.scale_bytes(cols())]);
       for (float& edge : values) edge *= -2.0F / static_cast<float>((1 << format.bits) - 1);
       from_floats(format.dtype, values.data(), count, &block.scales[row * format.scale_bytes(cols())]);
+    }
+  }
+
+  void fill_float_codes(RowBlock& block, int row, std::vector<float>& draws, FastRandom& random) const {
+    const WeightFormat& format = block.format;
+    const bool fp8 = format.kind == WeightFormat::Kind::fp8;
+    const std::span codes(&block.values[row * format.value_bytes(cols())], format.value_bytes(cols()));
+    random.fill(codes.data(), codes.size());
+    if (fp8) {
+      for (uint8_t& code : codes) code -= (code & 0x7F) == 0x7F ? 1 : 0;  // That one is NaN.
+    }
+    const float typical_code = fp8 ? 100 : 2.9F;
+    for (float& scale : draws) scale = (half_range_ + scale / 2) / std::sqrt(3.0F) / typical_code;
+    uint8_t* scales = &block.scales[row * format.scale_bytes(cols())];
+    if (format.scale == WeightFormat::Scale::in_dtype)
+      return from_floats(format.dtype, draws.data(), draws.size(), scales);
+    for (size_t i = 0; i < draws.size(); ++i) {
+      const uint32_t bits = bits_of(draws[i]);
+      const int e4m3 = draws[i] < 0x1p-6F ? static_cast<int>(draws[i] * 512) + 1
+                                          : static_cast<int>(bits >> 20) - (120 << 3);
+      scales[i] = static_cast<uint8_t>(format.scale == WeightFormat::Scale::e8m0 ? (bits + (1U << 22)) >> 23
+                                                                                 : std::min(e4m3, 0x7E));
     }
   }
 

@@ -61,6 +61,23 @@ void pack(const uint8_t* codes, int count, uint8_t* packed) {
 
 }  // namespace
 
+float e2m1_to_float(uint8_t code) {
+  constexpr float kMagnitudes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+  return (code & 8) != 0 ? -kMagnitudes[code & 7] : kMagnitudes[code & 7];
+}
+
+float e4m3_to_float(uint8_t code) {
+  const uint32_t rest = code & 0x7FU;
+  if (rest == 0x7F) return NAN;
+  const float magnitude =
+      rest < 8 ? static_cast<float>(rest) * 0x1p-9F : float_from_bits((rest + (120U << 3)) << 20);
+  return code == rest ? magnitude : -magnitude;
+}
+
+float e8m0_to_float(uint8_t code) {
+  return code == 0 ? 0x1p-127F : float_from_bits(uint32_t{code} << 23);
+}
+
 void unpack_codes(const uint8_t* packed, int bits, int count, uint8_t* codes) {
   constexpr decltype(&unpack<1>) kByWidth[] = {unpack<1>, unpack<2>, unpack<3>, unpack<4>,
                                                unpack<5>, unpack<6>, unpack<7>, unpack<8>};
@@ -86,12 +103,14 @@ size_t WeightFormat::value_bytes(int cols) const {
 }
 
 size_t WeightFormat::scale_bytes(int cols) const {
-  return is_dense() ? 0 : cols / group_size * size_of(dtype);
+  return is_dense() ? 0 : cols / group_size * (scale == Scale::in_dtype ? size_of(dtype) : 1);
 }
 
 std::string WeightFormat::name() const {
-  return is_dense() ? std::string(name_of(dtype))
-                    : fmt::format("{}-bit affine, groups of {}", bits, group_size);
+  if (is_dense()) return std::string(name_of(dtype));
+  if (kind == Kind::affine) return fmt::format("{}-bit affine, groups of {}", bits, group_size);
+  if (scale == Scale::in_dtype) return fmt::format("fp{}, groups of {}", bits, group_size);
+  return fmt::format("{}fp{}", scale == Scale::e8m0 ? "mx" : "nv", bits);
 }
 
 void RowBlock::reset(const WeightFormat& new_format, int new_rows, int new_cols) {
@@ -100,20 +119,33 @@ void RowBlock::reset(const WeightFormat& new_format, int new_rows, int new_cols)
   cols = new_cols;
   values.resize(rows * format.value_bytes(cols));
   scales.resize(rows * format.scale_bytes(cols));
-  biases.resize(scales.size());
+  biases.resize(rows * format.bias_bytes(cols));
+}
+
+float RowBlock::scale_of(int row, int group) const {
+  const uint8_t* stored =
+      &scales[row * format.scale_bytes(cols) + format.scale_bytes(group * format.group_size)];
+  if (format.scale == WeightFormat::Scale::e8m0) return e8m0_to_float(*stored);
+  if (format.scale == WeightFormat::Scale::e4m3) return e4m3_to_float(*stored);
+  float value = 0;
+  to_floats(format.dtype, stored, 1, &value);
+  return value;
 }
 
 void RowBlock::decode_row(int row, float* weights) const {
   const uint8_t* packed = values.data() + row * format.value_bytes(cols);
   if (format.is_dense()) return to_floats(format.dtype, packed, cols, weights);
   const int size = format.group_size;
-  size_t offset = row * format.scale_bytes(cols);
-  for (int first = 0; first < cols; first += size, offset += size_of(format.dtype)) {
-    Grid grid{};
-    to_floats(format.dtype, &scales[offset], 1, &grid.scale);
-    to_floats(format.dtype, &biases[offset], 1, &grid.bias);
+  for (int first = 0; first < cols; first += size) {
+    Grid grid{scale_of(row, first / size)};
     uint8_t codes[kLargestGroup];
     unpack_codes(packed + format.value_bytes(first), format.bits, size, codes);
+    if (format.kind != WeightFormat::Kind::affine) {
+      const auto element = format.kind == WeightFormat::Kind::fp4 ? e2m1_to_float : e4m3_to_float;
+      for (int i = 0; i < size; ++i) weights[first + i] = grid.scale * element(codes[i]);
+      continue;
+    }
+    to_floats(format.dtype, &biases[row * format.bias_bytes(cols) + format.bias_bytes(first)], 1, &grid.bias);
 #pragma omp simd
     for (int i = 0; i < size; ++i) weights[first + i] = grid.scale * static_cast<float>(codes[i]) + grid.bias;
   }

@@ -1,9 +1,8 @@
-#include <algorithm>
-#include <bit>
 #include <cmath>
 
-#include "core/arithmetic.h"
-#include "support/devices.h"
+#include "backend/inspect.h"
+#include "backend/sequences.h"
+#include "backend/turbo_tables.h"
 
 namespace treadle {
 namespace {
@@ -16,138 +15,82 @@ struct Case {
   bool interleaved = false;
   int window = 0;
   int position_shift = 0;
+  int pinned = 0;
+  bool sinks = false;
+  float query_growth = 0;
+  bool values_are_keys = false;  // And normalised, as in Gemma 4.
+  bool shared = false;           // The result is that of a second layer, which writes nothing.
+  int plain_pages = 0;
 };
 
-/// For each step, how many rows each sequence adds.
-using Schedule = std::vector<std::vector<int>>;
+KvFormat uniform(int bits, int group_size = 64) {
+  return {KvFormat::Scheme::uniform, bits, bits, group_size};
+}
 
-/// Feeds fixed rows of several sequences through one attention layer, step by step.
-class Runner {
- public:
-  Runner(Backend& backend, const Case& test, const Schedule& schedule)
-      : backend_(backend), data_(backend), test_(test), sequences_(schedule[0].size()) {
-    for (size_t index = 0; index < sequences_.size(); ++index) {
-      int length = 0;
-      for (const std::vector<int>& step : schedule) length += step[index];
-      sequences_[index].inputs = random_values(static_cast<size_t>(length) * input_width(), 100 + index);
-      for (int page = 0; page < divide_up(length, kPageTokens); ++page) {
-        // All ones is a NaN in every float type, so reading an unwritten slot shows.
-        sequences_[index].pages.push_back(
-            data_.put(std::vector<uint8_t>(kOffset + backend.page_bytes(test.kv), 0xFF)));
-      }
-    }
-    for (const std::vector<int>& step : schedule) run(step);
+KvFormat turboquant(int key_bits, int value_bits) {
+  return {KvFormat::Scheme::turboquant, key_bits, value_bits};
+}
+
+std::vector<std::vector<float>> run(Backend& backend, const Case& test, const Schedule& schedule) {
+  const int dim = test.kv.head_dim;
+  const int width = test.heads * dim;
+  const int kv_width = test.kv.heads * dim;
+  DeviceData constants(backend);
+  AttentionOp op{.heads = test.heads,
+                 .kv = test.kv,
+                 .page_offset = Mixer::kOffset,
+                 .rope = plain_rope(constants, test.rope_dims < 0 ? dim : test.rope_dims, test.interleaved),
+                 .scale = 1 / std::sqrt(static_cast<float>(dim)),
+                 .window = test.window,
+                 .pinned = test.pinned,
+                 .query_growth = test.query_growth,
+                 .growth_period = 20,
+                 .plain_pages = test.plain_pages,
+                 .plain_page_offset = Mixer::kOffset / 2};
+  if (test.norms) {
+    op.query_norm = random_rms_norm(constants, dim, 1);
+    op.key_norm = random_rms_norm(constants, dim, 2);
   }
-
-  const std::vector<float>& outputs(size_t sequence) const { return sequences_[sequence].outputs; }
-
- private:
-  struct Sequence {
-    std::vector<float> inputs;
-    std::vector<float> outputs;
-    std::vector<void*> pages;
-    int past = 0;
+  if (test.values_are_keys) op.value_norm = random_rms_norm(constants, dim, 3);
+  if (test.sinks) op.sinks = constants.put(random_values(test.heads, 4, 2, 2));
+  if (const KvFormat& format = test.kv.format; format.scheme == KvFormat::Scheme::turboquant) {
+    op.turbo = {constants.put(turbo_signs(dim)), constants.put(turbo_centroids(dim, format.key_bits)),
+                constants.put(turbo_centroids(dim, format.value_bits))};
+  }
+  const size_t page_bytes = std::max(backend.page_bytes(test.kv),
+                                     test.plain_pages > 0 ? backend.page_bytes({test.kv.heads, dim}) : 0);
+  const auto step = [&](DeviceData& /*data*/, const Batch& batch, const Tensor& input, const Tensor& output) {
+    op.batch = batch;
+    op.queries = input.slice_cols(0, width);
+    op.keys = input.slice_cols(width, kv_width);
+    op.values = test.values_are_keys ? op.keys : input.slice_cols(width + kv_width, kv_width);
+    op.output = output;
+    backend.attention(op);
+    if (!test.shared) return;
+    op.queries = input.slice_cols(width + 2 * kv_width, width);
+    op.keys = op.values = {};
+    backend.attention(op);
   };
-  static constexpr size_t kOffset = 512;
-
-  int output_width() const { return test_.heads * test_.kv.head_dim; }
-  int kv_width() const { return test_.kv.heads * test_.kv.head_dim; }
-  int input_width() const { return output_width() + 2 * kv_width(); }
-
-  AttentionOp make_op(const Batch& batch, const std::vector<float>& inputs) {
-    const int dim = test_.kv.head_dim;
-    const int rope_dims = test_.rope_dims < 0 ? dim : test_.rope_dims;
-    std::vector<float> frequencies(rope_dims / 2);
-    for (int pair = 0; pair < rope_dims / 2; ++pair)
-      frequencies[pair] = static_cast<float>(std::pow(1e4, -2.0 * pair / rope_dims));
-    const DType type = backend_.activation_type();
-    const Tensor all = data_.tensor(inputs, input_width(), type);
-    AttentionOp op{
-        .batch = batch,
-        .queries = all.slice_cols(0, output_width()),
-        .keys = all.slice_cols(output_width(), kv_width()),
-        .values = all.slice_cols(output_width() + kv_width(), kv_width()),
-        .heads = test_.heads,
-        .kv = test_.kv,
-        .page_offset = kOffset,
-        .rope = {data_.put(frequencies), rope_dims, 1.1F, test_.interleaved},
-        .scale = 1 / std::sqrt(static_cast<float>(dim)),
-        .window = test_.window,
-        .output = data_.tensor(std::vector<float>(static_cast<size_t>(batch.rows) * output_width(), NAN),
-                               output_width(), type)};
-    if (test_.norms) {
-      op.query_norm = {Norm::Kind::rms, data_.put(random_values(dim, 1, 0.3F, 1)), nullptr, 1e-6F};
-      op.key_norm = {Norm::Kind::rms, data_.put(random_values(dim, 2, 0.3F, 1)), nullptr, 1e-6F};
-    }
-    return op;
-  }
-
-  void run(const std::vector<int>& step) {
-    Batch batch;
-    std::vector<Span> spans;
-    std::vector<int32_t> span_of_row;
-    std::vector<int32_t> positions;
-    std::vector<float> inputs;
-    for (size_t index = 0; index < step.size(); ++index) {
-      const int rows = step[index];
-      if (rows == 0) continue;
-      Sequence& sequence = sequences_[index];
-      std::vector<void*> pages(sequence.pages.begin(),
-                               sequence.pages.begin() + divide_up(sequence.past + rows, kPageTokens));
-      if (test_.window > 0)
-        std::fill_n(pages.begin(), std::max(0, sequence.past + 1 - test_.window) / kPageTokens, nullptr);
-      span_of_row.insert(span_of_row.end(), rows, static_cast<int32_t>(spans.size()));
-      spans.push_back({batch.rows, rows, sequence.past, data_.put(pages)});
-      for (int row = 0; row < rows; ++row) positions.push_back(sequence.past + row + test_.position_shift);
-      const auto first = sequence.inputs.begin() + static_cast<ptrdiff_t>(sequence.past) * input_width();
-      inputs.insert(inputs.end(), first, first + static_cast<ptrdiff_t>(rows) * input_width());
-      sequence.past += rows;
-      batch.rows += rows;
-      batch.max_span_rows = std::max(batch.max_span_rows, rows);
-      batch.max_length = std::max(batch.max_length, sequence.past);
-    }
-    batch.span_count = static_cast<int>(spans.size());
-    batch.spans = data_.put(spans);
-    batch.span_of_row = data_.put(span_of_row);
-    batch.positions = data_.put(positions);
-    if (batch.max_span_rows > kMaxReplaySpanRows) {
-      batch.host_spans = spans.data();
-    } else {
-      batch.max_length =
-          static_cast<int>(std::bit_ceil(std::max(1024U, static_cast<unsigned>(batch.max_length))));
-    }
-
-    const AttentionOp op = make_op(batch, inputs);
-    backend_.attention(op);
-    int row = 0;
-    for (size_t index = 0; index < step.size(); row += step[index++]) {
-      const std::vector<float> values = data_.read(op.output.slice_rows(row, step[index]));
-      sequences_[index].outputs.insert(sequences_[index].outputs.end(), values.begin(), values.end());
-    }
-  }
-
-  Backend& backend_;
-  DeviceData data_;
-  Case test_;
-  std::vector<Sequence> sequences_;
-};
-
-/// Prefill, decode and short spans, alone and mixed, across the ends of pages.
-Schedule mixed_schedule() {
-  return {{63, 0, 1}, {1, 70, 1}, {1, 1, 1}, {5, 16, 2}, {0, 1, 0}, {80, 1, 17}, {1, 1, 0}};
+  const int input_width = width + 2 * kv_width + (test.shared ? width : 0);
+  return run_sequences(
+      backend, {input_width, width, page_bytes, 0, test.window, test.pinned > 0, test.position_shift, step},
+      schedule);
 }
 
 class Attention : public testing::TestWithParam<TestDevice> {
  protected:
   void expect_matches_reference(const Case& test, const Schedule& schedule = mixed_schedule()) {
-    const Runner actual(*backend_, test, schedule);
-    const Runner expected(*reference_, test, schedule);
-    for (size_t sequence = 0; sequence < schedule[0].size(); ++sequence) {
-      const int width = test.heads * test.kv.head_dim;
-      EXPECT_LE(worst_row_error(actual.outputs(sequence), expected.outputs(sequence), width),
-                GetParam().bound(false))
+    const auto actual = run(*backend_, test, schedule);
+    const auto expected = run(*reference_, test, schedule);
+    // A value on the edge between two codes may go either way and moves a young row a lot, so with a packed
+    // cache the bound holds for each sequence as a whole.
+    const bool packed = test.kv.format.scheme != KvFormat::Scheme::plain;
+    for (size_t sequence = 0; sequence < actual.size(); ++sequence) {
+      const size_t unit =
+          packed ? expected[sequence].size() : static_cast<size_t>(test.heads) * test.kv.head_dim;
+      EXPECT_LE(worst_row_error(actual[sequence], expected[sequence], unit), GetParam().bound(false))
           << test.heads << " heads over " << test.kv.heads << " of " << test.kv.head_dim << ", window "
-          << test.window << ", sequence " << sequence;
+          << test.window << ", " << test.kv.format.key_bits << " key bits, sequence " << sequence;
     }
   }
 
@@ -156,7 +99,7 @@ class Attention : public testing::TestWithParam<TestDevice> {
 };
 
 TEST_P(Attention, HeadSizes) {
-  for (const int dim : {16, 32, 64, 80, 96, 128, 256})
+  for (const int dim : {16, 32, 64, 80, 96, 128, 256, 512})
     expect_matches_reference({.kv = {2, dim}, .norms = dim % 64 == 0});
 }
 
@@ -188,26 +131,63 @@ TEST_P(Attention, ManyStreams) {
   expect_matches_reference({}, schedule);
 }
 
+TEST_P(Attention, SinksPinnedTokensAndGrowingQueries) {
+  expect_matches_reference({.sinks = true});
+  expect_matches_reference({.window = 7, .sinks = true});
+  expect_matches_reference({.query_growth = 0.5F});
+  for (const int window : {3, 60}) expect_matches_reference({.window = window, .pinned = 4});
+  expect_matches_reference({.heads = 2, .kv = {1, 64}, .window = 300, .pinned = 4, .sinks = true},
+                           {{1100}, {1}, {200}, {3}});
+}
+
+TEST_P(Attention, SharedKeysAndValues) {
+  expect_matches_reference({.norms = true, .values_are_keys = true});
+  expect_matches_reference({.norms = true, .window = 30, .shared = true});
+  expect_matches_reference(
+      {.heads = 8, .kv = {1, 512}, .norms = true, .values_are_keys = true, .shared = true});
+}
+
+TEST_P(Attention, PackedCaches) {
+  for (const int bits : {2, 3, 4, 5, 6, 8})
+    expect_matches_reference({.kv = {2, 64, uniform(bits, bits % 2 == 0 ? 64 : 32)}});
+  for (int bits = 1; bits < 8; bits += 2)
+    expect_matches_reference({.kv = {2, 64, turboquant(bits, bits + 1)}});
+  for (const int dim : {32, 80, 128, 256}) {
+    expect_matches_reference({.kv = {1, dim, uniform(8, std::min(dim & -dim, 128))}, .norms = true});
+    expect_matches_reference({.kv = {1, dim, turboquant(4, 3)}, .norms = true});
+  }
+  for (const KvFormat& format : {uniform(4), turboquant(4, 4)}) {
+    expect_matches_reference(
+        {.kv = {2, 64, format}, .window = 60, .pinned = 4, .sinks = true, .plain_pages = 1});
+    expect_matches_reference({.kv = {2, 64, format}, .values_are_keys = true, .shared = true});
+    expect_matches_reference({.heads = 2, .kv = {1, 64, format}, .plain_pages = 3}, {{1100}, {1}, {30}, {3}});
+  }
+}
+
+TEST_P(Attention, PackedCachesAreSmallAndLoseWhatTheirWidthImplies) {
+  const std::vector<float> exact = run(*backend_, {}, {{200}})[0];
+  const std::tuple<KvFormat, double, double> formats[] = {{uniform(8), 8.5, 0.02},
+                                                          {uniform(4), 4.5, 0.2},
+                                                          {turboquant(4, 4), 4.5, 0.2},
+                                                          {turboquant(2, 3), 3, 0.55}};
+  for (const auto& [format, bits, most_error] : formats) {
+    EXPECT_LE(relative_error(run(*backend_, {.kv = {2, 64, format}}, {{200}})[0], exact), most_error) << bits;
+    if (GetParam().device == "reference") continue;
+    EXPECT_LE(backend_->page_bytes({2, 64, format}), 2 * kPageTokens * 2 * 64 * bits / 8);
+  }
+}
+
 TEST_P(Attention, ARowsBitsDependOnNothingElse) {
   const auto many_threads = GetParam().open(3, true);
   const auto one_thread = GetParam().open(1, true);
-  for (const int window : {0, 150}) {
-    const Case test{.heads = 6, .norms = true, .window = window};
-    const Runner whole(*one_thread, test, {{700}});
-    const Runner pieces(*many_threads, test,
-                        {{1, 9},
-                         {1, 0},
-                         {61, 1},
-                         {1, 1},
-                         {1, 40},
-                         {200, 1},
-                         {7, 1},
-                         {400, 0},
-                         {16, 1},
-                         {10, 0},
-                         {1, 1},
-                         {1, 0}});
-    EXPECT_TRUE(whole.outputs(0) == pieces.outputs(0)) << "window " << window;
+  const Case cases[] = {{.heads = 6, .norms = true},
+                        {.heads = 6, .window = 150},
+                        {.window = 150, .pinned = 4, .sinks = true},
+                        {.kv = {2, 64, uniform(4)}, .plain_pages = 1},
+                        {.kv = {2, 64, turboquant(3, 4)}}};
+  for (const Case& test : cases) {
+    EXPECT_TRUE(run(*one_thread, test, {{700}})[0] == run(*many_threads, test, ragged_schedule())[0])
+        << "case " << &test - cases;
   }
 }
 

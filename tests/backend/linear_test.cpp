@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "backend/adapters.h"
 #include "support/devices.h"
 #include "support/support.h"
 
@@ -27,6 +28,7 @@ struct Case {
   bool float_output = false;
   bool gather = false;
   float outlier = 1;
+  bool adapters = false;
 };
 
 std::unique_ptr<Matrix> load(Backend& backend, const Case& test) {
@@ -59,6 +61,11 @@ std::vector<float> run(Backend& backend, const Case& test) {
   if (test.bias) op.bias = data.put(random_values(static_cast<size_t>(outputs) * 2, 4));
   const int rows = test.gather ? 3 : test.rows;
   if (test.gather) op.input_rows = data.put(std::vector<int32_t>{test.rows - 1, 0, test.rows - 1});
+  if (test.adapters) {
+    std::vector<int> segment_rows;
+    for (const Segment& segment : test.segments) segment_rows.push_back(segment.rows);
+    op.lora = random_lora(data, segment_rows, test.inputs, 1, test.first_row, test.rows);
+  }
   // One spare row shows a write beyond the end.
   const std::vector<float> before(static_cast<size_t>(rows + 1) * outputs, 0.5F);
   const Tensor whole =
@@ -80,6 +87,9 @@ std::vector<WeightFormat> every_format() {
     ++turn;
   }
   for (const DType type : types) formats.push_back(WeightFormat::affine(type, 4, 64));
+  formats.insert(formats.end(), {WeightFormat::mxfp4(DType::bf16), WeightFormat::nvfp4(DType::f16),
+                                 WeightFormat::mxfp8(DType::bf16), WeightFormat::scaled_fp8(128),
+                                 WeightFormat::scaled_fp8(32), WeightFormat::scaled_fp4()});
   return formats;
 }
 
@@ -180,6 +190,65 @@ TEST_P(Linear, SegmentsKeepTheirOwnFormats) {
                                 .activation = Activation::silu});
     }
   }
+}
+
+TEST_P(Linear, EachRowHasItsOwnAdapter) {
+  for (const WeightFormat& format : {kBf16, kFourBit}) {
+    for (const int rows : {2, 9, 70}) {
+      expect_matches_reference({.segments = {{72, format}, {24, format}, {40, format}},
+                                .rows = rows,
+                                .norm = Norm::Kind::rms,
+                                .bias = true,
+                                .adapters = true});
+      expect_matches_reference({.segments = {{136, format}, {136, format}},
+                                .rows = rows,
+                                .merge = Merge::gated,
+                                .activation = Activation::silu,
+                                .adapters = true});
+      expect_matches_reference(
+          {.segments = {{136, format}}, .rows = rows, .accumulate = true, .adapters = true});
+      expect_matches_reference({.segments = {{321, format}},
+                                .rows = rows,
+                                .norm = Norm::Kind::rms,
+                                .float_output = true,
+                                .gather = true,
+                                .adapters = true});
+    }
+  }
+}
+
+TEST_P(Linear, AdaptersOfOtherRowsChangeNoBit) {
+  const auto backend = GetParam().open(2, true);
+  Case test{.segments = {{136, kFourBit}, {136, kFourBit}},
+            .rows = 70,
+            .merge = Merge::gated,
+            .norm = Norm::Kind::rms,
+            .activation = Activation::silu,
+            .adapters = true};
+  const std::vector<float> all = run(*backend, test);
+  for (const int row : {3, 4, 5}) {
+    test.first_row = row;
+    test.rows = 1;
+    test.adapters = adapter_of(row) >= 0;
+    EXPECT_TRUE(run(*backend, test) ==
+                std::vector<float>(all.begin() + row * 136L, all.begin() + (row + 1) * 136L))
+        << row;
+  }
+}
+
+TEST_P(Linear, EmbedsThroughAdapters) {
+  const auto embed = [](Backend& backend) {
+    DeviceData data(backend);
+    const auto table = load(backend, {.segments = {{301, kFourBit}}, .inputs = 128});
+    const EmbedOp op{.table = table.get(),
+                     .ids = data.put(std::vector<int32_t>{300, 0, 17, 77}),
+                     .scale = 2,
+                     .output = data.tensor(std::vector<float>(4L * 128), 128, DType::f32),
+                     .lora = random_lora(data, {301}, 128, 1, 0, 4)};
+    backend.embed(op);
+    return data.read(op.output);
+  };
+  EXPECT_LE(worst_row_error(embed(*backend_), embed(*reference_), 128), GetParam().bound(false));
 }
 
 TEST_P(Linear, SurvivesValuesBeyondFloat16) {

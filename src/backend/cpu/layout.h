@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "backend/ops.h"
+#include "backend/attention_op.h"
 #include "checkpoint/weight_format.h"
 #include "core/arithmetic.h"
 

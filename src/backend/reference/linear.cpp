@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "backend/reference/ops.h"
 #include "core/arithmetic.h"
@@ -11,17 +10,43 @@ namespace {
 constexpr int kSliceRows = 256;
 constexpr int kTaskOutputs = 32;
 
-int count_outputs(std::span<const SharedSource> segments, Merge merge) {
+int count_outputs(std::span<const SharedSource> segments, Merge merge, int experts) {
   int rows = 0;
   for (const SharedSource& segment : segments) rows += segment->rows();
-  return merge == Merge::gated ? rows / 2 : rows;
+  return rows / experts / (merge == Merge::gated ? 2 : 1);
+}
+
+const LoraFactors* factors_of(const Lora& lora, int row, size_t segment, size_t segments) {
+  const int adapter = lora ? lora.adapter_of_row[row] : -1;
+  return adapter < 0 ? nullptr : &lora.factors[adapter * segments + segment];
+}
+
+/// Adds an adapter's share to one row's results for one segment.
+void add_lora(const LoraFactors& factors, size_t expert, const std::vector<float>& input,
+              std::span<float> results) {
+  const int width = static_cast<int>(input.size());
+  std::vector<float> narrow(factors.rank);
+  for (int i = 0; i < factors.rank; ++i)
+    narrow[i] = dot(factors.a + (expert * factors.rank + i) * width, input.data(), width);
+  for (size_t out = 0; out < results.size(); ++out) {
+    results[out] +=
+        dot(factors.b + (expert * results.size() + out) * factors.rank, narrow.data(), factors.rank);
+  }
+}
+
+float gate(Activation activation, float limit, float first, float second) {
+  if (activation != Activation::clamped_swiglu) return activate(activation, first) * second;
+  first = std::min(first, limit);
+  return first * activate(Activation::sigmoid, 1.702F * first) * (std::clamp(second, -limit, limit) + 1);
 }
 
 }  // namespace
 
 StoredMatrix::StoredMatrix(Backend& backend, ThreadPool& pool, std::span<const SharedSource> segments,
-                           Merge merge)
-    : Matrix(count_outputs(segments, merge), segments[0]->cols()), gated_(merge == Merge::gated) {
+                           Merge merge, int experts)
+    : Matrix(count_outputs(segments, merge, experts), segments[0]->cols()),
+      gated_(merge == Merge::gated),
+      experts_(experts) {
   size_t bytes = 0;
   int rows = 0;
   for (const SharedSource& segment : segments) {
@@ -35,6 +60,7 @@ StoredMatrix::StoredMatrix(Backend& backend, ThreadPool& pool, std::span<const S
     });
     rows += segment->rows();
     bytes += segment->bytes();
+    segment_rows_.push_back(segment->rows() / experts);
   }
   reservation_ = backend.allocate(bytes);
 }
@@ -44,85 +70,77 @@ void StoredMatrix::decode_row(int row, float* weights) const {
   slices_[slice].decode_row(row - first_rows_[slice], weights);
 }
 
-float dot(const float* left, const float* right, int count) {
-  // Sixteen running sums lose less precision than one, and let the compiler use vectors.
-  constexpr int kLanes = 16;
-  float sums[kLanes] = {};
-  int i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-#pragma GCC unroll 16
-    for (int lane = 0; lane < kLanes; ++lane) sums[lane] += left[i + lane] * right[i + lane];
-  }
-  float total = 0;
-  for (; i < count; ++i) total += left[i] * right[i];
-  for (const float sum : sums) total += sum;
-  return total;
+void Rows::add(const Tensor& input, int row, const Norm& norm) {
+  normalize(norm, values.emplace_back(input.row<float>(row), input.row<float>(row) + input.cols).data(),
+            input.cols);
+  numbers.push_back(row);
 }
 
-void normalize(const Norm& norm, float* values, int count) {
-  if (norm.kind == Norm::Kind::none) return;
-  if (norm.kind == Norm::Kind::layer) {
-    double sum = 0;
-    for (int i = 0; i < count; ++i) sum += values[i];
-    for (int i = 0; i < count; ++i) values[i] -= static_cast<float>(sum / count);
+Rows project(const Projection& projection, int expert, Activation activation, float limit, const Rows& inputs,
+             ThreadPool& pool) {
+  const auto& matrix = static_cast<const StoredMatrix&>(*projection.matrix);
+  const std::vector<int>& segments = matrix.segment_rows();
+  const int outputs = matrix.outputs();
+  Rows results{{inputs.values.size(), std::vector<float>(matrix.gated() ? 2 * outputs : outputs)},
+               inputs.numbers};
+  int column = 0;
+  for (size_t segment = 0; segment < segments.size(); column += segments[segment++]) {
+    const int rows = segments[segment];
+    const int first = column * matrix.experts() + expert * rows;
+    pool.run(divide_up(rows, kTaskOutputs), [&](int task, int) {
+      std::vector<float> weights(matrix.inputs());
+      for (int out = task * kTaskOutputs; out < std::min((task + 1) * kTaskOutputs, rows); ++out) {
+        matrix.decode_row(first + out, weights.data());
+        const float bias = projection.bias == nullptr ? 0 : projection.bias[first + out];
+        for (size_t row = 0; row < inputs.values.size(); ++row) {
+          results.values[row][column + out] =
+              dot(inputs.values[row].data(), weights.data(), matrix.inputs()) + bias;
+        }
+      }
+    });
+    for (size_t row = 0; row < inputs.values.size(); ++row) {
+      if (const LoraFactors* factors =
+              factors_of(projection.lora, inputs.numbers[row], segment, segments.size())) {
+        add_lora(*factors, expert, inputs.values[row], std::span(results.values[row]).subspan(column, rows));
+      }
+    }
   }
-  const float factor = 1 / std::sqrt(dot(values, values, count) / static_cast<float>(count) + norm.epsilon);
-  for (int i = 0; i < count; ++i) {
-    values[i] = values[i] * factor * norm.weight[i] + (norm.bias == nullptr ? 0 : norm.bias[i]);
+  for (std::vector<float>& row : results.values) {
+    for (int out = 0; out < outputs; ++out) {
+      row[out] = matrix.gated() ? gate(activation, limit, row[out], row[outputs + out])
+                                : activate(activation, row[out]);
+    }
+    row.resize(outputs);
   }
-}
-
-float activate(Activation activation, float value) {
-  switch (activation) {
-    case Activation::none:
-      break;
-    case Activation::silu:
-      return value / (1 + std::exp(-value));
-    case Activation::gelu:
-      return value / 2 * (1 + std::erf(value / std::numbers::sqrt2_v<float>));
-    case Activation::gelu_tanh:
-      return value / 2 * (1 + std::tanh(0.7978845608F * (value + 0.044715F * value * value * value)));
-  }
-  return value;
+  return results;
 }
 
 void embed(const EmbedOp& op) {
-  std::vector<float> weights(op.output.cols);
+  const size_t width = op.output.cols;
+  std::vector<float> weights(width);
   for (int row = 0; row < op.output.rows; ++row) {
     const int32_t id = op.ids[row] < 0 ? op.sampled[~op.ids[row]] : op.ids[row];
     static_cast<const StoredMatrix*>(op.table)->decode_row(id, weights.data());
+    const LoraFactors* factors = factors_of(op.lora, row, 0, 1);
+    for (int rank = 0; factors != nullptr && rank < factors->rank; ++rank) {
+      const float share = factors->b[static_cast<size_t>(id) * factors->rank + rank];
+      for (size_t i = 0; i < width; ++i) weights[i] += share * factors->a[rank * width + i];
+    }
     auto* output = op.output.row<float>(row);
-    for (int i = 0; i < op.output.cols; ++i)
-      output[i] = (op.accumulate ? output[i] : 0) + weights[i] * op.scale;
+    for (size_t i = 0; i < width; ++i) output[i] = (op.accumulate ? output[i] : 0) + weights[i] * op.scale;
   }
 }
 
 void linear(const LinearOp& op, ThreadPool& pool) {
-  const auto& matrix = static_cast<const StoredMatrix&>(*op.matrix);
-  const int width = matrix.inputs();
-  std::vector<std::vector<float>> inputs(op.output.rows);
+  Rows inputs;
+  for (int row = 0; row < op.output.rows; ++row)
+    inputs.add(op.input, op.input_rows == nullptr ? row : op.input_rows[row], op.norm);
+  const Rows results = project({op.matrix, op.bias, op.lora}, 0, op.activation, 0, inputs, pool);
   for (int row = 0; row < op.output.rows; ++row) {
-    const float* input = op.input.row<float>(op.input_rows == nullptr ? row : op.input_rows[row]);
-    inputs[row].assign(input, input + width);
-    normalize(op.norm, inputs[row].data(), width);
+    auto* output = op.output.row<float>(row);
+    for (int i = 0; i < op.output.cols; ++i)
+      output[i] = (op.accumulate ? output[i] : 0) + results.values[row][i];
   }
-
-  pool.run(divide_up(matrix.outputs(), kTaskOutputs), [&](int task, int) {
-    std::vector<float> weights(width);
-    std::vector<float> gated_weights(width);
-    const auto bias = [&](int index) { return op.bias == nullptr ? 0 : op.bias[index]; };
-    for (int out = task * kTaskOutputs; out < std::min((task + 1) * kTaskOutputs, matrix.outputs()); ++out) {
-      const int partner = matrix.outputs() + out;
-      matrix.decode_row(out, weights.data());
-      if (matrix.gated()) matrix.decode_row(partner, gated_weights.data());
-      for (int row = 0; row < op.output.rows; ++row) {
-        float value = activate(op.activation, dot(inputs[row].data(), weights.data(), width) + bias(out));
-        if (matrix.gated()) value *= dot(inputs[row].data(), gated_weights.data(), width) + bias(partner);
-        float& result = op.output.row<float>(row)[out];
-        result = op.accumulate ? result + value : value;
-      }
-    }
-  });
 }
 
 }  // namespace treadle::reference

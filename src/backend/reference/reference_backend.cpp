@@ -14,12 +14,21 @@ class ReferenceBackend : public HostBackend {
   std::string description() const override { return "plain float32 loops"; }
 
   std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) override {
-    return std::make_unique<reference::StoredMatrix>(*this, pool(), segments, merge);
+    return load_experts(segments, merge, 1);
+  }
+  std::unique_ptr<Matrix> load_experts(std::span<const SharedSource> segments, Merge merge,
+                                       int experts) override {
+    return std::make_unique<reference::StoredMatrix>(*this, pool(), segments, merge, experts);
   }
   size_t page_bytes(const KvShape& shape) const override { return reference::page_bytes(shape); }
 
   void embed(const EmbedOp& op) override { reference::embed(op); }
   void linear(const LinearOp& op) override { reference::linear(op, pool()); }
+  void elementwise(const ElementwiseOp& op) override { reference::elementwise(op); }
+  void moe(const MoeOp& op) override { reference::moe(op, pool()); }
+  void convolution(const ConvolutionOp& op) override { reference::convolution(op); }
+  void delta_rule(const DeltaRuleOp& op) override { reference::delta_rule(op, pool()); }
+  void linear_attention(const LinearAttentionOp& op) override { reference::linear_attention(op, pool()); }
   void attention(const AttentionOp& op) override { reference::attention(op, pool()); }
 
   void sample(const SampleOp& op) override {

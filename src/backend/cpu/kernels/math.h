@@ -40,7 +40,7 @@ TREADLE_INLINE F32 normal_share(F32 x) {
 
 TREADLE_INLINE F32 activate(Activation activation, F32 x) {
   switch (activation) {
-    case Activation::none:
+    default:
       break;
     case Activation::silu:
       return times_sigmoid(x, x);

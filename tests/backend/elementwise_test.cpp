@@ -1,0 +1,58 @@
+#include "backend/sequences.h"
+
+namespace treadle {
+namespace {
+
+struct Case {
+  ElementwiseOp op;
+  bool norm = false;
+  bool gate = false;
+  bool in_place = false;
+  bool floats = false;
+};
+
+std::vector<float> run(Backend& backend, const Case& test, int rows, int cols) {
+  DeviceData data(backend);
+  const DType type = test.floats ? DType::f32 : backend.activation_type();
+  const auto random = [&](int width, uint64_t seed, DType dtype) {
+    return data.tensor(random_values(static_cast<size_t>(rows) * width, seed, 2), width, dtype);
+  };
+  ElementwiseOp op = test.op;
+  op.input = random(2 * cols, 1, type).slice_cols(cols, cols);
+  if (test.norm) op.norm = random_rms_norm(data, cols, 2);
+  if (test.gate) op.gate = random(cols, 3, backend.activation_type());
+  op.output = test.in_place ? op.input : random(cols, 4, op.accumulate ? DType::f32 : type);
+  backend.elementwise(op);
+  return data.read(op.output);
+}
+
+class Elementwise : public testing::TestWithParam<TestDevice> {};
+
+TEST_P(Elementwise, MatchesTheReference) {
+  const Case cases[] = {
+      {.op = {.accumulate = true, .sum_scale = 0.7F}, .norm = true},
+      {.op = {.scale = 3}, .norm = true, .in_place = true, .floats = true},
+      {.op = {.gate_activation = Activation::sigmoid}, .gate = true, .in_place = true},
+      {.op = {.norm_width = 3, .gate_activation = Activation::sigmoid}, .norm = true, .gate = true},
+      {.op = {.activation = Activation::gelu_tanh}, .gate = true},
+      {.op = {.input_scale = 0.5F, .activation = Activation::tanh, .scale = 2},
+       .in_place = true,
+       .floats = true},
+      {.op = {.activation = Activation::xielu, .xielu = {0.8F, 1.3F, 0.5F, -1e-6F}}, .in_place = true}};
+  const auto backend = GetParam().open();
+  const auto reference = open_backend("reference");
+  for (Case test : cases) {
+    const int parts = test.op.norm_width;
+    for (const auto& [rows, cols] : {std::pair{1, 576}, {17, 51}, {70, 192}, {2, 50'259}}) {
+      test.op.norm_width = parts > 0 ? cols / parts : 0;
+      EXPECT_LE(worst_row_error(run(*backend, test, rows, cols), run(*reference, test, rows, cols), cols),
+                GetParam().bound(false))
+          << rows << " by " << cols;
+    }
+  }
+}
+
+TREADLE_ON_EVERY_DEVICE(Elementwise);
+
+}  // namespace
+}  // namespace treadle
