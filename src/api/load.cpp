@@ -105,7 +105,7 @@ void plan_model(Model::State& state, const Source& source, const LoadOptions& op
   info.parameters = plan.parameters.count;
   info.weight_bytes = planner.allocated_bytes();
   info.step_bytes = plan.parameters.step_bytes;
-  info.cache_bytes_per_token = plan.cache.bytes_for(kPageTokens, kPageTokens) / kPageTokens;
+  info.cache_bytes_per_token = plan.cache.bytes_per_token();
 
   MemoryLimits& memory = state.settings.memory;
   const auto available =

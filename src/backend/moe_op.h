@@ -24,13 +24,6 @@ struct Routing {
   const float* expert_scales = nullptr;  ///< A further factor for each expert.
 };
 
-/// A matrix and what is added to it.
-struct Projection {
-  const Matrix* matrix = nullptr;
-  const float* bias = nullptr;  ///< One value for each row of each segment, in the order of the sources.
-  Lora lora;
-};
-
 /// With x = norm(input): output = the sum over a row's chosen experts of weight * down(up(x)), plus the
 /// shared expert's result; or += with `accumulate`. Input and output are float32, and may be the same.
 struct MoeOp {

@@ -83,6 +83,13 @@ struct Lora {
   explicit operator bool() const { return factors != nullptr; }
 };
 
+/// A matrix and what is added to it.
+struct Projection {
+  const Matrix* matrix = nullptr;
+  const float* bias = nullptr;  ///< One value for each row of each segment, in the order of the sources.
+  Lora lora;
+};
+
 /// output[r] = table[ids[r]] * scale, or += with `accumulate`.
 struct EmbedOp {
   const Matrix* table = nullptr;  ///< One segment. The same matrix may serve as a tied head.

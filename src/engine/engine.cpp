@@ -18,7 +18,10 @@ SpanInput input_of(const PlannedSpan& span) {
   const Sequence& sequence = *span.sequence;
   SpanInput input{.past = sequence.cache.length(),
                   .pages = sequence.cache.page_tables(),
-                  .outputs = reaches_next_token(span) ? 1 : 0};
+                  .outputs = reaches_next_token(span) ? 1 : 0,
+                  .state = sequence.cache.state(),
+                  .adapter = sequence.job.adapter,
+                  .routing = sequence.job.routing.get()};
   for (int index = input.past; index < input.past + span.rows; ++index) {
     input.tokens.push_back(index < std::ssize(sequence.tokens) ? sequence.tokens[index]
                                                                : ~sequence.pending_row);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/sample_op.h"
+#include "step/routing_log.h"
 #include "treadle/error.h"
 #include "treadle/sampling.h"
 
@@ -44,6 +45,8 @@ struct Job {
   int top_logprobs = -1;  ///< As in SampleRow.
   bool score_prompt = false;
   bool wants_logits = false;
+  int adapter = -1;
+  std::shared_ptr<RoutingLog> routing;
 
   bool use_cache = true;
   std::string cache_key;           ///< Jobs share cached prefixes only under the same key.

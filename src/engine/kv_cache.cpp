@@ -8,9 +8,11 @@
 namespace treadle {
 
 size_t SequenceCache::bytes() const {
-  size_t total = 0;
+  const auto bytes_of = [](const PageLease& lease) { return lease.page() ? lease.page()->bytes() : 0; };
+  size_t total = borrowed_state_ ? 0 : bytes_of(state_);
   for (const std::vector<PageLease>& group : leases_) {
-    for (const PageLease& lease : group) total += lease.page() ? lease.page()->bytes() : 0;
+    for (const PageLease& lease : std::span(group).first(group.size() - (borrowed_tail_ ? 1 : 0)))
+      total += bytes_of(lease);
   }
   return total;
 }
@@ -39,24 +41,33 @@ int KvCache::resume(SequenceCache& sequence, const std::string& key, std::span<c
   }
   sequence.length_ = match.length;
   sequence.borrowed_tail_ = match.length % kPageTokens != 0;
+  sequence.borrowed_state_ = layout_.state_bytes() > 0;
+  if (sequence.borrowed_state_) sequence.state_ = PageLease(match.blocks.back().snapshots.begin()->second);
   return match.shared;
 }
 
 bool KvCache::reserve(SequenceCache& sequence, int rows) {
+  const bool borrowing = sequence.borrowed_tail_ || sequence.borrowed_state_;
+  if (layout_.state_bytes() > 0 && (sequence.borrowed_state_ || sequence.state() == nullptr)) {
+    std::shared_ptr<Page> state = new_page(layout_.state_bytes(), sequence.state());
+    if (!state) return false;
+    sequence.state_ = PageLease(std::move(state));
+    sequence.borrowed_state_ = false;
+  }
   const std::vector<CacheGroup>& groups = layout_.groups();
   const size_t needed = divide_up(sequence.length_ + rows, kPageTokens);
   for (size_t group = 0; group < groups.size(); ++group) {
     const size_t held = group < sequence.leases_.size() ? sequence.leases_[group].size() : 0;
     const size_t tail = sequence.length_ / kPageTokens;
     for (size_t index = sequence.borrowed_tail_ ? tail : held; index < needed; ++index) {
-      std::shared_ptr<Page> page = new_page(groups[group].page_bytes);
+      const void* contents = index == tail && index < held ? sequence.tables_[group][index] : nullptr;
+      std::shared_ptr<Page> page = new_page(groups[group].bytes_of_page(static_cast<int>(index)), contents);
       if (!page) return false;
-      if (index == tail && index < held)
-        backend_.copy(page->data(), sequence.tables_[group][index], page->bytes());
       sequence.set_page(group, index, std::move(page));
     }
   }
-  if (std::exchange(sequence.borrowed_tail_, false)) trim();
+  sequence.borrowed_tail_ = false;
+  if (borrowing) trim();
   return true;
 }
 
@@ -64,16 +75,16 @@ void KvCache::commit(SequenceCache& sequence, int rows) {
   const int before = std::exchange(sequence.length_, sequence.length_ + rows);
   for (size_t group = 0; group < layout_.groups().size(); ++group) {
     const CacheGroup& shape = layout_.groups()[group];
-    for (int index = first_needed_page(shape, before); index < first_needed_page(shape, sequence.length_);
-         ++index) {
-      sequence.set_page(group, index, nullptr);
+    for (int index = shape.window_start(before); index < shape.window_start(sequence.length_); ++index) {
+      if (!shape.needs_page(index, sequence.length_)) sequence.set_page(group, index, nullptr);
     }
   }
   trim();
 }
 
 void KvCache::publish(const SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens,
-                      bool resume_point) {
+                      Milestone milestone) {
+  if (sequence.length_ == 0 || limits_.cached == 0) return;
   std::vector<CacheBlock> blocks(divide_up(sequence.length_, kPageTokens));
   for (size_t index = 0; index < blocks.size(); ++index) {
     const int first = static_cast<int>(index) * kPageTokens;
@@ -81,11 +92,19 @@ void KvCache::publish(const SequenceCache& sequence, const std::string& key, std
     blocks[index].tokens.assign(tokens.begin() + first, tokens.begin() + first + count);
     for (size_t group = 0; group < layout_.groups().size(); ++group) {
       const auto& page = sequence.leases_[group][index].page();
-      const bool offered = page && (resume_point || layout_.groups()[group].window == 0);
+      const bool offered = page && (milestone != Milestone::none || layout_.groups()[group].window == 0);
       blocks[index].parts.push_back(offered ? CacheBlock::Part{page, count} : CacheBlock::Part{});
     }
   }
+  if (layout_.state_bytes() > 0 && milestone != Milestone::none) {
+    // At its end a sequence can give its state away. A snapshot for which there is no room is just skipped.
+    auto snapshot = milestone == Milestone::end ? sequence.state_.page()
+                                                : new_page(layout_.state_bytes(), sequence.state());
+    if (snapshot)
+      blocks.back().snapshots[static_cast<int>(blocks.back().tokens.size())] = std::move(snapshot);
+  }
   tree_.insert(key, blocks);
+  trim();
 }
 
 void KvCache::release(SequenceCache& sequence) {
@@ -103,7 +122,13 @@ void KvCache::set_limits(const MemoryLimits& limits) {
   trim();
 }
 
-std::shared_ptr<Page> KvCache::new_page(size_t bytes) {
+std::shared_ptr<Page> KvCache::new_page(size_t bytes, const void* contents) {
+  std::shared_ptr<Page> page = find_room(bytes);
+  if (page && contents != nullptr) backend_.copy(page->data(), contents, bytes);
+  return page;
+}
+
+std::shared_ptr<Page> KvCache::find_room(size_t bytes) {
   if (usage_.active + bytes > capacity()) return nullptr;
   do {
     if (usage_.total + bytes > capacity()) continue;

@@ -9,12 +9,14 @@ namespace treadle {
 
 constexpr size_t kNoLimit = std::numeric_limits<size_t>::max();
 
-/// One sequence's pages.
+/// One sequence's pages and recurrent state.
 class SequenceCache {
  public:
   /// Tokens whose keys and values are committed.
   int length() const { return length_; }
   std::span<const std::vector<void*>> page_tables() const { return tables_; }
+  void* state() const { return state_.page() ? state_.page()->data() : nullptr; }
+  /// What it holds and will go on using.
   size_t bytes() const;
 
  private:
@@ -24,9 +26,14 @@ class SequenceCache {
 
   int length_ = 0;
   bool borrowed_tail_ = false;  ///< The last, partly filled pages are another's: copy before writing.
+  bool borrowed_state_ = false;
+  PageLease state_;
   std::vector<std::vector<PageLease>> leases_;
   std::vector<std::vector<void*>> tables_;
 };
+
+/// Where layers slide or recur, others can go on only from a sequence's resume points and its end.
+enum class Milestone : uint8_t { none, resume_point, end };
 
 struct MemoryLimits {
   size_t total = kNoLimit;   ///< For weights, scratch and pages together.
@@ -38,7 +45,7 @@ struct MemoryLimits {
 class KvCache {
  public:
   KvCache(Backend& backend, const CacheLayout& layout, const MemoryLimits& limits)
-      : backend_(backend), layout_(layout), limits_(limits), tree_(layout.groups()) {}
+      : backend_(backend), layout_(layout), limits_(limits), tree_(layout) {}
 
   /// Starts a sequence from the longest prefix of `tokens` that is cached. Returns how many leading tokens
   /// were seen before, which may be more.
@@ -47,9 +54,9 @@ class KvCache {
   bool reserve(SequenceCache& sequence, int rows);
   /// Keeps the first `rows` of those just written, and frees the pages that have left a window.
   void commit(SequenceCache& sequence, int rows);
-  /// Offers a sequence's pages to later ones. Where layers slide, they can go on only from a `resume_point`.
+  /// Offers a sequence's pages to later ones.
   void publish(const SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens,
-               bool resume_point);
+               Milestone milestone);
   void release(SequenceCache& sequence);
 
   const CacheLayout& layout() const { return layout_; }
@@ -62,7 +69,9 @@ class KvCache {
   void clear() { tree_.clear(); }
 
  private:
-  std::shared_ptr<Page> new_page(size_t bytes);
+  /// Null when there is no room. `contents` may be null.
+  std::shared_ptr<Page> new_page(size_t bytes, const void* contents);
+  std::shared_ptr<Page> find_room(size_t bytes);
   bool evict();
   void trim();
 

@@ -6,10 +6,6 @@
 
 namespace treadle {
 
-int first_needed_page(const CacheGroup& group, int length) {
-  return group.window == 0 ? 0 : std::max(0, length + 1 - group.window) / kPageTokens;
-}
-
 int common_prefix(std::span<const int32_t> left, std::span<const int32_t> right) {
   return static_cast<int>(std::mismatch(left.begin(), left.end(), right.begin(), right.end()).first -
                           left.begin());
@@ -49,21 +45,28 @@ PrefixTree::Match PrefixTree::match(const std::string& key, std::span<const int3
     for (size_t group = 0; group < groups_.size(); ++group) {
       CacheBlock::Part& part = block.parts[group];
       part.filled = static_cast<int>(block.tokens.size());
-      if (index < first_needed_page(groups_[group], match.length)) part = {};
+      if (!groups_[group].needs_page(index, match.length)) part = {};
       if (part.page && groups_[group].window > 0) touch(*last, true);
     }
+    std::erase_if(block.snapshots,
+                  [&](const auto& snapshot) { return index * kPageTokens + snapshot.first != match.length; });
+    if (!block.snapshots.empty()) touch(*last, true);
     touch(*last, false);
   }
   return match;
 }
 
 bool PrefixTree::can_resume(std::span<Node* const> path, int length) const {
+  const int last = static_cast<int>(path.size()) - 1;
+  if (has_state_ && !path[last]->block.snapshots.contains(length - last * kPageTokens)) return false;
   for (size_t group = 0; group < groups_.size(); ++group) {
     if (groups_[group].window == 0) continue;  // Every node has these pages.
-    for (int index = static_cast<int>(path.size()) - 1; index >= first_needed_page(groups_[group], length);
-         --index) {
-      if (path[index]->block.parts[group].filled < std::min(kPageTokens, length - index * kPageTokens))
-        return false;
+    const auto is_whole = [&](int index) {
+      return path[index]->block.parts[group].filled >= std::min(kPageTokens, length - index * kPageTokens);
+    };
+    if (groups_[group].pinned && !is_whole(0)) return false;
+    for (int index = last; index >= groups_[group].window_start(length); --index) {
+      if (!is_whole(index)) return false;
     }
   }
   return true;
@@ -80,6 +83,8 @@ void PrefixTree::insert(const std::string& key, std::span<const CacheBlock> bloc
       if (part.filled > node->block.parts[group].filled) node->block.parts[group] = part;
       if (part.page && groups_[group].window > 0) touch(*node, true);
     }
+    node->block.snapshots.insert(block.snapshots.begin(), block.snapshots.end());
+    if (!block.snapshots.empty()) touch(*node, true);
   }
   for (; node->parent != nullptr; node = node->parent) touch(*node, false);
 }
@@ -114,7 +119,8 @@ bool PrefixTree::holds_leased_page(const Node& node, bool window) const {
     const auto& page = node.block.parts[group].page;
     if (page && page->leased() && (!window || groups_[group].window > 0)) return true;
   }
-  return false;
+  return std::ranges::any_of(node.block.snapshots,
+                             [](const auto& snapshot) { return snapshot.second->leased(); });
 }
 
 bool PrefixTree::evict() {
@@ -135,6 +141,7 @@ void PrefixTree::drop_window(Node& node) {
   for (size_t group = 0; group < groups_.size(); ++group) {
     if (groups_[group].window > 0) node.block.parts[group] = {};
   }
+  node.block.snapshots.clear();
 }
 
 void PrefixTree::remove_leaf(Node& node) {

@@ -20,6 +20,8 @@ struct CacheBlock {
 
   std::vector<int32_t> tokens;
   std::vector<Part> parts;  ///< One for each cache group. A sliding group has pages only near resume points.
+  /// Snapshots of the recurrent state, by how many of the block's tokens they have seen.
+  std::map<int, std::shared_ptr<Page>> snapshots;
 };
 
 /// Remembers the pages of earlier sequences by their tokens, and forgets the least recently used first.
@@ -31,7 +33,8 @@ class PrefixTree {
     std::vector<CacheBlock> blocks;  ///< Covering `length`, with just the pages needed to go on from there.
   };
 
-  explicit PrefixTree(std::vector<CacheGroup> groups) : groups_(std::move(groups)) {}
+  explicit PrefixTree(const CacheLayout& layout)
+      : groups_(layout.groups()), has_state_(layout.state_bytes() > 0) {}
   PrefixTree(const PrefixTree&) = delete;
   PrefixTree& operator=(const PrefixTree&) = delete;
   ~PrefixTree() { clear(); }
@@ -45,8 +48,8 @@ class PrefixTree {
 
  private:
   struct Node;
-  /// A node's sliding pages age apart from the node: a long conversation keeps all of its blocks in use,
-  /// but only its latest windows.
+  /// A node's sliding pages and snapshots, its "window", age apart from the node: a long conversation keeps
+  /// all of its blocks in use, but only its latest windows.
   struct Entry {
     Node* node;
     bool window;
@@ -70,12 +73,10 @@ class PrefixTree {
   void remove_leaf(Node& node);
 
   std::vector<CacheGroup> groups_;
+  bool has_state_;
   std::map<std::string, Node> roots_;
   Ages ages_;  ///< Oldest first. A node is always younger than its children.
 };
-
-/// The first page that a sequence of this length still needs in a group.
-int first_needed_page(const CacheGroup& group, int length);
 
 int common_prefix(std::span<const int32_t> left, std::span<const int32_t> right);
 

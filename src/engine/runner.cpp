@@ -33,7 +33,7 @@ void Runner::visit_logits(int first_row, int rows, FunctionRef<void(int, const T
     const Arena::Scope scope(step_.arena());
     const int count = std::min(kLogitSliceRows, rows - offset);
     const Tensor logits = step_.arena().take(count, network_.shape().vocabulary, DType::f32);
-    network_.logits(step_, hidden_.slice_rows(first_row + offset, count), nullptr, logits);
+    network_.logits(step_, hidden_, step_.row_numbers() + first_row + offset, logits);
     visit(offset, logits);
   }
 }

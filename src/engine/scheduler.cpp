@@ -149,17 +149,19 @@ void Scheduler::look_up(Sequence& sequence) {
 void Scheduler::commit(Sequence& sequence, int rows) {
   const bool was_reading = sequence.cache.length() < sequence.prompt_length();
   cache_.commit(sequence.cache, rows);
-  if (was_reading) publish(sequence, sequence.resume_points.contains(sequence.cache.length()));
+  if (!was_reading) return;
+  publish(sequence, sequence.resume_points.contains(sequence.cache.length()) ? Milestone::resume_point
+                                                                             : Milestone::none);
 }
 
-void Scheduler::publish(const Sequence& sequence, bool resume_point) {
+void Scheduler::publish(const Sequence& sequence, Milestone milestone) {
   if (sequence.job.use_cache)
-    cache_.publish(sequence.cache, sequence.job.cache_key, sequence.tokens, resume_point);
+    cache_.publish(sequence.cache, sequence.job.cache_key, sequence.tokens, milestone);
 }
 
 void Scheduler::remove(const SharedSequence& sequence, bool sound) {
   if (std::erase(running_, sequence) == 0) std::erase(waiting_, sequence);
-  if (sound) publish(*sequence, true);
+  if (sound) publish(*sequence, Milestone::end);
   cache_.release(sequence->cache);
 }
 

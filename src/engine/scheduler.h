@@ -50,7 +50,7 @@ class Scheduler {
   void plan_prefill(Plan& plan, std::vector<SharedSequence> readers, int budget);
   int add_span(Plan& plan, const SharedSequence& sequence, int most_rows);
   SharedSequence preempt_youngest(Plan& plan);
-  void publish(const Sequence& sequence, bool resume_point);
+  void publish(const Sequence& sequence, Milestone milestone);
 
   KvCache& cache_;
   SchedulerLimits limits_;

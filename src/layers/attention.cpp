@@ -44,20 +44,19 @@ Attention::Attention(const AttentionShape& shape, const Weights& weights, CacheL
       qkv_(qkv_parts(shape, weights, options.fused_qkv), shape.width,
            {.norm = options.norm, .needs_bias = options.needs_qkv_bias}),
       output_({{weights[options.output], shape.width}}, shape.query_width(), {}),
-      slot_(cache.add_attention(shape.kv, options.window)),
-      op_{.heads = shape.heads,
-          .kv = shape.kv,
-          .page_offset = slot_.offset,
-          .query_norm = options.query_norm,
-          .key_norm = options.key_norm,
-          .rope = options.rope,
-          .scale = options.scale != 0 ? options.scale : 1 / std::sqrt(static_cast<float>(shape.kv.head_dim)),
-          .window = options.window} {}
+      slot_(cache.add_attention(shape.kv, options.window)) {
+  AttentionOp& op = slot_.op;
+  op.heads = shape.heads;
+  op.query_norm = options.query_norm;
+  op.key_norm = options.key_norm;
+  op.rope = options.rope;
+  op.scale = options.scale != 0 ? options.scale : 1 / std::sqrt(static_cast<float>(shape.kv.head_dim));
+}
 
 void Attention::add_to(Step& step, const Tensor& hidden) const {
   const Arena::Scope scope(step.arena());
   const Tensor qkv = qkv_(step, hidden);
-  AttentionOp op = op_;
+  AttentionOp op = slot_.op;
   op.batch = step.batch(slot_.group);
   op.queries = qkv.slice_cols(0, shape_.query_width());
   op.keys = qkv.slice_cols(shape_.query_width(), shape_.kv_width());

@@ -42,7 +42,6 @@ class Attention {
   Linear qkv_;
   Linear output_;
   KvSlot slot_;
-  AttentionOp op_;
 };
 
 /// A layer's window, 0 for none: from `layer_types` where the config has it, else from `slides`.

@@ -31,6 +31,7 @@ void Linear::add_to(Step& step, const Tensor& input, const Tensor& sum) const {
   op.input = input;
   op.output = sum;
   op.accumulate = true;
+  op.lora = step.adapted(op.lora);
   step.backend().linear(op);
 }
 
@@ -39,6 +40,7 @@ void Linear::write(Step& step, const Tensor& input, const int32_t* rows, const T
   op.input = input;
   op.input_rows = rows;
   op.output = output;
+  op.lora = step.adapted(op.lora);
   step.backend().linear(op);
 }
 

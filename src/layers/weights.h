@@ -16,6 +16,7 @@ struct Parameters {
   size_t count = 0;         ///< Weights in all.
   size_t stored_bytes = 0;  ///< Their size before the back end repacked them.
   size_t step_bytes = 0;    ///< The part of that which a step of one row reads.
+  bool has_experts = false;
 };
 
 /// A place in a checkpoint's tree of names, from which a layer loads its weights onto a back end.

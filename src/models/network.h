@@ -23,7 +23,7 @@ class Network {
   virtual NetworkShape shape() const = 0;
   /// Fills `hidden` (float32, a row for each of the step's) with the residual stream after the last block.
   virtual void forward(Step& step, const Tensor& hidden) const = 0;
-  /// Turns the given rows of `hidden`, or all of them if `rows` is null, into float32 logits.
+  /// Turns the given rows of `hidden` into float32 logits.
   virtual void logits(Step& step, const Tensor& hidden, const int32_t* rows, const Tensor& output) const = 0;
 };
 

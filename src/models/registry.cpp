@@ -36,8 +36,9 @@ const Entry& find_entry(const Config& config) {
 
 }  // namespace
 
-LoadedNetwork::LoadedNetwork(const Config& config, WeightStore& store, Backend& backend)
-    : cache(backend),
+LoadedNetwork::LoadedNetwork(const Config& config, WeightStore& store, Backend& backend,
+                             const CacheSettings& settings)
+    : cache(backend, settings),
       network(find_entry(config).family->build(config, Weights(store, backend, parameters), cache)) {}
 
 std::string family_name(const Config& config) {

@@ -11,7 +11,8 @@ namespace treadle {
 
 /// A network, with the weights and the cache layout that it was built with.
 struct LoadedNetwork {
-  LoadedNetwork(const Config& config, WeightStore& store, Backend& backend);
+  LoadedNetwork(const Config& config, WeightStore& store, Backend& backend,
+                const CacheSettings& settings = {});
 
   Parameters parameters;
   CacheLayout cache;

@@ -41,7 +41,7 @@ class Transformer : public Network {
 
  protected:
   virtual void embed(Step& step, const Tensor& hidden) const {
-    step.embed(*vocabulary_.embedding, 1, hidden);
+    step.embed({vocabulary_.embedding}, 1, hidden);
   }
 
  private:

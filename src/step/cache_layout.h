@@ -1,39 +1,71 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "backend/backend.h"
 
 namespace treadle {
 
-/// Layers whose pages live and die together. One page holds kPageTokens tokens of all of them.
-struct CacheGroup {
-  int window = 0;  ///< 0 when every token is kept.
-  size_t page_bytes = 0;
+/// The user's choices about keys and values, which apply to every layer of any model.
+struct CacheSettings {
+  KvFormat format;       ///< A uniform group size of 0 means the largest up to 64 that divides the head.
+  int plain_tokens = 0;  ///< So many first tokens, rounded up to whole pages, are not quantised.
+  int max_tokens = 0;    ///< If set, no layer keeps more than this: the first few, and a rolling window.
 };
 
-/// Where one layer's keys and values lie.
+/// Layers whose pages live and die together. One page holds kPageTokens tokens of all of them.
+struct CacheGroup {
+  int window = 0;       ///< 0 when every token is kept.
+  bool pinned = false;  ///< The first page stays when it leaves the window.
+  int plain_pages = 0;
+  size_t page_bytes = 0;
+  size_t plain_page_bytes = 0;
+
+  size_t bytes_of_page(int index) const { return index < plain_pages ? plain_page_bytes : page_bytes; }
+  /// The first page within the window of a sequence that has `length` tokens cached.
+  int window_start(int length) const {
+    return window == 0 || length < window ? 0 : (length + 1 - window) / kPageTokens;
+  }
+  bool needs_page(int index, int length) const {
+    return index >= window_start(length) || (pinned && index == 0);
+  }
+};
+
+/// Where and how one layer's keys and values lie. Layers that share them share the slot.
 struct KvSlot {
   int group = 0;
-  size_t offset = 0;
+  AttentionOp op;  ///< With the fields that concern the cache filled in, `kv` and `window` among them.
 };
 
 /// What a sequence must remember for a model. Each layer adds its needs while the model is built.
 class CacheLayout {
  public:
-  explicit CacheLayout(const Backend& backend) : backend_(&backend) {}
+  CacheLayout(Backend& backend, const CacheSettings& settings) : backend_(&backend), settings_(settings) {}
 
-  KvSlot add_attention(const KvShape& shape, int window);
+  KvSlot add_attention(KvShape shape, int window);
+  /// Returns the offset of so many bytes in each sequence's recurrent state.
+  size_t add_state(size_t bytes);
 
   const std::vector<CacheGroup>& groups() const { return groups_; }
+  size_t state_bytes() const { return state_bytes_; }
   /// Whether a sequence forgets as it goes, so that others can resume from it only at chosen points.
   bool needs_resume_points() const;
   /// The most that a sequence holds on its way to `tokens` tokens, in steps of at most `step_rows`.
   size_t bytes_for(int tokens, int step_rows) const;
+  /// What a token adds while it is within every window.
+  size_t bytes_per_token() const;
 
  private:
-  const Backend* backend_;
+  KvFormat format_for(int head_dim) const;
+  /// TurboQuant's signs if `bits` is 0, else its centroids.
+  const float* turbo_table(int head_dim, int bits);
+
+  Backend* backend_;
+  CacheSettings settings_;
   std::vector<CacheGroup> groups_;
+  size_t state_bytes_ = 0;
+  std::map<std::pair<int, int>, Buffer> turbo_tables_;
 };
 
 }  // namespace treadle

@@ -53,7 +53,7 @@ void Step::begin(std::span<const SpanInput> spans, const int32_t* sampled, Tap t
   tap_ = std::move(tap);
   measure(spans);
 
-  size_t bytes = 4 * (rows() * sizeof(int32_t) + kArrayAlignment);
+  size_t bytes = 6 * (rows() * sizeof(int32_t) + kArrayAlignment);
   for (const SpanInput& span : spans) {
     bytes += batches_.size() * (sizeof(Span) + pages_of(span) * sizeof(void*) + 2 * kArrayAlignment);
   }
@@ -71,14 +71,19 @@ void Step::measure(std::span<const SpanInput> spans) {
   Batch batch{.span_count = static_cast<int>(spans.size())};
   outputs_ = 0;
   embeddings_.clear();
+  logged_.clear();
+  expert_layers_ = 0;
+  any_adapter_ = false;
   for (const SpanInput& span : spans) {
     if (span.embeddings) embeddings_.push_back({batch.rows, span.embeddings});
+    if (span.routing != nullptr) logged_.push_back({batch.rows, rows_of(span), span.past, span.routing});
+    any_adapter_ |= span.adapter >= 0;
     batch.rows += rows_of(span);
     batch.max_span_rows = std::max(batch.max_span_rows, rows_of(span));
     batch.max_length = std::max(batch.max_length, span.past + rows_of(span));
     outputs_ += span.outputs;
   }
-  replayable_ = batch.max_span_rows <= kMaxReplaySpanRows && embeddings_.empty() && !tap_;
+  replayable_ = batch.max_span_rows <= kMaxReplaySpanRows && embeddings_.empty() && logged_.empty() && !tap_;
   if (replayable_) {
     batch.max_length =
         static_cast<int>(std::bit_ceil(std::max<unsigned>(batch.max_length, kShortestLengthBucket)));
@@ -91,8 +96,12 @@ void Step::describe(std::span<const SpanInput> spans) {
   const auto tokens = mirror.add<int32_t>(rows());
   const auto positions = mirror.add<int32_t>(rows());
   const auto span_of_row = mirror.add<int32_t>(rows());
+  const auto row_numbers = mirror.add<int32_t>(rows());
+  const auto adapters = mirror.add<int32_t>(rows());
   const auto output_rows = mirror.add<int32_t>(outputs_);
   tokens_ = tokens.device;
+  row_numbers_ = row_numbers.device;
+  adapters_ = adapters.device;
   output_rows_ = output_rows.device;
   int row = 0;
   int output = 0;
@@ -102,6 +111,8 @@ void Step::describe(std::span<const SpanInput> spans) {
       tokens.host[row] = span.tokens[i];
       positions.host[row] = span.positions.empty() ? span.past + i : span.positions[i];
       span_of_row.host[row] = static_cast<int32_t>(index);
+      row_numbers.host[row] = row;
+      adapters.host[row] = span.adapter;
       if (i >= rows_of(span) - span.outputs) output_rows.host[output++] = row;
     }
   }
@@ -119,7 +130,7 @@ void Step::describe(std::span<const SpanInput> spans) {
     for (const SpanInput& span : spans) {
       const auto table = mirror.add<void*>(pages_of(span));
       std::copy_n(span.pages[group].begin(), pages_of(span), table.host);
-      *described++ = {row, rows_of(span), span.past, table.device};
+      *described++ = {row, rows_of(span), span.past, table.device, span.state};
       row += rows_of(span);
     }
   }
@@ -129,14 +140,52 @@ void Step::describe(std::span<const SpanInput> spans) {
 void Step::run(FunctionRef<void()> forward) {
   if (!replayable_) return forward();
   const Batch& batch = batches_[0];
-  backend_.replay({this, batch.rows, batch.span_count, batch.max_span_rows, batch.max_length, outputs_},
-                  forward);
+  backend_.replay(
+      {this, batch.rows, batch.span_count, batch.max_span_rows, batch.max_length, outputs_, any_adapter_},
+      forward);
 }
 
-void Step::embed(const Matrix& table, float scale, const Tensor& hidden) const {
-  backend_.embed({.table = &table, .ids = tokens_, .sampled = sampled_, .scale = scale, .output = hidden});
+void Step::look_up(const Projection& table, float scale, const Tensor& output) const {
+  backend_.embed({.table = table.matrix,
+                  .ids = tokens_,
+                  .sampled = sampled_,
+                  .scale = scale,
+                  .output = output,
+                  .lora = adapted(table.lora)});
+}
+
+void Step::embed(const Projection& table, float scale, const Tensor& hidden) const {
+  look_up(table, scale, hidden);
   for (const auto& [first_row, given] : embeddings_) {
     backend_.copy(hidden.row<float>(first_row), given.data, sizeof(float) * given.rows * given.cols);
+  }
+}
+
+void Step::moe(MoeOp op) {
+  for (Projection* part : {&op.router, &op.up, &op.down, &op.shared_up, &op.shared_down, &op.shared_gate})
+    part->lora = adapted(part->lora);
+  if (logged_.empty()) return backend_.moe(op);
+
+  const int layer = expert_layers_++;
+  const ptrdiff_t chosen = op.routing.chosen;
+  std::vector<int32_t> choices;
+  const Buffer on_device = backend_.allocate(rows() * chosen * sizeof(int32_t));
+  if (const LoggedSpan& only = logged_[0]; only.log->replay) {
+    for (int row = 0; row < rows(); ++row)
+      std::ranges::copy(only.log->choices.at({layer, only.past + row}), std::back_inserter(choices));
+    backend_.upload(on_device.data(), choices.data(), on_device.bytes());
+    op.forced_choices = on_device.as<int32_t>();
+    return backend_.moe(op);
+  }
+  op.record_choices = on_device.as<int32_t>();
+  backend_.moe(op);
+  choices.resize(rows() * chosen);
+  backend_.download(choices.data(), on_device.data(), on_device.bytes());
+  for (const LoggedSpan& span : logged_) {
+    for (int row = 0; row < span.rows; ++row) {
+      const auto first = choices.begin() + (span.first_row + row) * chosen;
+      span.log->choices[{layer, span.past + row}].assign(first, first + chosen);
+    }
   }
 }
 

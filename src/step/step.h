@@ -6,6 +6,7 @@
 
 #include "step/arena.h"
 #include "step/cache_layout.h"
+#include "step/routing_log.h"
 
 namespace treadle {
 
@@ -18,6 +19,9 @@ struct SpanInput {
   int outputs = 0;                 ///< How many of the last rows need logits.
   std::vector<int32_t> positions;  ///< For RoPE; when empty they count up from `past`.
   Tensor embeddings;               ///< If set, float32 rows that replace those of the tokens.
+  void* state = nullptr;           ///< Its recurrent state, if the model has any.
+  int adapter = -1;
+  RoutingLog* routing = nullptr;
 };
 
 /// All that a model sees of a batch: one flat run of rows, with no padding. One object serves step after
@@ -40,16 +44,28 @@ class Step {
 
   Backend& backend() const { return backend_; }
   int rows() const { return batches_[0].rows; }
-  const Batch& batch(int cache_group) const { return batches_[cache_group]; }
+  /// Recurrent ops may take any group's.
+  const Batch& batch(int cache_group = 0) const { return batches_[cache_group]; }
   int outputs() const { return outputs_; }
   const int32_t* output_rows() const { return output_rows_; }
+  /// 0, 1, 2 and so on, to name a run of rows.
+  const int32_t* row_numbers() const { return row_numbers_; }
+  /// The factors as this step's rows use them; off if no row has an adapter.
+  Lora adapted(Lora lora) const {
+    lora.adapter_of_row = adapters_;
+    return any_adapter_ ? lora : Lora{};
+  }
 
   Arena& arena() { return arena_; }
   /// One row for each of the step's, of the back end's activation type.
   Tensor activations(int cols) { return arena_.take(rows(), cols, backend_.activation_type()); }
 
   /// Fills `hidden` from the tokens, or from the embeddings that stand in for them.
-  void embed(const Matrix& table, float scale, const Tensor& hidden) const;
+  void embed(const Projection& table, float scale, const Tensor& hidden) const;
+  /// The tokens' rows of a further table.
+  void look_up(const Projection& table, float scale, const Tensor& output) const;
+  /// Runs the op with this step's adapters and routing logs.
+  void moe(MoeOp op);
   void tap(int block, const Tensor& hidden) const {
     if (tap_) tap_(block, hidden);
   }
@@ -58,6 +74,13 @@ class Step {
   struct Embeddings {
     int first_row;
     Tensor rows;
+  };
+
+  struct LoggedSpan {
+    int first_row;
+    int rows;
+    int past;
+    RoutingLog* log;
   };
 
   void measure(std::span<const SpanInput> spans);
@@ -72,7 +95,12 @@ class Step {
   bool replayable_ = false;
   const int32_t* tokens_ = nullptr;
   const int32_t* output_rows_ = nullptr;
+  const int32_t* row_numbers_ = nullptr;
+  const int32_t* adapters_ = nullptr;
+  bool any_adapter_ = false;
   const int32_t* sampled_ = nullptr;
+  std::vector<LoggedSpan> logged_;
+  int expert_layers_ = 0;  ///< Passed so far in this step.
   std::vector<Embeddings> embeddings_;
   Tap tap_;
 };

@@ -15,9 +15,18 @@ class Families : public testing::TestWithParam<std::tuple<TestDevice, std::strin
 
 TEST_P(Families, MatchTheirOracleInPrefillAndDecode) {
   const TestModel model(*backend_, folder_);
+  // The reference must find the oracle's experts by itself; a tuned back end is given the reference's.
+  RoutingLog routing;
+  const bool forced = device_.device != "reference" && model.loaded.parameters.has_experts;
+  if (forced) {
+    const auto reference = open_backend("reference");
+    teacher_forced_logits(*reference, TestModel(*reference, folder_).loaded, golden_.tokens, {1000},
+                          &routing);
+    routing.replay = true;
+  }
   for (const std::vector<int>& steps : {std::vector{1000}, {1}, {61, 1, 1, 5, 40, 16}}) {
-    const std::vector<float> logits =
-        golden_.kept(teacher_forced_logits(*backend_, model.loaded, golden_.tokens, steps));
+    const std::vector<float> logits = golden_.kept(
+        teacher_forced_logits(*backend_, model.loaded, golden_.tokens, steps, forced ? &routing : nullptr));
     const double error = worst_row_error(logits, golden_.logits, model.vocabulary());
     EXPECT_LE(error, device_.bound(model.quantised())) << "in steps of " << steps[0];
     RecordProperty("error_in_steps_of_" + std::to_string(steps[0]), testing::PrintToString(error));
@@ -29,10 +38,11 @@ TEST_P(Families, MatchTheReferenceInFourBits) {
   const TestModel expected(*reference, folder_, Quantisation{});
   const TestModel actual(*backend_, folder_, Quantisation{});
   EXPECT_TRUE(actual.quantised());
-  EXPECT_LE(worst_row_error(
-                golden_.kept(teacher_forced_logits(*backend_, actual.loaded, golden_.tokens, {100, 1, 1, 8})),
-                golden_.kept(teacher_forced_logits(*reference, expected.loaded, golden_.tokens, {1000})),
-                actual.vocabulary()),
+  RoutingLog routing;
+  const auto wanted = teacher_forced_logits(*reference, expected.loaded, golden_.tokens, {1000}, &routing);
+  routing.replay = true;
+  const auto got = teacher_forced_logits(*backend_, actual.loaded, golden_.tokens, {100, 1, 1, 8}, &routing);
+  EXPECT_LE(worst_row_error(golden_.kept(got), golden_.kept(wanted), actual.vocabulary()),
             device_.bound(true));
 }
 

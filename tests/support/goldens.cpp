@@ -45,8 +45,10 @@ std::string golden_folder(std::string_view name) {
   return std::filesystem::path(kGoldens) / name;
 }
 
-TestModel::TestModel(Backend& backend, const std::string& folder, std::optional<Quantisation> quantisation)
-    : checkpoint(open_quantised(folder, quantisation)), loaded(checkpoint->config(), *checkpoint, backend) {}
+TestModel::TestModel(Backend& backend, const std::string& folder, std::optional<Quantisation> quantisation,
+                     const CacheSettings& cache)
+    : checkpoint(open_quantised(folder, quantisation)),
+      loaded(checkpoint->config(), *checkpoint, backend, cache) {}
 
 Golden::Golden(const std::string& folder) {
   const TensorMap tensors = read_safetensors(folder + "/golden.safetensors");
@@ -64,8 +66,8 @@ std::vector<float> Golden::kept(const std::vector<float>& all) const {
 }
 
 std::vector<float> teacher_forced_logits(Backend& backend, const LoadedNetwork& model,
-                                         std::span<const int32_t> tokens,
-                                         const std::vector<int>& step_sizes) {
+                                         std::span<const int32_t> tokens, const std::vector<int>& step_sizes,
+                                         RoutingLog* routing, int adapter) {
   KvCache cache(backend, model.cache, {});
   SequenceCache sequence;
   Runner runner(backend, model);
@@ -77,7 +79,10 @@ std::vector<float> teacher_forced_logits(Backend& backend, const LoadedNetwork& 
     const SpanInput span{.tokens = {rest.begin(), rest.begin() + rows},
                          .past = sequence.length(),
                          .pages = sequence.page_tables(),
-                         .outputs = rows};
+                         .outputs = rows,
+                         .state = sequence.state(),
+                         .adapter = adapter,
+                         .routing = routing};
     const std::vector<float> logits = download_floats(backend, runner.forward({&span, 1}));
     all.insert(all.end(), logits.begin(), logits.end());
     cache.commit(sequence, rows);

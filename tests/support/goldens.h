@@ -15,7 +15,8 @@ std::string golden_folder(std::string_view name);
 
 /// A checkpoint loaded onto a back end.
 struct TestModel {
-  TestModel(Backend& backend, const std::string& folder, std::optional<Quantisation> quantisation = {});
+  TestModel(Backend& backend, const std::string& folder, std::optional<Quantisation> quantisation = {},
+            const CacheSettings& cache = {});
 
   std::unique_ptr<Checkpoint> checkpoint;
   LoadedNetwork loaded;
@@ -38,6 +39,7 @@ struct Golden {
 
 /// The logits of every token, fed in steps of the given sizes, which repeat.
 std::vector<float> teacher_forced_logits(Backend& backend, const LoadedNetwork& model,
-                                         std::span<const int32_t> tokens, const std::vector<int>& step_sizes);
+                                         std::span<const int32_t> tokens, const std::vector<int>& step_sizes,
+                                         RoutingLog* routing = nullptr, int adapter = -1);
 
 }  // namespace treadle
