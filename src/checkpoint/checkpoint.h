@@ -23,6 +23,9 @@ class Checkpoint : public WeightStore {
   const std::string& folder() const { return folder_; }
   const Config& config() const { return config_; }
   const TensorMap& tensors() const { return shards_.tensors; }
+  /// Throws if the tensor is absent, or has another shape.
+  const StoredTensor& find(const std::string& tensor) const;
+  const StoredTensor& find(const std::string& tensor, const Shape& shape) const;
 
   /// Gives each tensor the name that `new_name` returns, and drops it if that is empty.
   void rename(FunctionRef<std::string(const std::string&)> new_name);
@@ -44,12 +47,6 @@ class Checkpoint : public WeightStore {
   void report_unquantised(const Quantisation& quantisation) const;
 
  private:
-  const StoredTensor& find(const std::string& tensor) const;
-  const StoredTensor& find(const std::string& tensor, const Shape& shape) const;
-  SharedSource dense_matrix(const std::string& module, int rows, int cols) const;
-  SharedSource packed_matrix(const std::string& module, int rows, int cols) const;
-  void check_declared_format(const std::string& module, const WeightFormat& format) const;
-
   std::string folder_;
   Config config_;
   Shards shards_;
