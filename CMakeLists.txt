@@ -18,7 +18,7 @@ add_subdirectory(src/backend)
 treadle_folder(step LINKS treadle_backend)
 treadle_folder(layers LINKS treadle_step)
 treadle_folder(models LINKS treadle_layers)
-treadle_folder(engine LINKS treadle_models)
+treadle_folder(engine LINKS treadle_models PkgConfig::xxhash)
 treadle_folder(api LINKS treadle_engine treadle_text)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)

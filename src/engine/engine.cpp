@@ -64,6 +64,7 @@ void Engine::step() {
   try {
     plan = scheduler_.plan();
     plan.spans.empty() ? collect_tokens() : run(plan.spans);
+    cache_.write_some(plan.spans.empty());
   } catch (...) {
     // If planning itself failed, any of the running sequences may be the cause.
     if (plan.spans.empty()) {
@@ -182,7 +183,7 @@ void Engine::recover(const std::vector<PlannedSpan>& spans, const Error& error) 
   std::vector<SharedSequence> involved = std::exchange(drawing_, {});
   for (const SharedSequence& sequence : involved) sequence->pending_row = -1;
   for (const PlannedSpan& span : spans) involved.push_back(span.sequence);
-  if (error.kind() == ErrorKind::out_of_memory) cache_.clear();
+  if (error.kind() == ErrorKind::out_of_memory) cache_.clear_memory();
   for (auto sequence = involved.rbegin(); sequence != involved.rend(); ++sequence) {
     if ((*sequence)->ended) continue;
     (*sequence)->suspect = true;

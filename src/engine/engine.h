@@ -38,7 +38,9 @@ class Engine {
   void cancel(const std::weak_ptr<Sequence>& handle);
   void cancel_all();
 
-  bool idle() const { return scheduler_.running().empty() && scheduler_.waiting().empty(); }
+  bool idle() const {
+    return scheduler_.running().empty() && scheduler_.waiting().empty() && !cache_.writing();
+  }
   /// Runs one forward pass over whatever is due. A failure ends the job that causes it and no other.
   void step();
 

@@ -3,55 +3,55 @@
 #include <algorithm>
 
 #include "core/arithmetic.h"
-#include "treadle/error.h"
+#include "core/error.h"
 
 namespace treadle {
+namespace {
 
-size_t SequenceCache::bytes() const {
-  const auto bytes_of = [](const PageLease& lease) { return lease.page() ? lease.page()->bytes() : 0; };
-  size_t total = borrowed_state_ ? 0 : bytes_of(state_);
-  for (const std::vector<PageLease>& group : leases_) {
-    for (const PageLease& lease : std::span(group).first(group.size() - (borrowed_tail_ ? 1 : 0)))
-      total += bytes_of(lease);
-  }
-  return total;
-}
+// Reading so much between two steps delays running streams by some tens of milliseconds.
+constexpr size_t kRestoredBytesPerStep = 64 << 20;
 
-void SequenceCache::set_page(size_t group, size_t index, std::shared_ptr<Page> page) {
-  if (group >= leases_.size()) {
-    leases_.resize(group + 1);
-    tables_.resize(group + 1);
-  }
-  if (index >= leases_[group].size()) {
-    leases_[group].resize(index + 1);
-    tables_[group].resize(index + 1);
-  }
-  tables_[group][index] = page ? page->data() : nullptr;
-  leases_[group][index] = PageLease(std::move(page));
-}
+}  // namespace
 
 int KvCache::resume(SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens) {
   const PrefixTree::Match match = tree_.match(key, tokens);
-  if (match.length <= sequence.length_) return match.shared;
-  sequence = {};
-  for (size_t index = 0; index < match.blocks.size(); ++index) {
-    for (size_t group = 0; group < layout_.groups().size(); ++group) {
-      sequence.set_page(group, index, match.blocks[index].parts[group].page);
+  sequence.adopt(match.blocks);
+  if (!disk_) return match.shared;
+  const PrefixTree::Match stored = disk_->match(key, tokens);
+  if (stored.length > match.length) sequence.restore_ = {tokens_of(stored.blocks), pages_of(stored.blocks)};
+  return std::max(match.shared, stored.shared);
+}
+
+void KvCache::restore(SequenceCache& sequence, const std::string& key) {
+  if (!sequence.restore_ || !disk_) return;
+  auto& [tokens, pages, leases] = *sequence.restore_;
+  for (size_t bytes = 0; leases.size() < pages.size();) {
+    if (bytes >= kRestoredBytesPerStep) return;
+    auto& [place, page] = pages[leases.size()];
+    const bool may_be_held =
+        place.group != PagePlace::kSnapshot && place.block < sequence.length_ / kPageTokens;
+    std::shared_ptr<MemoryPage> copy =
+        may_be_held ? sequence.leases_[place.group][place.block].page() : nullptr;
+    if (!copy) {
+      copy = new_page(place.bytes(layout_));
+      if (!copy || !disk_->read(*page, *copy)) return sequence.restore_.reset();
+      bytes += copy->bytes();
     }
+    page = copy;
+    leases.emplace_back(copy);
   }
-  sequence.length_ = match.length;
-  sequence.borrowed_tail_ = match.length % kPageTokens != 0;
-  sequence.borrowed_state_ = layout_.state_bytes() > 0;
-  if (sequence.borrowed_state_) sequence.state_ = PageLease(match.blocks.back().snapshots.begin()->second);
-  return match.shared;
+  const std::vector<CacheBlock> blocks = make_blocks(layout_, tokens, pages);
+  sequence.adopt(blocks);
+  tree_.insert(key, blocks);
+  ++disk_hits_;
 }
 
 bool KvCache::reserve(SequenceCache& sequence, int rows) {
   const bool borrowing = sequence.borrowed_tail_ || sequence.borrowed_state_;
   if (layout_.state_bytes() > 0 && (sequence.borrowed_state_ || sequence.state() == nullptr)) {
-    std::shared_ptr<Page> state = new_page(layout_.state_bytes(), sequence.state());
+    std::shared_ptr<MemoryPage> state = new_page(layout_.state_bytes(), sequence.state());
     if (!state) return false;
-    sequence.state_ = PageLease(std::move(state));
+    sequence.state_ = PageLease(state);
     sequence.borrowed_state_ = false;
   }
   const std::vector<CacheGroup>& groups = layout_.groups();
@@ -61,9 +61,10 @@ bool KvCache::reserve(SequenceCache& sequence, int rows) {
     const size_t tail = sequence.length_ / kPageTokens;
     for (size_t index = sequence.borrowed_tail_ ? tail : held; index < needed; ++index) {
       const void* contents = index == tail && index < held ? sequence.tables_[group][index] : nullptr;
-      std::shared_ptr<Page> page = new_page(groups[group].bytes_of_page(static_cast<int>(index)), contents);
+      std::shared_ptr<MemoryPage> page =
+          new_page(groups[group].bytes_of_page(static_cast<int>(index)), contents);
       if (!page) return false;
-      sequence.set_page(group, index, std::move(page));
+      sequence.set_page(group, index, page);
     }
   }
   sequence.borrowed_tail_ = false;
@@ -84,16 +85,13 @@ void KvCache::commit(SequenceCache& sequence, int rows) {
 
 void KvCache::publish(const SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens,
                       Milestone milestone) {
-  if (sequence.length_ == 0 || limits_.cached == 0) return;
-  std::vector<CacheBlock> blocks(divide_up(sequence.length_, kPageTokens));
+  if (sequence.length_ == 0 || (limits_.cached == 0 && !disk_)) return;
+  std::vector<CacheBlock> blocks = make_blocks(layout_, tokens.first(sequence.length_), {});
   for (size_t index = 0; index < blocks.size(); ++index) {
-    const int first = static_cast<int>(index) * kPageTokens;
-    const int count = std::min(kPageTokens, sequence.length_ - first);
-    blocks[index].tokens.assign(tokens.begin() + first, tokens.begin() + first + count);
     for (size_t group = 0; group < layout_.groups().size(); ++group) {
       const auto& page = sequence.leases_[group][index].page();
       const bool offered = page && (milestone != Milestone::none || layout_.groups()[group].window == 0);
-      blocks[index].parts.push_back(offered ? CacheBlock::Part{page, count} : CacheBlock::Part{});
+      if (offered) blocks[index].parts[group] = {page, static_cast<int>(blocks[index].tokens.size())};
     }
   }
   if (layout_.state_bytes() > 0 && milestone != Milestone::none) {
@@ -104,7 +102,55 @@ void KvCache::publish(const SequenceCache& sequence, const std::string& key, std
       blocks.back().snapshots[static_cast<int>(blocks.back().tokens.size())] = std::move(snapshot);
   }
   tree_.insert(key, blocks);
+  if (disk_ && milestone != Milestone::none) disk_->store(key, blocks);
+  blocks.clear();
   trim();
+}
+
+void KvCache::save(const std::string& path, CacheFileHeader header) {
+  const PrefixTree::Match match = tree_.match(header.key, header.tokens);
+  if (match.length < std::ssize(header.tokens)) {
+    fail(ErrorKind::out_of_memory, "the prompt's cache does not fit the cache limit, so {} was not written",
+         path);
+  }
+  const std::vector<PlacedPage> pages = pages_of(match.blocks);
+  for (const PlacedPage& one : pages) header.items.push_back({one.place, one.place.bytes(layout_)});
+  CacheFileWriter writer(path, header);
+  for (const PlacedPage& one : pages) {
+    const auto& page = static_cast<const MemoryPage&>(*one.page);
+    std::vector<uint8_t> bytes(page.bytes());
+    backend_.download(bytes.data(), page.data(), bytes.size());
+    writer.append(bytes);
+  }
+  writer.commit(true);
+}
+
+void KvCache::load(const std::string& path, const CacheFileHeader& header) {
+  if (!header.fits(layout_)) fail("{} does not fit this model's cache; make it again", path);
+  const std::vector<uint64_t> offsets = item_offsets(header, File::open(path).size());
+  std::vector<PlacedPage> pages;
+  std::vector<PageLease> leases;
+  for (size_t index = 0; index < offsets.size(); ++index) {
+    const std::shared_ptr<MemoryPage> page = new_page(header.items[index].bytes);
+    if (!page) fail(ErrorKind::out_of_memory, "{} does not fit the memory limit; raise it", path);
+    std::vector<uint8_t> bytes(page->bytes());
+    read_cache_item(path, offsets[index], bytes);
+    backend_.upload(page->data(), bytes.data(), bytes.size());
+    pages.push_back({header.items[index].place, page});
+    leases.emplace_back(page);
+  }
+  tree_.insert(header.key, make_blocks(layout_, header.tokens, pages));
+}
+
+void KvCache::write_some(bool wait) {
+  if (!disk_ || !disk_->writing()) return;
+  disk_->write_some(wait);
+  trim();
+}
+
+void KvCache::clear() {
+  if (disk_) disk_->clear();
+  tree_.clear();
 }
 
 void KvCache::release(SequenceCache& sequence) {
@@ -122,18 +168,19 @@ void KvCache::set_limits(const MemoryLimits& limits) {
   trim();
 }
 
-std::shared_ptr<Page> KvCache::new_page(size_t bytes, const void* contents) {
-  std::shared_ptr<Page> page = find_room(bytes);
+std::shared_ptr<MemoryPage> KvCache::new_page(size_t bytes, const void* contents) {
+  std::shared_ptr<MemoryPage> page = find_room(bytes);
   if (page && contents != nullptr) backend_.copy(page->data(), contents, bytes);
   return page;
 }
 
-std::shared_ptr<Page> KvCache::find_room(size_t bytes) {
+std::shared_ptr<MemoryPage> KvCache::find_room(size_t bytes) {
+  while (usage_.active + bytes > capacity() && writing()) write_some(true);  // Queued pages count as active.
   if (usage_.active + bytes > capacity()) return nullptr;
   do {
     if (usage_.total + bytes > capacity()) continue;
     try {
-      return std::make_shared<Page>(backend_.allocate(bytes), usage_);
+      return std::make_shared<MemoryPage>(backend_.allocate(bytes), usage_);
     } catch (const Error& error) {
       // Another program may have taken memory that the budget counted on.
       if (error.kind() != ErrorKind::out_of_memory) throw;

@@ -3,34 +3,12 @@
 #include <cstdint>
 #include <limits>
 
-#include "engine/prefix_tree.h"
+#include "engine/disk_cache.h"
+#include "engine/sequence_cache.h"
 
 namespace treadle {
 
 constexpr size_t kNoLimit = std::numeric_limits<size_t>::max();
-
-/// One sequence's pages and recurrent state.
-class SequenceCache {
- public:
-  /// Tokens whose keys and values are committed.
-  int length() const { return length_; }
-  std::span<const std::vector<void*>> page_tables() const { return tables_; }
-  void* state() const { return state_.page() ? state_.page()->data() : nullptr; }
-  /// What it holds and will go on using.
-  size_t bytes() const;
-
- private:
-  friend class KvCache;
-
-  void set_page(size_t group, size_t index, std::shared_ptr<Page> page);
-
-  int length_ = 0;
-  bool borrowed_tail_ = false;  ///< The last, partly filled pages are another's: copy before writing.
-  bool borrowed_state_ = false;
-  PageLease state_;
-  std::vector<std::vector<PageLease>> leases_;
-  std::vector<std::vector<void*>> tables_;
-};
 
 /// Where layers slide or recur, others can go on only from a sequence's resume points and its end.
 enum class Milestone : uint8_t { none, resume_point, end };
@@ -47,9 +25,13 @@ class KvCache {
   KvCache(Backend& backend, const CacheLayout& layout, const MemoryLimits& limits)
       : backend_(backend), layout_(layout), limits_(limits), tree_(layout) {}
 
-  /// Starts a sequence from the longest prefix of `tokens` that is cached. Returns how many leading tokens
-  /// were seen before, which may be more.
+  void open_disk(DiskSettings settings) { disk_.emplace(backend_, layout_, std::move(settings)); }
+
+  /// Starts a sequence from the longest prefix of `tokens` in memory, and notes a longer one on disk for
+  /// `restore`. Returns how many leading tokens were seen before, which may be more.
   int resume(SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens);
+  /// Reads a bounded part of what a sequence is waiting for from the disk.
+  void restore(SequenceCache& sequence, const std::string& key);
   /// Makes room for more rows, evicting as needed. False when even that is not enough.
   bool reserve(SequenceCache& sequence, int rows);
   /// Keeps the first `rows` of those just written, and frees the pages that have left a window.
@@ -59,19 +41,30 @@ class KvCache {
                Milestone milestone);
   void release(SequenceCache& sequence);
 
+  /// Writes what is in memory for exactly the header's key and tokens, or throws if that is not all of it.
+  void save(const std::string& path, CacheFileHeader header);
+  /// The file must be of this model. Throws if it is damaged or does not fit the memory.
+  void load(const std::string& path, const CacheFileHeader& header);
+
+  bool writing() const { return disk_ && disk_->writing(); }
+  void write_some(bool wait);
+
   const CacheLayout& layout() const { return layout_; }
   /// The bytes that pages may take in all.
   size_t capacity() const;
   const PageUsage& usage() const { return usage_; }
   uint64_t evictions() const { return evictions_; }
+  uint64_t disk_hits() const { return disk_hits_; }
+  const std::optional<DiskCache>& disk() const { return disk_; }
   const MemoryLimits& limits() const { return limits_; }
   void set_limits(const MemoryLimits& limits);
-  void clear() { tree_.clear(); }
+  void clear_memory() { tree_.clear(); }
+  void clear();
 
  private:
   /// Null when there is no room. `contents` may be null.
-  std::shared_ptr<Page> new_page(size_t bytes, const void* contents);
-  std::shared_ptr<Page> find_room(size_t bytes);
+  std::shared_ptr<MemoryPage> new_page(size_t bytes, const void* contents = nullptr);
+  std::shared_ptr<MemoryPage> find_room(size_t bytes);
   bool evict();
   void trim();
 
@@ -80,7 +73,9 @@ class KvCache {
   MemoryLimits limits_;
   PageUsage usage_;
   PrefixTree tree_;
+  std::optional<DiskCache> disk_;
   uint64_t evictions_ = 0;
+  uint64_t disk_hits_ = 0;
 };
 
 }  // namespace treadle

@@ -23,7 +23,11 @@ PrefixTree::Match PrefixTree::match(const std::string& key, std::span<const int3
     const int start = static_cast<int>(path.size()) * kPageTokens;
     Node* next = nullptr;
     for (Node& child : parent->children) {
-      const int shared = common_prefix(child.block.tokens, tokens.subspan(start));
+      int shared = common_prefix(child.block.tokens, tokens.subspan(start));
+      for (size_t group = 0; group < groups_.size(); ++group) {
+        if (groups_[group].window == 0)
+          shared = std::min(shared, child.block.parts[group].filled);  // A file may be lost.
+      }
       if (shared == kPageTokens) next = &child;
       match.shared = std::max(match.shared, start + shared);
       path.push_back(&child);
@@ -60,7 +64,7 @@ bool PrefixTree::can_resume(std::span<Node* const> path, int length) const {
   const int last = static_cast<int>(path.size()) - 1;
   if (has_state_ && !path[last]->block.snapshots.contains(length - last * kPageTokens)) return false;
   for (size_t group = 0; group < groups_.size(); ++group) {
-    if (groups_[group].window == 0) continue;  // Every node has these pages.
+    if (groups_[group].window == 0) continue;  // The match ends where these do.
     const auto is_whole = [&](int index) {
       return path[index]->block.parts[group].filled >= std::min(kPageTokens, length - index * kPageTokens);
     };

@@ -6,23 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "engine/page.h"
-#include "step/cache_layout.h"
+#include "engine/cache_block.h"
 
 namespace treadle {
-
-/// Up to kPageTokens tokens from a page boundary on, with what is cached for them.
-struct CacheBlock {
-  struct Part {
-    std::shared_ptr<Page> page;
-    int filled = 0;  ///< How many of the block's tokens the page holds.
-  };
-
-  std::vector<int32_t> tokens;
-  std::vector<Part> parts;  ///< One for each cache group. A sliding group has pages only near resume points.
-  /// Snapshots of the recurrent state, by how many of the block's tokens they have seen.
-  std::map<int, std::shared_ptr<Page>> snapshots;
-};
 
 /// Remembers the pages of earlier sequences by their tokens, and forgets the least recently used first.
 class PrefixTree {

@@ -15,6 +15,10 @@ bool is_reading(const SharedSequence& sequence) {
   return sequence->unfed() > 1 || sequence->cache.length() < sequence->prompt_length();
 }
 
+bool is_due(const Sequence& sequence) {
+  return !sequence.drawn_out() && !sequence.cache.restoring();
+}
+
 }  // namespace
 
 Scheduler::Plan Scheduler::plan() {
@@ -22,15 +26,16 @@ Scheduler::Plan Scheduler::plan() {
   Plan plan;
   while (running_.size() > 1 && cache_.usage().active > cache_.capacity())
     preempt_youngest(plan);  // The limit was lowered.
+  restore_from_disk();
   if (const auto suspect = std::ranges::find_if(running_, [](const auto& one) { return one->suspect; });
       suspect != running_.end()) {
-    if (!(*suspect)->drawn_out()) add_span(plan, SharedSequence(*suspect), limits_.step_rows);
+    if (is_due(**suspect)) add_span(plan, SharedSequence(*suspect), limits_.step_rows);
     return plan;
   }
   std::vector<SharedSequence> readers;
   for (size_t index = 0; index < running_.size(); ++index) {  // Pre-emption shortens the list from its end.
     const SharedSequence sequence = running_[index];
-    if (sequence->drawn_out()) continue;
+    if (!is_due(*sequence)) continue;
     if (is_reading(sequence)) {
       readers.push_back(sequence);
     } else {
@@ -41,6 +46,11 @@ Scheduler::Plan Scheduler::plan() {
   const int rows = streams > 0 ? limits_.shared_step_rows : limits_.step_rows;
   plan_prefill(plan, std::move(readers), std::max({rows - streams, rows / 2, 1}));
   return plan;
+}
+
+void Scheduler::restore_from_disk() {
+  const auto first = std::ranges::find_if(running_, [](const auto& one) { return one->cache.restoring(); });
+  if (first != running_.end()) cache_.restore((*first)->cache, (*first)->job.cache_key);
 }
 
 void Scheduler::plan_prefill(Plan& plan, std::vector<SharedSequence> readers, int budget) {
@@ -70,6 +80,7 @@ int Scheduler::add_span(Plan& plan, const SharedSequence& sequence, int most_row
     }
     if (preempt_youngest(plan) == sequence) return 0;
   }
+  if (sequence->reused < 0) sequence->reused = past;
   plan.spans.push_back({sequence, rows});
   return rows;
 }
@@ -109,7 +120,6 @@ void Scheduler::admit() {
     }
     // A borrowed page must be copied, and a sequence that only just fits has no room for the copy.
     if (!fits) cache_.release(sequence->cache);
-    if (sequence->reused < 0) sequence->reused = sequence->cache.length();
     waiting_.erase(waiting_.begin() + static_cast<ptrdiff_t>(index));
     running_.push_back(sequence);
     count(sequence);

@@ -47,6 +47,7 @@ class Scheduler {
   bool should_wait_for_twin(const Sequence& sequence) const;
   size_t bytes_still_needed(const Sequence& sequence) const;
   void look_up(Sequence& sequence);
+  void restore_from_disk();
   void plan_prefill(Plan& plan, std::vector<SharedSequence> readers, int budget);
   int add_span(Plan& plan, const SharedSequence& sequence, int most_rows);
   SharedSequence preempt_youngest(Plan& plan);
