@@ -126,6 +126,13 @@ size_t peak_resident_memory() {
   return static_cast<size_t>(usage.ru_maxrss) * 1024;
 }
 
+void raise_open_file_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 std::string processor_name() {
   const std::string name = text_after(text_after(read_kernel_file("/proc/cpuinfo"), "model name"), ": ");
   return name.empty() ? "CPU" : name;

@@ -14,6 +14,9 @@ size_t available_memory();
 /// The most memory that this process has had resident.
 size_t peak_resident_memory();
 
+/// As far as the hard limit allows. The usual soft limit of 1,024 is too low for a socket per stream.
+void raise_open_file_limit();
+
 std::string processor_name();
 
 /// "1.25 GB", in powers of ten.
