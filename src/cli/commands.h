@@ -14,5 +14,6 @@ int run_convert(Arguments arguments);
 int run_perplexity(Arguments arguments);
 int run_generate(Arguments arguments);
 int run_info(Arguments arguments);
+int run_serve(Arguments arguments);
 
 }  // namespace treadle

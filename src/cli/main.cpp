@@ -20,6 +20,7 @@ constexpr Command kCommands[] = {
     {"chat", run_chat, "Hold a conversation in the terminal"},
     {"convert", run_convert, "Quantise or dequantise a checkpoint"},
     {"perplexity", run_perplexity, "Score a text, or compare two models on it"},
+    {"serve", run_serve, "Serve OpenAI's API over HTTP"},
     {"bench", run_bench, "Measure speed"},
     {"info", run_info, "Show the devices, or a model's shape and the memory it needs"},
 };

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "server/access.h"
+#include "server/fields.h"
+#include "server/metrics.h"
+#include "server/model_pool.h"
+#include "server/task_pool.h"
+
+namespace treadle {
+
+/// What all requests share.
+struct Service {
+  static constexpr int kWorkers = 4;
+
+  const ServerSettings& settings;
+  Access access;
+  ModelPool models;
+  Metrics metrics;
+  int64_t started_at = static_cast<int64_t>(unix_time());
+  TaskPool workers{kWorkers};  ///< Parse, render, tokenise and build large answers.
+  TaskPool loader{1};          ///< Loads and unloads models, in the order in which they were asked for.
+};
+
+/// A request on its way through a route.
+struct Call {
+  std::shared_ptr<Exchange> exchange;  ///< First, so that it goes last: it is what keeps the service alive.
+  Service& service;
+  std::string id;    ///< 24 random hex digits.
+  Json json;         ///< The body, on routes that read one.
+  ModelLease model;  ///< On routes that use one.
+  std::string model_name;
+
+  const HttpRequest& request() const { return exchange->request(); }
+  const ServerSettings& settings() const { return service.settings; }
+  Field body() const { return Field(json); }
+  void respond(const Json& answer) const { exchange->respond(json_response(answer)); }
+};
+
+using SharedCall = std::shared_ptr<Call>;
+
+/// Runs a step of a call, unless the client has gone. If it throws, that is the answer.
+void attempt(const SharedCall& call, const std::function<void(const SharedCall&)>& step);
+/// The same on one of a pool's threads.
+void attempt_on(TaskPool& pool, SharedCall call, std::function<void(const SharedCall&)> step);
+
+}  // namespace treadle

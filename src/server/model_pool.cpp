@@ -1,0 +1,158 @@
+#include "server/model_pool.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "core/system.h"
+#include "server/api_error.h"
+
+namespace treadle {
+
+ModelPool::ModelPool(const std::vector<ServedModel>& models, LoadOptions options)
+    : options_(std::move(options)), cache_limit_(options_.cache_limit) {
+  std::set<std::string> names;
+  for (const ServedModel& served : models) {
+    for (const std::string& name : served.aliases.empty() ? std::vector{served.source} : served.aliases) {
+      if (!names.insert(name).second) fail("the name '{}' is given twice; each --model needs its own", name);
+    }
+    entries_.push_back({served});
+  }
+  for (size_t index = 1; index < entries_.size(); ++index)
+    entries_[index].info = Model::inspect(entries_[index].served.source, options_);
+
+  Entry& first = entries_.at(0);
+  first.model = std::make_unique<Model>(Model::load(first.served.source, options_));
+  first.info = first.model->info();
+  // What one model takes by default is what all of them get together.
+  const ModelStats stats = first.model->stats();
+  memory_limit_ = stats.memory_limit;
+  if (!cache_limit_ && options_.memory_limit == 0 && entries_.size() > 1) cache_limit_ = stats.cache_limit;
+}
+
+size_t ModelPool::find(std::string_view name) const {
+  for (size_t index = 0; index < entries_.size(); ++index) {
+    if (std::ranges::count(entries_[index].served.aliases, name) > 0) return index;
+  }
+  std::string known;
+  for (size_t index = 0; index < entries_.size(); ++index) {
+    if (entries_[index].served.source == name) return index;
+    known += (index > 0 ? ", " : "") + entries_[index].served.id();
+  }
+  if (entries_.size() == 1 || name.empty() || name == "default_model") return 0;
+  throw ApiError(404, fmt::format("model '{}' is not served here; the models are {}", name, known), "model",
+                 "model_not_found");
+}
+
+ModelLease ModelPool::try_lease(size_t index) {
+  Entry& entry = entries_[index];
+  std::unique_lock lock(mutex_);
+  if (!entry.model || entry.leaving) return nullptr;
+  ++entry.leases;
+  lock.unlock();
+  return {entry.model.get(), [this, &entry](Model*) {
+            const std::lock_guard guard(mutex_);
+            entry.used_at = seconds_now();
+            if (--entry.leases == 0) lease_ended_.notify_all();
+          }};
+}
+
+std::vector<ModelStatus> ModelPool::status() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<ModelStatus> all;
+  all.reserve(entries_.size());
+  for (const Entry& entry : entries_) {
+    all.push_back({&entry.served, &entry.info,
+                   entry.model ? std::optional(entry.model->stats()) : std::nullopt, entry.at_cache_reset});
+  }
+  return all;
+}
+
+void ModelPool::clear_caches() {
+  for (size_t index = 0; index < entries_.size(); ++index) {
+    if (const ModelLease model = try_lease(index)) {
+      model->clear_cache();
+      const std::lock_guard lock(mutex_);
+      entries_[index].at_cache_reset = model->stats();
+    }
+  }
+}
+
+void ModelPool::reset_peaks() {
+  for (size_t index = 0; index < entries_.size(); ++index) {
+    if (const ModelLease model = try_lease(index)) model->reset_peak_memory();
+  }
+}
+
+ModelLease ModelPool::load(size_t index) {
+  Entry& entry = entries_[index];
+  if (entry.model) return try_lease(index);
+  make_room(entry);
+  divide_memory(&entry);
+  try {
+    // By its folder, so that no request ever starts a download.
+    auto model = std::make_unique<Model>(Model::load(entry.info.folder, options_));
+    const std::lock_guard lock(mutex_);
+    entry.model = std::move(model);
+    entry.at_cache_reset = {};
+  } catch (...) {
+    divide_memory();
+    throw ApiError(503,
+                   fmt::format("model '{}' failed to load: {}", entry.served.id(), current_error().what()),
+                   "model", "model_load_failed");
+  }
+  divide_memory();
+  return try_lease(index);
+}
+
+bool ModelPool::unload(size_t index) {
+  if (!entries_[index].model) return false;
+  remove(entries_[index]);
+  divide_memory();
+  return true;
+}
+
+void ModelPool::make_room(const Entry& newcomer) {
+  for (;;) {
+    // An idle model leaves before a busy one, which would have to finish first.
+    const auto rank = [](const Entry& entry) { return std::pair(entry.leases > 0, entry.used_at); };
+    size_t needed = newcomer.assured_bytes();
+    Entry* oldest = nullptr;
+    std::unique_lock lock(mutex_);
+    for (Entry& entry : entries_) {
+      if (!entry.model) continue;
+      needed += entry.assured_bytes();
+      if (oldest == nullptr || rank(entry) < rank(*oldest)) oldest = &entry;
+    }
+    lock.unlock();
+    if (oldest == nullptr || needed <= memory_limit_) return;
+    remove(*oldest);
+  }
+}
+
+void ModelPool::remove(Entry& entry) {
+  std::unique_ptr<Model> model;  // Destroyed after the lock is released, since that waits for its thread.
+  std::unique_lock lock(mutex_);
+  entry.leaving = true;
+  lease_ended_.wait(lock, [&] { return entry.leases == 0; });
+  entry.leaving = false;
+  model = std::move(entry.model);
+}
+
+void ModelPool::divide_memory(const Entry* newcomer) {
+  size_t count = 0;
+  size_t assured = 0;
+  for (const Entry& entry : entries_) {
+    if (!entry.model && &entry != newcomer) continue;
+    ++count;
+    assured += entry.assured_bytes();
+  }
+  for (const Entry& entry : entries_) {
+    if (!entry.model) continue;
+    entry.model->set_memory_limit(count == 1 ? memory_limit_
+                                             : entry.assured_bytes() + (memory_limit_ - assured) / count);
+    if (cache_limit_) entry.model->set_cache_limit(*cache_limit_ / count);
+  }
+}
+
+}  // namespace treadle

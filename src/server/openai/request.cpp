@@ -1,0 +1,245 @@
+#include "server/openai/request.h"
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+
+#include "server/api_error.h"
+
+namespace treadle {
+namespace {
+
+constexpr int kMostChoices = 128;
+constexpr size_t kMostStopBytes = 16'000;
+constexpr int kLargestInt = std::numeric_limits<int>::max();
+
+/// A field of OpenAI's, mlx-lm's, mlx-vlm's, vLLM's or llama.cpp's that would change the answer.
+struct Unsupported {
+  std::string_view name;
+  std::string_view harmless = "null";  ///< The value, as JSON, that asks for nothing.
+};
+
+constexpr Unsupported kUnsupported[] = {
+    {"suffix", R"("")"},
+    {"functions", "[]"},
+    {"function_call", R"("none")"},
+    {"modalities", R"(["text"])"},
+    {"audio"},
+    {"verbosity", R"("medium")"},
+    {"web_search_options"},
+    {"reasoning", "{}"},
+    {"thinking_budget"},
+    {"thinking_start_token"},
+    {"thinking_end_token"},
+    {"grammar", R"("")"},
+    {"json_schema"},
+    {"regex"},
+    {"choice"},
+    {"guided_json"},
+    {"guided_regex"},
+    {"guided_choice"},
+    {"guided_grammar"},
+    {"structured_outputs"},
+    {"adapters"},
+    {"adapter_path"},
+    {"draft_model"},
+    {"num_draft_tokens", "0"},
+    {"role_mapping"},
+    {"chat_template"},
+    {"resize_shape"},
+    {"top_n_sigma", "0"},
+    {"p_less", "false"},
+    {"typical_p", "1"},
+    {"mirostat", "0"},
+    {"min_tokens", "0"},
+    {"use_beam_search", "false"},
+    {"include_stop_str_in_output", "false"},
+    {"prompt_logprobs"},
+    {"truncate_prompt_tokens"},
+};
+
+void refuse_unsupported(const Field& body) {
+  for (const auto& [name, harmless] : kUnsupported) {
+    if (const Json& value = body.json()[name]; !value.is_null() && value != Json::parse(harmless))
+      reject(name, "is not supported");
+  }
+  if (const Field format = body["response_format"]; format && format["type"].required().string() != "text")
+    reject(format.name(), "is supported only with the type 'text'");
+}
+
+std::map<int32_t, float> read_logit_bias(const Field& field) {
+  std::map<int32_t, float> biases;
+  for (const auto& [key, bias] : field.members()) {
+    int32_t token = 0;
+    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
+    if (error != std::errc() || end != key.data() + key.size())
+      reject(field.name(), "must have token ids as its keys, not '{}'", key);
+    biases[token] = Field(bias, field.name()).number().value_or(0);
+  }
+  return biases;
+}
+
+template <typename Target, typename Value>
+void set_if_given(Target& target, const std::optional<Value>& value) {
+  if (value) target = *value;
+}
+
+/// The ranges are the engine's to check.
+Sampling read_sampling(const Field& body, Sampling sampling) {
+  set_if_given(sampling.temperature, body["temperature"].number());
+  set_if_given(sampling.top_k, body["top_k"].integer(-1, kLargestInt));
+  if (sampling.top_k == -1) sampling.top_k = 0;  // vLLM's way to turn it off.
+  set_if_given(sampling.top_p, body["top_p"].number());
+  set_if_given(sampling.min_p, body["min_p"].number());
+  set_if_given(sampling.min_tokens_to_keep, body["min_tokens_to_keep"].integer(1, kLargestInt));
+  set_if_given(sampling.xtc_probability, body["xtc_probability"].number());
+  set_if_given(sampling.xtc_threshold, body["xtc_threshold"].number());
+  set_if_given(sampling.repetition_penalty, body["repetition_penalty"].number());
+  set_if_given(sampling.presence_penalty, body["presence_penalty"].number());
+  set_if_given(sampling.frequency_penalty, body["frequency_penalty"].number());
+  set_if_given(sampling.repetition_context_size, body["repetition_context_size"].integer(0, kLargestInt));
+  set_if_given(sampling.presence_context_size, body["presence_context_size"].integer(0, kLargestInt));
+  set_if_given(sampling.frequency_context_size, body["frequency_context_size"].integer(0, kLargestInt));
+  if (const Field bias = body["logit_bias"]) sampling.logit_bias = read_logit_bias(bias);
+  if (const Field seed = body["seed"]) {
+    // Whole numbers from 2^63 on arrive as reals.
+    const double real = seed.json().is_number() ? seed.json().as_number() : 0;
+    const bool is_huge = !seed.json().is_integer() && real >= 0x1p62 && real < 0x1p64;
+    sampling.seed = is_huge ? static_cast<uint64_t>(real) : static_cast<uint64_t>(*seed.integer());
+  }
+  return sampling;
+}
+
+std::vector<std::string> read_stops(const Field& field) {
+  std::vector<std::string> stops;
+  size_t bytes = 0;
+  for (const Field& item : field.json().is_string() ? std::vector{field} : field.items()) {
+    bytes += stops.emplace_back(*item.required().string()).size();
+    if (stops.back().empty()) reject(field.name(), "must not hold an empty string");
+    if (bytes > kMostStopBytes) reject(field.name(), "must have at most {} bytes in all", kMostStopBytes);
+  }
+  return stops;
+}
+
+void check_messages(const Field& messages, const std::string& chat_template) {
+  const std::vector<Field> items = messages.required().items();
+  if (items.empty()) reject(messages.name(), "must have at least one message");
+  for (const Field& message : items) {
+    constexpr std::string_view kRoles[] = {"system", "developer", "user", "assistant", "tool", "function"};
+    const std::string role = *message["role"].required().string();
+    if (std::ranges::count(kRoles, role) == 0 && chat_template.find('"' + role + '"') == std::string::npos &&
+        chat_template.find('\'' + role + '\'') == std::string::npos) {
+      reject(message["role"].name(), "must be system, developer, user, assistant or tool, not '{}'", role);
+    }
+    const Field content = message["content"];
+    if (!content || content.json().is_string()) continue;
+    if (!content.json().is_array()) reject(content.name(), "must be a string or an array of parts");
+    for (const Field& part : content.items()) {
+      const std::string type = *part["type"].required().string();
+      if (type != "text" && type != "input_text" && type != "output_text")
+        reject(part.name(), "has the type '{}', but only text is supported", type);
+      part["text"].required().string();
+    }
+  }
+}
+
+std::string read_tools(const Field& body) {
+  const Field choice = body["tool_choice"];
+  if (choice.json() == Json("none")) return {};
+  if (choice && choice.json() != Json("auto"))
+    reject(choice.name(), "must be 'auto' or 'none': a call cannot be forced");
+  const std::vector<Field> tools = body["tools"].items();
+  for (const Field& tool : tools) {
+    if (tool["type"].string().value_or("function") != "function")
+      reject(tool["type"].name(), "must be 'function'");
+    const Field function = tool["function"].required();
+    function["name"].required().string();
+    if (function["strict"].boolean() == true) reject(function["strict"].name(), "is not supported");
+  }
+  if (tools.empty()) return {};
+  if (body["parallel_tool_calls"].boolean() == false) reject("parallel_tool_calls", "cannot be turned off");
+  return body["tools"].json().dump();
+}
+
+Json read_template_variables(const Call& call) {
+  const Field body = call.body();
+  Json variables = call.settings().template_variables;
+  if (const std::optional<std::string> effort = body["reasoning_effort"].string()) {
+    const std::string& source = call.model->info().chat_template;
+    const bool thinks = *effort != "none";
+    if (thinks && source.find("reasoning_effort") == std::string::npos &&
+        source.find("enable_thinking") == std::string::npos) {
+      reject("reasoning_effort", "has no effect on this model, whose chat template has no such setting");
+    }
+    variables.set("enable_thinking", thinks);
+    if (thinks) variables.set("reasoning_effort", *effort);
+  }
+  if (const std::optional<bool> thinks = body["enable_thinking"].boolean())
+    variables.set("enable_thinking", *thinks);
+  for (const auto& [name, value] : body["chat_template_kwargs"].members()) {
+    if (name == "messages" || name == "tools" || name == "add_generation_prompt")
+      reject("chat_template_kwargs", "cannot set '{}', which is a field of the request", name);
+    variables.set(name, value);
+  }
+  return variables;
+}
+
+}  // namespace
+
+Request read_settings(const Call& call) {
+  const Field body = call.body();
+  refuse_unsupported(body);
+  Request request{.sampling = read_sampling(body, call.settings().sampling),
+                  .max_tokens = call.settings().max_tokens,
+                  .stop = read_stops(body["stop"]),
+                  .extra_end_tokens = body["stop_token_ids"].token_ids(call.model->info().vocabulary),
+                  .ignore_eos = body["ignore_eos"].boolean().value_or(false),
+                  .use_cache = body["cache_prompt"].boolean().value_or(true)};
+  if (request.extra_end_tokens.size() > kMostStopBytes / sizeof(int32_t))
+    reject("stop_token_ids", "is too long");
+  const Field limit = body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
+  if (limit) request.max_tokens = static_cast<int>(std::clamp<int64_t>(*limit.integer(), -1, kLargestInt));
+  request.prefill_only = request.max_tokens == 0;
+  if (request.prefill_only && body["echo"].boolean() != true)
+    reject(limit.name(), "must not be 0, except in a completion with echo");
+  return request;
+}
+
+int read_choices(const Call& call) {
+  const int choices = call.body()["n"].integer(1, kMostChoices).value_or(1);
+  if (call.body()["best_of"].integer().value_or(choices) != choices) reject("best_of", "must equal n");
+  return choices;
+}
+
+std::optional<int> read_alternatives(const Call& call, const Field& field) {
+  return field.integer(0, std::min(call.settings().top_logprobs, call.model->info().vocabulary));
+}
+
+int read_logprobs_switch(const Call& call) {
+  const int alternatives = read_alternatives(call, call.body()["top_logprobs"]).value_or(0);
+  if (call.body()["logprobs"].boolean().value_or(alternatives > 0)) return alternatives;
+  if (alternatives > 0) reject("top_logprobs", "needs logprobs to be true");
+  return -1;
+}
+
+Chat read_chat(const Call& call) {
+  const Field body = call.body();
+  const Model& model = *call.model;
+  check_messages(body["messages"], model.info().chat_template);
+  Chat chat{.messages = body["messages"].json().dump(),
+            .tools = read_tools(body),
+            .variables = read_template_variables(call).dump(),
+            .add_generation_prompt = body["add_generation_prompt"].boolean().value_or(true),
+            .continue_final_message = body["continue_final_message"].boolean().value_or(false)};
+  if (!chat.tools.empty() && model.info().has_chat_template &&
+      model.info().chat_template.find("tools") == std::string::npos) {
+    // The model may still have a second template for requests with tools.
+    Chat plain = chat;
+    plain.tools.clear();
+    if (model.apply_template(plain) == model.apply_template(chat))
+      reject("tools", "cannot be shown to this model, whose chat template has no place for them");
+  }
+  return chat;
+}
+
+}  // namespace treadle

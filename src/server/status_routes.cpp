@@ -1,0 +1,179 @@
+#include <algorithm>
+
+#include "server/api_error.h"
+#include "server/routes.h"
+
+namespace treadle {
+namespace {
+
+using Models = std::vector<ModelStatus>;
+
+/// Over the loaded models.
+template <typename T>
+T sum(const Models& models, T ModelStats::*field) {
+  T total{};
+  for (const ModelStatus& model : models) total += model.stats ? *model.stats.*field : T{};
+  return total;
+}
+
+Json describe_model(const Call& call, const ModelStatus& model, std::string_view name) {
+  return Json::object({{"id", name},
+                       {"object", "model"},
+                       {"created", call.service.started_at},
+                       {"owned_by", "treadle"},
+                       {"max_model_len", model.info->context_size},
+                       {"status", Json::object({{"value", model.stats ? "loaded" : "unloaded"}})}});
+}
+
+Json describe_memory(const Models& models) {
+  return Json::object({{"active_bytes", sum(models, &ModelStats::active_bytes)},
+                       {"cached_bytes", sum(models, &ModelStats::cached_bytes)},
+                       {"peak_bytes", sum(models, &ModelStats::peak_bytes)},
+                       {"memory_limit", sum(models, &ModelStats::memory_limit)},
+                       {"cache_limit", sum(models, &ModelStats::cache_limit)}});
+}
+
+bool cache_enabled(const ServerSettings& settings) {
+  return settings.load.cache_limit != size_t{0};
+}
+
+Json describe_cache(const Models& models, const ServerSettings& settings) {
+  const auto since_reset = [&](uint64_t ModelStats::*field) {
+    uint64_t total = 0;
+    for (const ModelStatus& model : models)
+      total += model.stats ? *model.stats.*field - model.at_cache_reset.*field : 0;
+    return total;
+  };
+  const uint64_t matched = since_reset(&ModelStats::cached_tokens);
+  const uint64_t computed = since_reset(&ModelStats::prompt_tokens);
+  return Json::object(
+      {{"enabled", cache_enabled(settings)},
+       {"lookups_hit", since_reset(&ModelStats::cache_hits)},
+       {"lookups_miss", since_reset(&ModelStats::cache_misses)},
+       {"matched_tokens", matched},
+       {"served_tokens", computed},
+       {"token_hit_rate", ratio(static_cast<double>(matched), static_cast<double>(matched + computed))},
+       {"evictions", since_reset(&ModelStats::evictions)},
+       {"preemptions", since_reset(&ModelStats::preemptions)},
+       {"resident_bytes", sum(models, &ModelStats::cached_bytes)},
+       {"disk_hits", since_reset(&ModelStats::disk_hits)},
+       {"disk_writes", since_reset(&ModelStats::disk_writes)},
+       {"disk_bytes", sum(models, &ModelStats::disk_bytes)},
+       {"memory", describe_memory(models)}});
+}
+
+/// The fields about a single model describe the first that is loaded.
+Json describe_server(const Models& models, const ServerSettings& settings) {
+  Json loaded = Json::array();
+  for (const ModelStatus& model : models) {
+    if (model.stats) loaded.push_back(model.served->id());
+  }
+  Json json = Json::object(
+      {{"loaded_model", nullptr},
+       {"loaded_models", loaded},
+       {"loaded_context_size", nullptr},
+       {"configured_context_limit", settings.max_kv_size > 0 ? Json(settings.max_kv_size) : Json()},
+       {"effective_context_limit", nullptr},
+       {"loaded_adapter", nullptr},
+       {"loaded_tool_parser", nullptr},
+       {"continuous_batching_enabled", true},
+       {"apc_enabled", cache_enabled(settings)},
+       {"running", sum(models, &ModelStats::running)},
+       {"request_queue_depth", sum(models, &ModelStats::waiting)}});
+  const auto first =
+      std::ranges::find_if(models, [](const ModelStatus& model) { return model.stats.has_value(); });
+  if (first == models.end()) return json;
+  const int longest = first->stats->longest_sequence;
+  json.set("loaded_model", first->served->id());
+  json.set("loaded_context_size", first->info->context_size);
+  json.set("effective_context_limit",
+           settings.max_kv_size > 0 ? std::min(longest, settings.max_kv_size) : longest);
+  return json;
+}
+
+bool wants_prometheus(const HttpRequest& request) {
+  const std::string format = request.parameter("format");
+  if (format == "prometheus" || format == "json") return format == "prometheus";
+  if (!format.empty()) reject("format", "must be json or prometheus");
+  // Some clients of JSON accept plain text too, but name it second.
+  const std::string accept = ascii_lower(request.header("accept"));
+  return std::min(accept.find("text/plain"), accept.find("application/openmetrics-text")) <
+         accept.find("application/json");
+}
+
+}  // namespace
+
+void list_models(const SharedCall& call) {
+  Json data = Json::array();
+  for (const ModelStatus& model : call->service.models.status()) {
+    if (model.served->aliases.empty()) data.push_back(describe_model(*call, model, model.served->source));
+    for (const std::string& alias : model.served->aliases)
+      data.push_back(describe_model(*call, model, alias));
+  }
+  call->respond(Json::object({{"object", "list"}, {"data", data}}));
+}
+
+void show_model(const SharedCall& call) {
+  constexpr std::string_view kParent = "/models/";
+  const std::string& path = call->request().path;
+  const std::string name = path.substr(path.find(kParent) + kParent.size());
+  const ModelStatus model = call->service.models.status()[call->service.models.find(name)];
+  call->respond(describe_model(*call, model, model.served->name_for(name)));
+}
+
+void health(const SharedCall& call) {
+  const Models models = call->service.models.status();
+  double step_seconds = 0;
+  for (const ModelStatus& model : models)
+    step_seconds = std::max(step_seconds, model.stats ? model.stats->step_seconds : 0);
+  const bool stalled = step_seconds > call->settings().step_timeout;
+  // A load balancer has no key, and needs no more than the status.
+  Json json =
+      call->service.access.has_key(call->request()) ? describe_server(models, call->settings()) : Json();
+  json.set("status", stalled ? "stalled" : "ok");
+  json.set("step_seconds", step_seconds);
+  call->exchange->respond(json_response(json, stalled ? 503 : 200));
+}
+
+void metrics(const SharedCall& call) {
+  const Models models = call->service.models.status();
+  if (wants_prometheus(call->request())) {
+    return call->exchange->respond(
+        {200, "text/plain; version=0.0.4; charset=utf-8", call->service.metrics.prometheus(models)});
+  }
+  Json json = call->service.metrics.json();
+  Json& server = json.set("server", describe_server(models, call->settings()));
+  server.set("memory", describe_memory(models));
+  server.set("apc", describe_cache(models, call->settings()));
+  call->respond(json);
+}
+
+void cache_stats(const SharedCall& call) {
+  call->respond(describe_cache(call->service.models.status(), call->settings()));
+}
+
+void reset_cache(const SharedCall& call) {
+  call->service.models.clear_caches();
+  call->respond(Json::object({{"status", "success"}}));
+}
+
+void reset_peak_memory(const SharedCall& call) {
+  call->service.models.reset_peaks();
+  call->respond(describe_memory(call->service.models.status()));
+}
+
+void unload(const SharedCall& call) {
+  const std::optional<std::string> name = call->body()["model"].string();
+  const size_t first = name ? call->service.models.find(*name) : 0;
+  const size_t end = name ? first + 1 : call->settings().models.size();
+  attempt_on(call->service.loader, call, [first, end](const SharedCall& same) {
+    Json unloaded = Json::array();
+    for (size_t index = first; index < end; ++index) {
+      if (same->service.models.unload(index)) unloaded.push_back(same->settings().models[index].id());
+    }
+    same->respond(Json::object(
+        {{"status", unloaded.as_array().empty() ? "no_model_loaded" : "success"}, {"unloaded", unloaded}}));
+  });
+}
+
+}  // namespace treadle

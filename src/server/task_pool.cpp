@@ -1,0 +1,34 @@
+#include "server/task_pool.h"
+
+namespace treadle {
+
+TaskPool::TaskPool(int threads) {
+  for (int i = 0; i < threads; ++i) {
+    threads_.emplace_back([this] {
+      while (const std::function<void()> task = take()) task();
+    });
+  }
+}
+
+TaskPool::~TaskPool() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  changed_.notify_all();
+}
+
+void TaskPool::post(std::function<void()> task) {
+  const std::lock_guard lock(mutex_);
+  tasks_.push_back(std::move(task));
+  changed_.notify_one();
+}
+
+std::function<void()> TaskPool::take() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return closed_ || !tasks_.empty(); });
+  if (tasks_.empty()) return nullptr;
+  std::function<void()> task = std::move(tasks_.front());
+  tasks_.pop_front();
+  return task;
+}
+
+}  // namespace treadle
