@@ -22,7 +22,9 @@ void attention(Device& device, const AttentionOp& op, bool overlaps) {
     if (span.rows <= kMaxReplaySpanRows) longest_short = std::max(longest_short, span.rows);
   }
   if (longest_short > 0) attend_short_spans(device, op, queries, longest_short, true);
-  attend_long_spans(device, op, queries);
+  if (device.hopper() && op.kv.head_dim <= kMaxHopperHeadDim)
+    return attend_long_spans_sm90(device, op, queries);
+  attend_long_spans_sm80(device, op, queries);
 }
 
 }  // namespace treadle::cuda

@@ -74,6 +74,7 @@ struct Work {
   int first_query, queries;
   int begin, end;  ///< The tokens that any of the queries sees.
   int origin, piece_tokens, pieces;
+  float inverse_group;
 
   __device__ explicit Work(const Arguments& args) {
     const AttentionOp& op = args.op;
@@ -81,6 +82,7 @@ struct Work {
     split = blockIdx.x / args.units;
     kv_head = unit % op.kv.heads;
     group = op.heads / op.kv.heads;
+    inverse_group = 1.0F / group;
     span = op.batch.spans[unit / op.kv.heads / args.span_units];
     first_query = unit / op.kv.heads % args.span_units * kQueries;
     queries = span.rows > args.max_rows ? 0 : min(kQueries, span.rows * group - first_query);
@@ -93,9 +95,12 @@ struct Work {
     pieces = divide_up(end - origin, piece_tokens);
   }
 
-  __device__ int span_row(int query) const { return (first_query + query) / group; }
+  /// A division that is exact for counts up to 2^22, and far quicker than one of integers.
+  __device__ int span_row(int query) const {
+    return static_cast<int>((first_query + query + 0.5F) * inverse_group);
+  }
   __device__ int token(int query) const { return span.past + span_row(query); }
-  __device__ int head(int query) const { return kv_head * group + (first_query + query) % group; }
+  __device__ int head(int query) const { return (kv_head - span_row(query)) * group + first_query + query; }
 };
 
 /// A warp's running softmax. A lane holds queries 2 * quad and the next.
@@ -265,14 +270,17 @@ class BlockAttention {
       const int row = is_query ? work_.span_row(task) : first_row + kv_task / 2;
       const int head = is_query ? work_.head(task) : work_.kv_head;
       const SwizzledRows<kDim> target{is_query ? shared_.queries : shared_.fresh[kv_task % 2]};
-      const bool caches = !is_query && row * work_.group >= work_.first_query;
-      Bf16* slot = caches ? cached(op_, span, head, kind, span.past + row) : nullptr;
+      const bool caches =
+          !is_query && row * work_.group >= work_.first_query && lane_index() * 8 < stored_dim(op_.kv);
+      auto* slot =
+          reinterpret_cast<uint4*>(caches ? cached(op_, span, head, kind, span.past + row) : nullptr);
       const HeadPreparer<kDim> preparer(op_, span.first_row + row, kind);
       await_earlier_kernels();
       preparer.prepare(head, head + 1, [&](int, int column, Bf16 value) {
         target.at(is_query ? task : row, column) = value;
-        if (caches && column < stored_dim(op_.kv)) slot[column] = value;
       });
+      __syncwarp();
+      if (caches) slot[lane_index()] = *reinterpret_cast<const uint4*>(target.piece(row, lane_index()));
     }
     await_earlier_kernels();
   }
@@ -399,7 +407,7 @@ void choose_splits(const Device& device, int warps, Arguments& args) {
   }
   const int filling = device.processors() / args.units;
   // With units enough, splitting serves only to keep one long sequence from holding up the rest.
-  args.least_piece = filling > 1 ? 3 * warps * kChunk : kLongPiece;
+  args.least_piece = filling > 1 ? 2 * warps * kChunk : kLongPiece;
   args.splits = std::clamp(filling > 1 ? filling : kMaxSplitBlocks / 2 / args.units, 1,
                            divide_up(seen, args.least_piece));
 }

@@ -12,6 +12,7 @@ Device::Device(Backend& memory, cudaStream_t stream, const cudaDeviceProp& prope
       processors_(properties.multiProcessorCount),
       processor_shared_bytes_(static_cast<int>(properties.sharedMemPerMultiprocessor)),
       reserved_shared_bytes_(static_cast<int>(properties.reservedSharedMemPerBlock)),
+      block_shared_limit_(static_cast<int>(properties.sharedMemPerBlockOptin)),
       hopper_(hopper),
       deterministic_(deterministic),
       counters_(memory.allocate(kCounters * sizeof(unsigned))) {
@@ -43,7 +44,7 @@ void Device::launch_untyped(const void* kernel, const Launch& shape, const void*
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               shared_bytes(1) - static_cast<int>(attributes.sharedSizeBytes)),
+                               block_shared_limit_ - static_cast<int>(attributes.sharedSizeBytes)),
           "configure a kernel");
     // Kernels share a processor only if they divide its memory between cache and blocks in the same way.
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,

@@ -60,6 +60,7 @@ class Device {
   int processors_;
   int processor_shared_bytes_;
   int reserved_shared_bytes_;
+  int block_shared_limit_;
   bool hopper_;
   bool deterministic_;
   Buffer counters_;

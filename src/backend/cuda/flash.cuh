@@ -9,8 +9,6 @@
 
 namespace treadle::cuda {
 
-constexpr int kPageOctets = kPageTokens / 8;
-
 struct FlashArguments {
   static constexpr int kMaxSpans = 32;
 
@@ -49,8 +47,8 @@ struct QueryTile {
     return query < count ? args.queries + (row(query) * args.op.heads + head(query)) * stored_dim(args.op.kv)
                          : nullptr;
   }
-  __device__ bool all_see_page(int first_token) const {
-    return first_token >= window_start(args.op, end - 1) && first_token + kPageTokens - 1 <= token(0);
+  __device__ bool all_see(int first_token, int tokens) const {
+    return first_token >= window_start(args.op, end - 1) && first_token + tokens - 1 <= token(0);
   }
 };
 

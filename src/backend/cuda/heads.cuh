@@ -37,10 +37,11 @@ __device__ inline int window_start(const AttentionOp& op, int token) {
 
 /// Starts to copy kRows consecutive tokens of one page, from `first` on. Those outside [begin, end) become
 /// zeros, since their slots may hold anything. `thread` counts up to kThreads.
-template <int kRows, int kThreads, int kDim>
+template <int kRows, int kThreads, typename Rows>
 __device__ void load_tokens(const AttentionOp& op, const Span& span, int head, HeadKind kind, int first,
-                            int begin, int end, SwizzledRows<kDim> target, int thread) {
-  constexpr int kPieces = SwizzledRows<kDim>::kPieces;
+                            int begin, int end, Rows target, int thread) {
+  constexpr int kPieces = Rows::kPieces;
+  constexpr int kDim = 8 * kPieces;
   const int dim = stored_dim(op.kv);
   const bool any = first < end && first + kRows > begin;
   const Bf16* source = any ? cached(op, span, head, kind, first) : static_cast<const Bf16*>(op.output.data);

@@ -22,14 +22,13 @@ ReadyRows prepare(Device& device, const RawRows& raw, int rows, bool few_rows) {
   if (regular && input.dtype == DType::bf16 && raw.norm.kind == Norm::Kind::none && raw.indices == nullptr) {
     return {static_cast<uint16_t*>(input.data), input.stride};
   }
-  const bool defers_factor = few_rows && regular && input.dtype == DType::f32 &&
-                             raw.norm.kind == Norm::Kind::rms && raw.norm.bias == nullptr &&
-                             is_aligned(raw.norm.weight);
-  if (defers_factor && can_weigh_in_place(rows, input.cols)) return {};
+  const bool defers_factor = regular && input.dtype == DType::f32 && raw.norm.kind == Norm::Kind::rms &&
+                             raw.norm.bias == nullptr && is_aligned(raw.norm.weight);
+  if (few_rows && defers_factor && can_weigh_in_place(rows, input.cols)) return {};
 
   ReadyRows ready{.stride = round_up(input.cols, kBlockColumns)};
   const size_t count = static_cast<size_t>(rows) * ready.stride;
-  ready.data = device.scratch<uint16_t>(Scratch::inputs, count + (defers_factor ? 2 * rows : 0));
+  ready.data = device.scratch<uint16_t>(Scratch::inputs, count + (defers_factor ? 2 * round_up(rows, 2) : 0));
   if (defers_factor) {
     ready.factors = reinterpret_cast<float*>(ready.data + count);
     weigh_rows(device, raw, rows, ready);

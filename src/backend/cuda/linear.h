@@ -25,6 +25,7 @@ struct ReadyRows {
   uint16_t* data = nullptr;
   int stride = 0;
   /// If set, the factor of each row's RMS norm, which is still to be applied to its sums.
+  /// They may be read in pairs.
   float* factors = nullptr;
 };
 

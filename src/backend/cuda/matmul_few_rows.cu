@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <climits>
 
 #include "backend/cuda/epilogue.cuh"
 #include "backend/cuda/pipeline.cuh"
@@ -6,8 +7,8 @@
 #include "backend/cuda/weight_decoder.cuh"
 #include "core/arithmetic.h"
 
-// The matmul of decode steps, which is limited by reading the weights. Each processor owns a range of tiles
-// and takes them in passes of a few. A stage holds 8 blocks of each of a pass's tiles, one for each warp.
+// The matmul of decode steps, which is limited by reading the weights. A pass takes a few tiles through all
+// their blocks, and each processor owns a range of passes. Warp w multiplies the blocks w, w + 8 and so on.
 
 namespace treadle::cuda {
 namespace {
@@ -15,158 +16,159 @@ namespace {
 constexpr int kWarps = kNormWarps;
 constexpr int kThreads = (kWarps + 1) * kWarp;
 constexpr int kMaxPassTiles = 4;
-constexpr int kMaxRawRows = 8;
-/// Sets rows apart in the banks of shared memory.
-constexpr int kRowPadding = 16;
-constexpr int kBlockInputBytes = kBlockColumns * sizeof(Bf16);
-constexpr int kStageRowBytes = kWarps * kBlockInputBytes + kRowPadding;
+constexpr int kMaxRawRows = 4;
+constexpr int kMaxResidentBytes = 32 << 10;
+constexpr int kBlockRowBytes = kBlockColumns * sizeof(Bf16);
+
+/// The work between two barriers. With two warps to a scheduler, only a long run without a branch keeps it
+/// busy.
+struct StageShape {
+  int tiles;
+  int octets;  ///< Of input rows.
+  bool dense;
+
+  constexpr int warp_blocks() const { return tiles <= 2 && octets == 1 && !dense ? 2 : 1; }
+  constexpr int blocks() const { return kWarps * warp_blocks(); }
+  /// How many stages ahead inputs are fetched, if they do not all fit.
+  constexpr int input_stages() const { return tiles > 2 && octets > 1 ? 2 : 3; }
+  /// In pairs of sums. The padding sets rows apart in the banks of shared memory.
+  constexpr int exchange_pitch() const { return kWarps * tiles * 8 + 2; }
+};
 
 struct Header {
   RingBarriers ring;
   float squares[kMaxRawRows][kNormWarps];
 };
 
+/// Shared memory holds the header, the warps' sums, inputs as [block][row][swizzled columns], and the
+/// weights.
 struct Arguments {
   Matmul matmul;
   RawRows raw;
   bool bulk_copies;
-  int pass_tiles;
+  bool resident;  ///< Whether all inputs stay in shared memory.
+  int passes;
+  int steps;  ///< Stages in a pass.
+  int input_stages;
+  int input_offset;
   int stages;
-  int prefetched_stages;
-  // The layout of shared memory after the header: the warps' sums, weighed raw rows, and the ring.
-  int sums_pitch;
-  int raw_offset;
   int ring_offset;
-  int stage_input_offset;
-  int stage_bytes;
+  int window;  ///< The most stages that are on their way before the kernel's turn.
+  int prefetched_stages;
+  int prefetch_pause;
 
   constexpr bool weighs() const { return matmul.input.data == nullptr; }
-  constexpr int raw_row_bytes() const { return matmul.weights.blocks * kBlockInputBytes + kRowPadding; }
 };
 
 /// What this block works on.
 struct Work {
   const Arguments& args;
   uint8_t* shared;
-  int first_tile;
-  int end_tile;
+  int first_pass;
+  int end_pass;
   int first_row;
   int rows;
 
   __device__ Work(const Arguments& arguments, uint8_t* memory) : args(arguments), shared(memory) {
-    const unsigned tiles = args.matmul.weights.tiles;
-    first_tile = tiles * blockIdx.y / gridDim.y;
-    end_tile = tiles * (blockIdx.y + 1) / gridDim.y;
+    const int share = divide_up<int>(args.passes, gridDim.y);
+    first_pass = min(args.passes, share * static_cast<int>(blockIdx.y));
+    end_pass = min(args.passes, first_pass + share);
     first_row = blockIdx.x * kFewRows;
     rows = min(kFewRows, args.matmul.epilogue.output.rows - first_row);
   }
 
   __device__ Header& header() const { return *reinterpret_cast<Header*>(shared); }
-  __device__ uint8_t* stage(int index) const { return shared + args.ring_offset + index * args.stage_bytes; }
-  __device__ int tiles_from(int tile) const { return min(args.pass_tiles, end_tile - tile); }
 };
 
-/// Walks through the contents of successive stages.
-struct Place {
-  int tile;
-  int block = 0;
-
-  __device__ int blocks(const Work& work) const {
-    return min(kWarps, work.args.matmul.weights.blocks - block);
-  }
-  __device__ void advance(const Work& work) {
-    block += kWarps;
-    if (block < work.args.matmul.weights.blocks) return;
-    block = 0;
-    tile += work.args.pass_tiles;
-  }
-};
-
+/// Fills the ring with weights. They do not depend on earlier kernels, so it never waits for those.
+template <StageShape kShape>
 class Producer {
  public:
   __device__ explicit Producer(const Work& work)
-      : work_(work), args_(work.args), weights_(work.args.matmul.weights), ring_(work.header().ring) {}
+      : work_(work), args_(work.args), weights_(args_.matmul.weights), ring_(work.header().ring) {}
 
-  __device__ void run() {
-    // Weights do not depend on earlier kernels, so the ring fills while those finish.
-    Place ahead{work_.first_tile};
-    for (int stage = 0; stage < args_.stages && remains(ahead); ++stage, ahead.advance(work_)) {
-      load_weights(ahead, stage);
-      if (args_.weighs()) seal(stage);
-    }
-    for (int i = 0; i < args_.prefetched_stages; ++i) prefetch(ahead);
-    if (!args_.weighs()) await_earlier_kernels();
-
-    RingCursor cursor;
-    int count = 0;
-    for (Place place{work_.first_tile}; remains(place); place.advance(work_), cursor.advance(args_.stages)) {
-      if (count++ >= args_.stages) {
-        ring_.drained[cursor.stage].wait(cursor.parity ^ 1);
-        load_weights(place, cursor.stage);
-        if (args_.prefetched_stages > 0) prefetch(ahead);
-      } else if (args_.weighs()) {
-        continue;
+  /// Called by one thread.
+  __device__ void run_with_bulk_copies() {
+    const uint64_t policy = gridDim.x == 1 ? evict_first() : evict_normally();
+    const auto load = [&](Place& place, int stage) {
+      ring_.filled[stage].arrive_expecting(kShape.tiles * bytes_at(place));
+#pragma unroll
+      for (int tile = 0; tile < kShape.tiles; ++tile) {
+        copy_bulk(target(stage, tile), source(place, tile), bytes_at(place), ring_.filled[stage], policy);
       }
-      if (!args_.weighs()) load_inputs(place, cursor.stage);
-      seal(cursor.stage);
+      advance(place);
+    };
+    // A burst would fill the memory system's queues, and hold up the running kernel's last steps.
+    Place place{work_.first_pass};
+    for (int stage = 0; stage < args_.stages && remains(place); ++stage) {
+      if (stage >= args_.window) ring_.filled[stage - args_.window].wait(0);
+      load(place, stage);
     }
-    if (!args_.bulk_copies) asm volatile("cp.async.wait_all;" ::: "memory");
+    if (remains(place)) prefetch_until_turn(place);
+    for (RingCursor cursor; remains(place); cursor.advance(args_.stages)) {
+      ring_.drained[cursor.stage].wait(cursor.parity);
+      load(place, cursor.stage);
+    }
+  }
+
+  /// Called by a warp.
+  __device__ void run_with_plain_copies() {
+    RingCursor cursor;
+    for (Place place{work_.first_pass}; remains(place); advance(place), cursor.advance(args_.stages)) {
+      ring_.drained[cursor.stage].wait(cursor.parity ^ 1);
+#pragma unroll 1
+      for (int offset = 16 * lane_index(); offset < bytes_at(place); offset += 16 * kWarp) {
+#pragma unroll
+        for (int tile = 0; tile < kShape.tiles; ++tile)
+          copy_async(target(cursor.stage, tile) + offset, source(place, tile) + offset);
+      }
+      ring_.filled[cursor.stage].arrive_after_copies();
+    }
+    commit_copies();
+    await_copies<0>();
   }
 
  private:
-  __device__ bool remains(const Place& place) const { return place.tile < work_.end_tile; }
+  struct Place {
+    int pass;
+    int block = 0;
+  };
 
-  __device__ void copy_rows(uint8_t* target, int target_pitch, const uint8_t* source, size_t source_pitch,
-                            int rows, int bytes, int stage, uint64_t policy) {
-    const int lane = lane_index();
-    if (args_.bulk_copies) {
-      if (lane < rows) {
-        copy_bulk(target + lane * target_pitch, source + lane * source_pitch, bytes, ring_.filled[stage],
-                  policy);
-      }
-      return;
+  __device__ bool remains(const Place& place) const {
+    return place.pass < work_.end_pass;
+  }
+  __device__ int bytes_at(const Place& place) const {
+    return min(kShape.blocks(), weights_.blocks - place.block) * weights_.block_bytes();
+  }
+  __device__ const uint8_t* source(const Place& place, int tile) const {
+    return weights_.block(min(place.pass * kShape.tiles + tile, weights_.tiles - 1), place.block);
+  }
+  __device__ uint8_t* target(int stage, int tile) const {
+    return work_.shared + args_.ring_offset +
+           (stage * kShape.tiles + tile) * kShape.blocks() * weights_.block_bytes();
+  }
+  __device__ void advance(Place& place) const {
+    place.block += kShape.blocks();
+    if (place.block >= weights_.blocks) place = {place.pass + 1};
+  }
+
+  /// Keeps memory busy once the ring is full, by reading on into the L2 cache at about its own pace.
+  __device__ void prefetch_until_turn(Place place) {
+    if (args_.prefetched_stages > 0) ring_.filled[max(0, args_.stages - args_.window)].wait(0);
+    for (int i = 0; i < args_.prefetched_stages && remains(place) && !ring_.drained[0].has_passed(0); ++i) {
+#pragma unroll
+      for (int tile = 0; tile < kShape.tiles; ++tile)
+        prefetch_bulk(source(place, tile), bytes_at(place), evict_first());
+      advance(place);
+      for (const long long start = clock64();
+           clock64() - start < args_.prefetch_pause && !ring_.drained[0].has_passed(0);)
+        __nanosleep(40);
     }
-    for (int row = 0; row < rows; ++row, target += target_pitch, source += source_pitch) {
-      for (int offset = 16 * lane; offset < bytes; offset += 16 * kWarp)
-        copy_async(target + offset, source + offset);
-    }
-  }
-
-  __device__ void load_weights(const Place& place, int stage) {
-    copy_rows(work_.stage(stage), kWarps * weights_.block_bytes(), weights_.block(place.tile, place.block),
-              weights_.tile_bytes(), work_.tiles_from(place.tile),
-              place.blocks(work_) * weights_.block_bytes(), stage,
-              gridDim.x == 1 ? evict_first() : evict_normally());
-  }
-
-  __device__ void load_inputs(const Place& place, int stage) {
-    const ReadyRows& input = args_.matmul.input;
-    const size_t pitch = input.stride * sizeof(Bf16);
-    copy_rows(
-        work_.stage(stage) + args_.stage_input_offset, kStageRowBytes,
-        reinterpret_cast<uint8_t*>(input.data) + work_.first_row * pitch + place.block * kBlockInputBytes,
-        pitch, work_.rows, place.blocks(work_) * kBlockInputBytes, stage, evict_normally());
-  }
-
-  __device__ void seal(int stage) {
-    if (!args_.bulk_copies) return ring_.filled[stage].arrive_after_copies();
-    __syncwarp();
-    if (lane_index() == 0) ring_.filled[stage].arrive();
-  }
-
-  /// Brings a stage that has no room in the ring yet into the L2 cache.
-  __device__ void prefetch(Place& place) {
-    if (!remains(place)) return;
-    if (lane_index() < work_.tiles_from(place.tile)) {
-      prefetch_bulk(weights_.block(place.tile + lane_index(), place.block),
-                    place.blocks(work_) * weights_.block_bytes());
-    }
-    place.advance(work_);
   }
 
   const Work& work_;
   const Arguments& args_;
-  const PackedWeights& weights_;
+  const PackedWeights weights_;
   RingBarriers& ring_;
 };
 
@@ -174,157 +176,279 @@ __device__ void sync_consumers() {
   asm volatile("bar.sync 1, %0;" ::"n"(kWarps * kWarp) : "memory");
 }
 
-/// Adds a warp's block of each tile, times 8 * kOctets rows of input, to `sums`.
-template <typename Decoder, int kOctets>
-__device__ void multiply_blocks(const PackedWeights& weights, const uint8_t* blocks, int tiles,
-                                const uint8_t* inputs, const int (&input_offsets)[kOctets],
-                                float (&sums)[kOctets][kMaxPassTiles][4]) {
-  const int pitch = kWarps * weights.block_bytes();
-  Decoder next(blocks, weights.grids, lane_index());
-  uint32_t input[kOctets][2][4];
+/// Brings inputs into shared memory. Except for raw rows, each warp fetches just the blocks that it uses.
+template <StageShape kShape>
+class InputRing {
+ public:
+  __device__ explicit InputRing(const Work& work)
+      : work_(work),
+        args_(work.args),
+        data_(work.shared + args_.input_offset),
+        block_bytes_(work.rows * kBlockRowBytes),
+        warp_(warp_index()) {
+    const int lane = lane_index();
 #pragma unroll
-  for (int octet = 0; octet < kOctets; ++octet) {
-    load_matrices(input[octet][0], inputs + input_offsets[octet]);
-    load_matrices(input[octet][1], inputs + input_offsets[octet] + kBlockInputBytes / 2);
-  }
+    for (int octet = 0; octet < kShape.octets; ++octet)
+      read_offsets_[octet] = offset(warp_, min(8 * octet + lane % 8, work.rows - 1), lane / 8);
 #pragma unroll
-  for (int tile = 0; tile < kMaxPassTiles; ++tile) {
-    if (tile >= tiles) break;
-    const Decoder decoder = next;
-    if (tile + 1 < kMaxPassTiles)
-      next = Decoder(blocks + min(tile + 1, tiles - 1) * pitch, weights.grids, lane_index());
-#pragma unroll
-    for (int step = 0; step < kBlockSteps; ++step) {
-      uint32_t fragment[4];
-      decoder.decode(step, fragment);
-#pragma unroll
-      for (int octet = 0; octet < kOctets; ++octet) {
-        const uint32_t* words = input[octet][step / 2] + step % 2 * 2;
-        multiply_add(sums[octet][tile], fragment, words[0], words[1]);
+    for (int i = 0; i < kCopies; ++i) {
+      const int row = 4 * i + lane / 8;
+      write_offsets_[i] = row < work.rows ? offset(warp_, row, lane % 8) : -1;
+    }
+    source_ = args_.matmul.input.data +
+              static_cast<size_t>(work.first_row + lane / 8) * args_.matmul.input.stride +
+              warp_ * kBlockColumns + lane % 8 * 8;
+    asm("" : "+l"(source_));  // or the compiler works it out again for each copy
+    if (args_.weighs()) {
+      prefetch_norm(args_.raw);
+      const int end = args_.steps * kShape.blocks() * block_bytes_;
+      for (int i = args_.matmul.weights.blocks * block_bytes_ + 16 * threadIdx.x; i < end;
+           i += 16 * kNormThreads) {
+        *reinterpret_cast<uint4*>(data_ + i) = {};
       }
     }
   }
-}
+
+  __device__ void start() {
+    if (kShape.octets == 1 && args_.weighs()) {
+      for (int row = 0; row < work_.rows; ++row) {
+        weigh_row(args_.raw, row, work_.header().squares[row], [&](int quad, uint2 values) {
+          *reinterpret_cast<uint2*>(data_ + offset(quad / 16, row, quad / 2 % 8) + quad % 2 * 8) = values;
+        });
+      }
+      return sync_consumers();
+    }
+    for (int stage = 0; stage < args_.input_stages; ++stage) fetch(stage);
+    if (args_.resident) await_copies<0>();
+    __syncwarp();
+  }
+
+  /// Loads the next stage's right operands.
+  __device__ void take(uint32_t (&words)[kShape.warp_blocks()][kShape.octets][2][4]) {
+    if (!args_.resident) await_copies<kShape.input_stages() - 1>();
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kShape.warp_blocks() * kShape.octets * 2; ++i) {
+      const int block = i / 2 / kShape.octets;
+      const int octet = i / 2 % kShape.octets;
+      load_matrices(words[block][octet][i % 2],
+                    place(stage_, block) + (read_offsets_[octet] ^ i % 2 * kBlockRowBytes / 2));
+    }
+  }
+
+  __device__ void release() {
+    if (!args_.resident) fetch(stage_);
+    if (++stage_ == args_.input_stages) stage_ = 0;
+  }
+
+ private:
+  static constexpr int kCopies = 2 * kShape.octets;
+
+  __device__ int offset(int block, int row, int piece) const {
+    return block * block_bytes_ + row * kBlockRowBytes + (piece ^ row % 8) * 16;
+  }
+  __device__ uint8_t* place(int stage, int warp_block) const {
+    return data_ + (stage * kShape.blocks() + warp_block * kWarps) * block_bytes_;
+  }
+
+  /// Blocks beyond the last become zeros.
+  __device__ void fetch(int stage) {
+    const uint16_t* source = source_ + next_block_ * kBlockColumns;
+#pragma unroll
+    for (int warp_block = 0; warp_block < kShape.warp_blocks(); ++warp_block) {
+      const bool present = next_block_ + warp_block * kWarps + warp_ < args_.matmul.weights.blocks;
+#pragma unroll
+      for (int i = 0; i < kCopies; ++i) {
+        if (write_offsets_[i] < 0) continue;
+        copy_async(place(stage, warp_block) + write_offsets_[i],
+                   source + 4 * i * args_.matmul.input.stride + warp_block * kWarps * kBlockColumns, present);
+      }
+    }
+    commit_copies();
+    next_block_ += kShape.blocks();
+    if (next_block_ >= args_.matmul.weights.blocks) next_block_ = 0;
+  }
+
+  const Work& work_;
+  const Arguments& args_;
+  uint8_t* data_;
+  int block_bytes_;
+  int warp_;
+  const uint16_t* source_;
+  int read_offsets_[kShape.octets];
+  int write_offsets_[kCopies];
+  int stage_ = 0;
+  int next_block_ = 0;
+};
 
 /// Adds up the warps' sums for 8 rows in a fixed order, one pair to a thread, and writes them out.
-__device__ void finish_octet(const Work& work, int first_tile, int octet,
-                             const float (&sums)[kMaxPassTiles][4], float factor) {
-  const Arguments& args = work.args;
-  const int rows = min(8, work.rows - 8 * octet);
-  const int tiles = work.tiles_from(first_tile);
+template <StageShape kShape>
+__device__ void finish_octet(const Work& work, int pair, int octet, const float (&sums)[kShape.tiles][4],
+                             float2 bias, float factor) {
+  constexpr int kPairs = kShape.tiles * 8;
+  const int rows = work.rows - 8 * octet;
   const int lane = lane_index();
   const int warp = threadIdx.x / kWarp;
   auto* exchange = reinterpret_cast<float2*>(work.shared + sizeof(Header));  // [row][warp][pair]
-  const int warp_pitch = args.pass_tiles * 8;
 #pragma unroll
-  for (int tile = 0; tile < kMaxPassTiles; ++tile) {
+  for (int member = 0; member < 2; ++member) {
+    const int row = lane % 4 * 2 + member;
+    if (row >= rows) continue;
 #pragma unroll
-    for (int member = 0; member < 2; ++member) {
-      const int row = lane % 4 * 2 + member;
-      if (tile < tiles && row < rows) {
-        exchange[row * args.sums_pitch + warp * warp_pitch + tile * 8 + lane / 4] = {sums[tile][member],
-                                                                                     sums[tile][2 + member]};
-      }
+    for (int tile = 0; tile < kShape.tiles; ++tile) {
+      exchange[row * kShape.exchange_pitch() + warp * kPairs + tile * 8 + lane / 4] = {
+          sums[tile][member], sums[tile][2 + member]};
     }
   }
-  const int pair = first_tile * 8 + lane;
-  const float2 bias = pair_bias(args.matmul.epilogue, pair);
   sync_consumers();
-  if (warp < rows && lane < tiles * 8) {
+  if (warp < rows && lane < kPairs) {
     float2 total{};
 #pragma unroll
     for (int other = 0; other < kWarps; ++other) {
-      const float2 part = exchange[warp * args.sums_pitch + other * warp_pitch + lane];
+      const float2 part = exchange[warp * kShape.exchange_pitch() + other * kPairs + lane];
       total = {total.x + part.x, total.y + part.y};
     }
-    finish_pair(args.matmul.epilogue, work.first_row + 8 * octet + warp, pair,
+    if (kShape.octets == 1 && work.args.weighs())
+      factor = norm_factor(work.args.raw, work.header().squares[warp]);
+    finish_pair(work.args.matmul.epilogue, work.first_row + 8 * octet + warp, pair,
                 {fmaf(total.x, factor, bias.x), fmaf(total.y, factor, bias.y)});
   }
   sync_consumers();
 }
 
-template <typename Decoder, int kOctets>
+/// `blocks` says how many the stage holds. Any others meet zeros, so they only need to be numbers.
+template <typename Decoder, StageShape kShape>
+__device__ void multiply_stage(const PackedWeights& weights, const uint8_t* stage, int blocks, int warp,
+                               InputRing<kShape>& inputs, float (&sums)[kShape.octets][kShape.tiles][4]) {
+  uint32_t input[kShape.warp_blocks()][kShape.octets][2][4];
+  inputs.take(input);
+#pragma unroll
+  for (int block = 0; block < kShape.warp_blocks(); ++block) {
+    const uint8_t* first = stage + min(block * kWarps + warp, blocks - 1) * weights.block_bytes();
+    Decoder decoders[kShape.tiles];
+#pragma unroll
+    for (int tile = 0; tile < kShape.tiles; ++tile) {
+      decoders[tile] =
+          Decoder(first + tile * kShape.blocks() * weights.block_bytes(), weights.grids, lane_index());
+    }
+#pragma unroll
+    for (int i = 0; i < kBlockSteps * kShape.tiles; ++i) {
+      const int step = i / kShape.tiles;
+      uint32_t fragment[4];
+      decoders[i % kShape.tiles].decode(step, fragment);
+#pragma unroll
+      for (int octet = 0; octet < kShape.octets; ++octet) {
+        const uint32_t* words = input[block][octet][step / 2] + step % 2 * 2;
+        multiply_add(sums[octet][i % kShape.tiles], fragment, words[0], words[1]);
+      }
+    }
+  }
+}
+
+template <typename Decoder, StageShape kShape>
 __device__ void consume(const Work& work) {
   const Arguments& args = work.args;
-  const PackedWeights& weights = args.matmul.weights;
-  Header& header = work.header();
+  const PackedWeights weights = args.matmul.weights;
+  RingBarriers& ring = work.header().ring;
   const int warp = warp_index();
-  const int lane = lane_index();
-  const int row_bytes = args.weighs() ? args.raw_row_bytes() : kStageRowBytes;
-  int input_offsets[kOctets];
-#pragma unroll
-  for (int octet = 0; octet < kOctets; ++octet) {
-    input_offsets[octet] =
-        min(8 * octet + lane % 8, work.rows - 1) * row_bytes + warp * kBlockInputBytes + lane / 8 * 16;
-  }
-
-  if (args.weighs()) prefetch_norm(args.raw);
+  const int stage_bytes = kShape.tiles * kShape.blocks() * weights.block_bytes();
+  InputRing<kShape> inputs(work);
   await_earlier_kernels();
-  if (work.first_tile == work.end_tile) return;
-  float factors[kOctets];  // of the rows that this warp finishes
+  if (work.first_pass == work.end_pass) return;
+  float factors[kShape.octets];  // of the rows that this warp finishes
 #pragma unroll
-  for (int octet = 0; octet < kOctets; ++octet) {
+  for (int octet = 0; octet < kShape.octets; ++octet) {
     const float* given = args.matmul.input.factors;
     factors[octet] =
         given == nullptr ? 1 : __ldcg(given + work.first_row + min(8 * octet + warp, work.rows - 1));
   }
-  if (kOctets == 1 && args.weighs()) {
-    for (int row = 0; row < work.rows; ++row) {
-      weigh_row(args.raw, row, work.shared + args.raw_offset + row * row_bytes, header.squares[row]);
-    }
-    sync_consumers();
-    factors[0] = norm_factor(args.raw, header.squares[min(warp, work.rows - 1)]);
-  }
+  inputs.start();
 
   RingCursor cursor;
-  for (int tile = work.first_tile; tile < work.end_tile; tile += args.pass_tiles) {
-    float sums[kOctets][kMaxPassTiles][4] = {};
-    const int tiles = work.tiles_from(tile);
-    for (int block = 0; block < weights.blocks; block += kWarps, cursor.advance(args.stages)) {
-      const uint8_t* stage = work.stage(cursor.stage);
-      const uint8_t* inputs = args.weighs() ? work.shared + args.raw_offset + block * kBlockInputBytes
-                                            : stage + args.stage_input_offset;
-      header.ring.filled[cursor.stage].wait(cursor.parity);
-      if (block + warp < weights.blocks) {
-        multiply_blocks<Decoder>(weights, stage + warp * weights.block_bytes(), tiles, inputs, input_offsets,
-                                 sums);
-      }
+  for (int pass = work.first_pass; pass < work.end_pass; ++pass) {
+    const int pair = pass * kShape.tiles * 8 + lane_index();
+    const float2 bias = pair_bias(args.matmul.epilogue, pair);
+    float sums[kShape.octets][kShape.tiles][4] = {};
+#pragma unroll 1
+    for (int left = weights.blocks; left > 0; left -= kShape.blocks(), cursor.advance(args.stages)) {
+      ring.filled[cursor.stage].wait(cursor.parity);
+      multiply_stage<Decoder>(weights, work.shared + args.ring_offset + cursor.stage * stage_bytes, left,
+                              warp, inputs, sums);
       __syncwarp();
-      if (lane == 0) header.ring.drained[cursor.stage].arrive();
+      if (lane_index() == 0) ring.drained[cursor.stage].arrive();
+      inputs.release();
     }
 #pragma unroll
-    for (int octet = 0; octet < kOctets; ++octet)
-      finish_octet(work, tile, octet, sums[octet], factors[octet]);
+    for (int octet = 0; octet < kShape.octets; ++octet)
+      finish_octet<kShape>(work, pair, octet, sums[octet], bias, factors[octet]);
   }
+  await_copies<0>();
 }
 
-template <typename Decoder, int kOctets>
-__global__ void __maxnreg__(80) multiply(const __grid_constant__ Arguments args) {
+// The register limit lets two blocks and one of `weigh_rows` share a processor.
+template <typename Decoder, int kTiles, int kOctets>
+__global__ void __maxnreg__(kOctets == 1 ? 80 : 88) multiply(const __grid_constant__ Arguments args) {
+  constexpr StageShape kShape{kTiles, kOctets, Decoder::kWeightBits == kDenseBits};
   extern __shared__ __align__(128) uint8_t shared[];
   admit_next_kernel();
   const Work work(args, shared);
   work.header().ring.reset(args.bulk_copies ? 1 : kWarp, kWarps);
-  if (warp_index() == kWarps) {
-    Producer(work).run();
-  } else {
-    consume<Decoder, kOctets>(work);
+  if (warp_index() < kWarps) {
+    consume<Decoder, kShape>(work);
+  } else if (!args.bulk_copies) {
+    Producer<kShape>(work).run_with_plain_copies();
+  } else if (is_elected()) {
+    Producer<kShape>(work).run_with_bulk_copies();
   }
 }
 
-void lay_out(Arguments& args, int rows, int pass_tiles, int shared_bytes) {
-  args.pass_tiles = pass_tiles;
-  args.sums_pitch = kWarps * pass_tiles * 8 + 2;
-  args.raw_offset = static_cast<int>(sizeof(Header) + std::min(rows, 8) * args.sums_pitch * sizeof(float2));
-  args.ring_offset = round_up(args.raw_offset + (args.weighs() ? rows * args.raw_row_bytes() : 0), 128);
-  args.stage_input_offset = pass_tiles * kWarps * args.matmul.weights.block_bytes();
-  args.stage_bytes = round_up(args.stage_input_offset + (args.weighs() ? 0 : rows * kStageRowBytes), 128);
-  args.stages = std::min(kMaxStages, (shared_bytes - args.ring_offset) / args.stage_bytes);
+void lay_out(Arguments& args, const StageShape& shape, int rows, int shared_bytes) {
+  const PackedWeights& weights = args.matmul.weights;
+  const int stage_bytes = shape.tiles * shape.blocks() * weights.block_bytes();
+  const int stage_input_bytes = shape.blocks() * rows * kBlockRowBytes;
+  args.passes = divide_up(weights.tiles, shape.tiles);
+  args.steps = divide_up(weights.blocks, shape.blocks());
+  args.resident = args.weighs() || args.steps <= shape.input_stages() ||
+                  args.steps * stage_input_bytes <= kMaxResidentBytes;
+  args.input_stages = args.resident ? args.steps : shape.input_stages();
+  args.input_offset =
+      round_up<int>(sizeof(Header) + std::min(rows, 8) * shape.exchange_pitch() * sizeof(float2), 128);
+  args.ring_offset = args.input_offset + args.input_stages * stage_input_bytes;
+  args.stages = std::min(kMaxStages, (shared_bytes - args.ring_offset) / stage_bytes);
+  args.window = std::max(1, (40 << 10) / stage_bytes);
+  args.prefetched_stages = (0 << 10) / stage_bytes;
+  args.prefetch_pause = stage_bytes / 12;
+}
+
+/// The number of tiles in a pass that gives the busiest processor the least work. Longer passes read the
+/// inputs less often, but need more shared memory.
+int choose_pass_tiles(Arguments args, StageShape shape, int rows, int shared_bytes, int processors) {
+  int best = 1;
+  int least_cost = INT_MAX;
+  for (shape.tiles = 1; shape.tiles <= (shape.dense ? 2 : kMaxPassTiles); ++shape.tiles) {
+    lay_out(args, shape, rows, shared_bytes);
+    const int cost = divide_up(args.passes, processors) * (4 * shape.tiles + 1);
+    if (args.stages >= 3 - (shape.tiles <= 2 && rows > kMaxRawRows) && cost < least_cost) {
+      best = shape.tiles;
+      least_cost = cost;
+    }
+  }
+  return best;
+}
+
+template <typename Decoder, int kOctets>
+auto kernel_for(int tiles) {
+  // Two dense tiles already fill a stage.
+  if constexpr (Decoder::kWeightBits != kDenseBits) {
+    if (tiles > 2) return tiles == 3 ? multiply<Decoder, 3, kOctets> : multiply<Decoder, 4, kOctets>;
+  }
+  return tiles == 1 ? multiply<Decoder, 1, kOctets> : multiply<Decoder, 2, kOctets>;
 }
 
 }  // namespace
 
 bool can_weigh_in_place(int rows, int columns) {
-  return rows <= 2 && rows * columns * sizeof(Bf16) <= 32 << 10;
+  return rows <= kMaxRawRows && rows * columns * sizeof(Bf16) <= kMaxResidentBytes;
 }
 
 void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw) {
@@ -333,18 +457,16 @@ void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw)
   // Every decode kernel takes the same share of every processor, even where it has less work. The blocks
   // of the next kernel then land one to a processor too.
   const int shared_bytes = device.overlapping_shared_bytes();
-  const int tiles = divide_up(matmul.weights.tiles, device.processors());
   Arguments args{.matmul = matmul, .raw = raw, .bulk_copies = device.hopper()};
-  for (int most = kMaxPassTiles; most > 0; --most) {
-    lay_out(args, rows, divide_up(tiles, divide_up(tiles, most)), shared_bytes);
-    if (args.stages >= 3) break;
-  }
-  if (device.hopper() && all_rows <= kFewRows) args.prefetched_stages = (0 << 10) / args.stage_input_offset;
+  StageShape shape{.octets = divide_up(rows, 8), .dense = matmul.weights.bits == kDenseBits};
+  shape.tiles = choose_pass_tiles(args, shape, rows, shared_bytes, device.processors());
+  lay_out(args, shape, rows, shared_bytes);
 
-  const Launch shape{dim3(divide_up(all_rows, kFewRows), device.processors()), kThreads, shared_bytes};
   with_decoder(matmul.weights, [&](auto decoder) {
     using Decoder = typename decltype(decoder)::type;
-    device.launch(rows <= 8 ? multiply<Decoder, 1> : multiply<Decoder, 2>, shape, args);
+    device.launch(
+        shape.octets == 1 ? kernel_for<Decoder, 1>(shape.tiles) : kernel_for<Decoder, 2>(shape.tiles),
+        {dim3(divide_up(all_rows, kFewRows), device.processors()), kThreads, shared_bytes}, args);
   });
 }
 

@@ -54,11 +54,11 @@ __global__ void __launch_bounds__(kThreads) multiply(const __grid_constant__ Arg
   const auto stage = [&](int block) { return shared + block % kStages * stage_bytes(weights); };
 
   float sums[kWarpTiles][kOctets][4] = {};
-  load_stage(args.matmul, unit, unit.first_block, stage(unit.first_block));
-  for (int block = unit.first_block; block < unit.end_block; ++block) {
+  load_stage(args.matmul, unit, unit.first_step, stage(unit.first_step));
+  for (int block = unit.first_step; block < unit.end_step; ++block) {
     await_copies<0>();
     __syncthreads();
-    if (block + 1 < unit.end_block) load_stage(args.matmul, unit, block + 1, stage(block + 1));
+    if (block + 1 < unit.end_step) load_stage(args.matmul, unit, block + 1, stage(block + 1));
     uint32_t fragments[kWarpTiles][kBlockSteps][4];
 #pragma unroll
     for (int tile = 0; tile < kWarpTiles; ++tile) {

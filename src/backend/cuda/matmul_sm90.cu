@@ -13,20 +13,28 @@ namespace {
 
 constexpr int kSwizzleAlignment = 1024;
 
+/// Narrow bands take two blocks between barriers, since they wait more on decoding than on the products.
+constexpr int stage_blocks(int band_rows, int bits) {
+  return band_rows <= 64 && bits != kDenseBits ? 2 : 1;
+}
+
 struct Arguments {
   CUtensorMap weight_map;
   CUtensorMap input_map;
   Matmul matmul;
   Tiling tiling;
   int stages;
+  int stage_blocks;
 
-  constexpr int input_bytes() const { return tiling.band_rows * kBlockColumns * sizeof(Bf16); }
-  constexpr int weight_bytes() const { return kPanelTiles * matmul.weights.block_bytes(); }
+  constexpr int input_bytes() const { return stage_blocks * tiling.band_rows * kBlockColumns * sizeof(Bf16); }
+  constexpr int weight_bytes() const { return stage_blocks * kPanelTiles * matmul.weights.block_bytes(); }
+  /// Copies beyond the last block bring zeros.
+  constexpr int steps() const { return divide_up(matmul.weights.blocks, stage_blocks); }
 };
 
 /// Narrow bands leave the tensor cores waiting on decoding, so more warps have to share them.
 constexpr int resident_blocks(int band_rows) {
-  return band_rows <= 32 ? 3 : band_rows <= 64 ? 2 : 1;
+  return band_rows <= 64 ? 2 : 1;
 }
 
 /// The widest band needs the registers of a whole producing warpgroup.
@@ -49,69 +57,77 @@ struct Ring {
   __device__ RingBarriers& barriers() const { return *reinterpret_cast<RingBarriers*>(weights(args.stages)); }
 };
 
-__device__ void copy_box(void* target, const CUtensorMap& map, int column, int row, Barrier& barrier,
+/// Copies a box of a tensor whose dimensions are [block][row][within a block].
+__device__ void copy_box(void* target, const CUtensorMap& map, int row, int block, Barrier& barrier,
                          uint64_t policy) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(target)),
-      "l"(&map), "r"(column), "r"(row), "r"(barrier.address()), "l"(policy)
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(target)),
+      "l"(&map), "r"(0), "r"(row), "r"(block), "r"(barrier.address()), "l"(policy)
       : "memory");
 }
 
 __device__ void produce(const Arguments& args, const Ring& ring) {
-  const PackedWeights& weights = args.matmul.weights;
   RingBarriers& barriers = ring.barriers();
-  const uint64_t weight_policy = args.tiling.bands == 1 ? evict_first() : evict_normally();
-  const auto load_weights = [&](const Unit& unit, int block, int stage) {
-    barriers.filled[stage].expect(args.weight_bytes() + args.input_bytes());
-    copy_box(ring.weights(stage), args.weight_map, block * weights.block_bytes() / 8, unit.first_tile,
+  const uint64_t input_policy = evict_normally();
+  const uint64_t weight_policy = args.tiling.bands == 1 ? evict_first() : input_policy;
+  const auto load_weights = [&](const Unit& unit, int step, int stage) {
+    barriers.filled[stage].arrive_expecting(args.weight_bytes() + args.input_bytes());
+    copy_box(ring.weights(stage), args.weight_map, unit.first_tile, step * args.stage_blocks,
              barriers.filled[stage], weight_policy);
   };
 
-  const Unit first = args.tiling.unit(blockIdx.x, weights.blocks);
-  int early = min(args.stages, first.end_block - first.first_block);
-  for (int stage = 0; stage < early; ++stage) load_weights(first, first.first_block + stage, stage);
+  const Unit first = args.tiling.unit(blockIdx.x, args.steps());
+  int early = min(args.stages, first.end_step - first.first_step);
+  for (int stage = 0; stage < early; ++stage) load_weights(first, first.first_step + stage, stage);
   asm volatile("prefetch.tensormap [%0];" ::"l"(&args.input_map));
   await_earlier_kernels();
 
   RingCursor cursor;
   for (int index = blockIdx.x; index < args.tiling.units(); index += gridDim.x) {
-    const Unit unit = args.tiling.unit(index, weights.blocks);
-    for (int block = unit.first_block; block < unit.end_block; ++block, cursor.advance(args.stages)) {
+    const Unit unit = args.tiling.unit(index, args.steps());
+#pragma unroll 1
+    for (int step = unit.first_step; step < unit.end_step; ++step, cursor.advance(args.stages)) {
       if (early-- <= 0) {
         barriers.drained[cursor.stage].wait(cursor.parity ^ 1);
-        load_weights(unit, block, cursor.stage);
+        load_weights(unit, step, cursor.stage);
       }
-      copy_box(ring.inputs(cursor.stage), args.input_map, block * kBlockColumns, unit.first_row,
-               barriers.filled[cursor.stage], evict_normally());
-      barriers.filled[cursor.stage].arrive();
+      copy_box(ring.inputs(cursor.stage), args.input_map, unit.first_row, step * args.stage_blocks,
+               barriers.filled[cursor.stage], input_policy);
     }
   }
 }
 
-template <typename Decoder, int kOctets>
+template <typename Decoder, int kBandRows>
 __device__ void consume(const Arguments& args, const Ring& ring, int warp) {
+  constexpr int kBlocks = stage_blocks(kBandRows, Decoder::kWeightBits);
   const PackedWeights& weights = args.matmul.weights;
   RingBarriers& barriers = ring.barriers();
   await_earlier_kernels();
   RingCursor cursor;
   for (int index = blockIdx.x; index < args.tiling.units(); index += gridDim.x) {
-    const Unit unit = args.tiling.unit(index, weights.blocks);
-    float sums[kOctets][4] = {};
-    for (int block = unit.first_block; block < unit.end_block; ++block, cursor.advance(args.stages)) {
-      barriers.filled[cursor.stage].wait(cursor.parity);
-      const Decoder decoder(ring.weights(cursor.stage) + warp * weights.block_bytes(), weights.grids,
-                            lane_index());
-      uint32_t fragments[kBlockSteps][4];
-#pragma unroll
-      for (int step = 0; step < kBlockSteps; ++step) decoder.decode(step, fragments[step]);
+    const Unit unit = args.tiling.unit(index, args.steps());
+    float sums[kBandRows / 8][4] = {};
+#pragma unroll 1
+    for (int step = unit.first_step; step < unit.end_step; ++step, cursor.advance(args.stages)) {
+      const uint8_t* blocks = ring.weights(cursor.stage) + warp * weights.block_bytes();
       const uint64_t inputs = describe_rows(ring.inputs(cursor.stage));
-      pin(fragments);
-      pin(sums);
-      begin_products();
+      barriers.filled[cursor.stage].wait(cursor.parity);
+      uint32_t fragments[kBlocks][kBlockSteps][4];
 #pragma unroll
-      for (int step = 0; step < kBlockSteps; ++step) start_product(sums, fragments[step], inputs + 2 * step);
-      commit_products();
+      for (int block = 0; block < kBlocks; ++block) {
+        const Decoder decoder(blocks + block * kPanelTiles * weights.block_bytes(), weights.grids,
+                              lane_index());
+#pragma unroll
+        for (int i = 0; i < kBlockSteps; ++i) decoder.decode(i, fragments[block][i]);
+        pin(fragments[block]);
+        if (block == 0) pin(sums);
+        begin_products();
+#pragma unroll
+        for (int i = 0; i < kBlockSteps; ++i)
+          start_product(sums, fragments[block][i], inputs + 8 * kBandRows * block + 2 * i);
+        commit_products();
+      }
       await_products<0>();
       pin(sums);
       if (lane_index() == 0) barriers.drained[cursor.stage].arrive();
@@ -133,41 +149,47 @@ __global__ void __launch_bounds__(count_threads(kBandRows), resident_blocks(kBan
   const int warp = warp_index();
   if (warp < kPanelTiles) {
     if constexpr (moves_registers(kBandRows)) take_registers<232>();
-    consume<Decoder, kBandRows / 8>(args, ring, warp);
+    consume<Decoder, kBandRows>(args, ring, warp);
   } else {
     if constexpr (moves_registers(kBandRows)) give_up_registers<40>();
-    if (threadIdx.x == kPanelTiles * kWarp) produce(args, ring);
+    if (warp == kPanelTiles && is_elected()) produce(args, ring);
   }
 #endif
 }
 
-struct Extent {
-  size_t columns;
-  size_t rows;
+/// Rows of whole blocks, of which a copy takes `box_rows` rows of `box_blocks` blocks.
+struct BlockRows {
+  void* data;
+  int rows;
+  size_t row_bytes;
+  int blocks;
+  int block_bytes;
+  int box_rows;
+  int box_blocks;
 };
 
-CUtensorMap make_map(void* data, CUtensorMapDataType type, Extent whole, size_t row_bytes, Extent box,
-                     CUtensorMapSwizzle swizzle) {
+CUtensorMap make_map(const BlockRows& tensor, CUtensorMapSwizzle swizzle) {
   static const auto encode = [] {
     void* function = nullptr;
     check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
           "find its driver's tensor maps");
     return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
   }();
-  const cuuint64_t sizes[] = {whole.columns, whole.rows};
-  const cuuint64_t pitches[] = {row_bytes};
-  const cuuint32_t box_sizes[] = {static_cast<cuuint32_t>(box.columns), static_cast<cuuint32_t>(box.rows)};
-  const cuuint32_t steps[] = {1, 1};
+  const auto words = static_cast<cuuint32_t>(tensor.block_bytes / sizeof(uint64_t));
+  const cuuint64_t sizes[] = {words, cuuint64_t(tensor.rows), cuuint64_t(tensor.blocks)};
+  const cuuint64_t pitches[] = {tensor.row_bytes, cuuint64_t(tensor.block_bytes)};
+  const cuuint32_t box[] = {words, cuuint32_t(tensor.box_rows), cuuint32_t(tensor.box_blocks)};
+  const cuuint32_t steps[] = {1, 1, 1};
   CUtensorMap map;
-  const CUresult result =
-      encode(&map, type, 2, data, sizes, pitches, box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult result = encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT64, 3, tensor.data, sizes, pitches, box,
+                                 steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   check(result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue, "describe a matrix");
   return map;
 }
 
 int count_slots(const Device& device, int band_rows) {
-  return device.processors() * std::min(2, resident_blocks(band_rows));
+  return device.processors() * std::min(3, resident_blocks(band_rows));
 }
 
 Tiling choose_band(const Device& device, const Matmul& matmul) {
@@ -193,13 +215,14 @@ void multiply_tiles_sm90(Device& device, const Matmul& matmul) {
   Arguments args{.matmul = matmul, .tiling = choose_band(device, matmul)};
   reserve_partials(device, args.tiling);
   const int band_rows = args.tiling.band_rows;
-  args.weight_map = make_map(weights.data, CU_TENSOR_MAP_DATA_TYPE_UINT64,
-                             {weights.tile_bytes() / 8, size_t(weights.tiles)}, weights.tile_bytes(),
-                             {size_t(weights.block_bytes() / 8), kPanelTiles}, CU_TENSOR_MAP_SWIZZLE_NONE);
-  args.input_map = make_map(matmul.input.data, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-                            {size_t(weights.blocks * kBlockColumns), size_t(matmul.epilogue.output.rows)},
-                            matmul.input.stride * sizeof(Bf16), {kBlockColumns, size_t(band_rows)},
-                            CU_TENSOR_MAP_SWIZZLE_128B);
+  args.stage_blocks = stage_blocks(band_rows, weights.bits);
+  args.weight_map = make_map({weights.data, weights.tiles, weights.tile_bytes(), weights.blocks,
+                              weights.block_bytes(), kPanelTiles, args.stage_blocks},
+                             CU_TENSOR_MAP_SWIZZLE_NONE);
+  args.input_map =
+      make_map({matmul.input.data, matmul.epilogue.output.rows, matmul.input.stride * sizeof(Bf16),
+                weights.blocks, kBlockColumns * sizeof(Bf16), band_rows, args.stage_blocks},
+               CU_TENSOR_MAP_SWIZZLE_128B);
   const int stage_bytes = args.input_bytes() + args.weight_bytes();
   constexpr int kBarrierBytes = sizeof(RingBarriers);
   args.stages = std::min(

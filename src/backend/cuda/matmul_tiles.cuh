@@ -7,7 +7,7 @@
 #include "core/arithmetic.h"
 
 // What the matmuls for many rows share. A unit of work is a panel of 8 tiles, times a band of input rows,
-// over one of `splits` ranges of blocks.
+// over one of `splits` ranges of steps, each of a block or two.
 
 namespace treadle::cuda {
 
@@ -17,8 +17,8 @@ struct Unit {
   int first_tile;
   int first_row;
   int split;
-  int first_block;
-  int end_block;
+  int first_step;
+  int end_step;
 };
 
 struct Tiling {
@@ -32,10 +32,10 @@ struct Tiling {
   constexpr int units() const { return bands * panels * splits; }
 
   /// Units that run together share their weights.
-  __device__ Unit unit(int index, int blocks) const {
+  __device__ Unit unit(int index, int steps) const {
     const int split = index / bands % splits;
-    return {index / bands / splits * kPanelTiles, index % bands * band_rows, split, blocks * split / splits,
-            blocks * (split + 1) / splits};
+    return {index / bands / splits * kPanelTiles, index % bands * band_rows, split, steps * split / splits,
+            steps * (split + 1) / splits};
   }
 };
 
@@ -96,13 +96,28 @@ __device__ bool merge_splits(const Tiling& tiling, int slot, int split, float (&
   return true;
 }
 
-__device__ inline void add_pair(float* target, float first, float second) {
+// Predicated by hand: the compiler would branch around each value's arithmetic, and so do them one by one.
+
+__device__ inline void store_if(bool wanted, void* target, uint16_t value) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"(int{wanted}),
+               "l"(target), "h"(value));
+}
+
+__device__ inline void store_if(bool wanted, void* target, uint32_t value) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(int{wanted}),
+               "l"(target), "r"(value));
+}
+
+__device__ inline void add_pair_if(bool wanted, float* target, float first, float second) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; "
 #if __CUDA_ARCH__ >= 900
-  asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(target), "f"(first), "f"(second) : "memory");
+      "@p red.global.add.v2.f32 [%1], {%2, %3}; }"
 #else
-  atomicAdd(target, first);
-  atomicAdd(target + 1, second);
+      "@p red.global.add.f32 [%1], %2; @p red.global.add.f32 [%1 + 4], %3; }"
 #endif
+      ::"r"(int{wanted}),
+      "l"(target), "f"(first), "f"(second));
 }
 
 /// Writes a warp's sums for one tile and 8 * kOctets rows. The three epilogues of a layer have unrolled code.
@@ -118,14 +133,24 @@ __device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& 
   const int pair = tile * 8 + lane_index() / 4;
   const int own_row = first_row + lane_index() % 4 * 2;
   const float2 bias = pair_bias(epilogue, pair);
+  const float* factors = matmul.input.factors;
+#pragma unroll
+  for (int octet = 0; octet < kOctets; ++octet) {
+    const int row = min(own_row + 8 * octet, (output.rows - 1) / 2 * 2);
+    const float2 factor = factors == nullptr ? float2{1, 1} : *reinterpret_cast<const float2*>(factors + row);
+    float(&sum)[4] = sums[octet];
+    sum[0] = fmaf(sum[0], factor.x, bias.x);
+    sum[1] = fmaf(sum[1], factor.y, bias.x);
+    sum[2] = fmaf(sum[2], factor.x, bias.y);
+    sum[3] = fmaf(sum[3], factor.y, bias.y);
+  }
   const auto write_all = [&](auto* column, auto write) {
     column += static_cast<size_t>(own_row) * output.stride;
 #pragma unroll
     for (int i = 0; i < 2 * kOctets; ++i) {
       const int row = i / 2 * 8 + i % 2;
-      if (row < output.rows - own_row) {
-        write(column + row * output.stride, sums[i / 2][i % 2] + bias.x, sums[i / 2][2 + i % 2] + bias.y);
-      }
+      write(column + row * output.stride, sums[i / 2][i % 2], sums[i / 2][2 + i % 2],
+            row < output.rows - own_row);
     }
   };
   const bool whole_pairs = !epilogue.gated && epilogue.activation == Activation::none &&
@@ -133,22 +158,25 @@ __device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& 
                            reinterpret_cast<uintptr_t>(output.data) % 8 == 0;
   if (whole_pairs && epilogue.accumulate) {
     write_all(static_cast<float*>(output.data) + 2 * pair,
-              [](float* target, float first, float second) { add_pair(target, first, second); });
+              [](float* target, float first, float second, bool wanted) {
+                add_pair_if(wanted, target, first, second);
+              });
   } else if (whole_pairs && output.dtype == DType::bf16) {
-    write_all(static_cast<Bf16*>(output.data) + 2 * pair, [](Bf16* target, float first, float second) {
-      *reinterpret_cast<uint32_t*>(target) = pack(first, second);
-    });
+    write_all(static_cast<Bf16*>(output.data) + 2 * pair,
+              [](Bf16* target, float first, float second, bool wanted) {
+                store_if(wanted, target, pack(first, second));
+              });
   } else if (epilogue.gated && SigmoidGate::covers(epilogue.activation) && output.dtype == DType::bf16 &&
              pair < output.cols) {
     const SigmoidGate gate(epilogue.activation);
-    write_all(static_cast<Bf16*>(output.data) + pair, [&](Bf16* target, float first, float second) {
-      *target = __float2bfloat16(gate(first) * second);
-    });
+    write_all(static_cast<Bf16*>(output.data) + pair,
+              [&](Bf16* target, float first, float second, bool wanted) {
+                store_if(wanted, target, static_cast<uint16_t>(pack(gate(first) * second, 0)));
+              });
   } else {
     float2 spilled[2 * kOctets];
 #pragma unroll
-    for (int i = 0; i < 2 * kOctets; ++i)
-      spilled[i] = {sums[i / 2][i % 2] + bias.x, sums[i / 2][2 + i % 2] + bias.y};
+    for (int i = 0; i < 2 * kOctets; ++i) spilled[i] = {sums[i / 2][i % 2], sums[i / 2][2 + i % 2]};
 #pragma unroll 1
     for (int i = 0; i < 2 * kOctets; ++i) {
       const int row = own_row + i / 2 * 8 + i % 2;

@@ -6,6 +6,13 @@
 
 namespace treadle::cuda {
 
+/// The copy engine and wgmma see ordinary writes to shared memory only after this.
+__device__ inline void show_writes_to_async_units() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
 class Barrier {
  public:
   __device__ uint32_t address() const { return shared_address(&state_); }
@@ -23,26 +30,33 @@ class Barrier {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
   }
 
-  /// Makes the current phase wait also for this many bytes of bulk copies.
-  __device__ void expect([[maybe_unused]] int bytes) {
+  /// Arrives, and makes the current phase wait also for this many bytes of bulk copies.
+  __device__ void arrive_expecting([[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
 #endif
   }
 
-  __device__ void wait(int parity) {
+  __device__ bool has_passed(int parity) {
     uint32_t done;
-    do {
-      asm volatile(
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(done)
+                 : "r"(address()), "r"(parity)
+                 : "memory");
+    return done != 0;
+  }
+
+  __device__ void wait(int parity) {
 #if __CUDA_ARCH__ >= 900
-          "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+    asm volatile(
+        "{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(
+            address()),
+        "r"(parity)
+        : "memory");
 #else
-          "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+    while (!has_passed(parity)) {
+    }
 #endif
-          : "=r"(done)
-          : "r"(address()), "r"(parity)
-          : "memory");
-    } while (done == 0);
   }
 
  private:
@@ -60,9 +74,7 @@ struct RingBarriers {
     if (threadIdx.x < kMaxStages) {
       filled[threadIdx.x].reset(fillers);
       drained[threadIdx.x].reset(drainers);
-#if __CUDA_ARCH__ >= 900
-      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
+      show_writes_to_async_units();
     }
     __syncthreads();
   }
@@ -94,9 +106,17 @@ __device__ inline uint64_t evict_normally() {
   return policy;
 }
 
-__device__ inline void copy_bulk([[maybe_unused]] void* target, [[maybe_unused]] const void* source,
-                                 int bytes, Barrier& barrier, [[maybe_unused]] uint64_t policy) {
-  barrier.expect(bytes);
+/// True for one lane. Unlike a test of the lane's index, this lets the compiler issue bulk copies directly.
+__device__ inline bool is_elected() {
+  uint32_t elected = 0;
+#if __CUDA_ARCH__ >= 900
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+#endif
+  return elected != 0;
+}
+
+__device__ inline void copy_bulk(void* target, const void* source, int bytes, Barrier& barrier,
+                                 uint64_t policy) {
 #if __CUDA_ARCH__ >= 900
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
@@ -106,10 +126,10 @@ __device__ inline void copy_bulk([[maybe_unused]] void* target, [[maybe_unused]]
 #endif
 }
 
-__device__ inline void prefetch_bulk([[maybe_unused]] const void* source, [[maybe_unused]] int bytes) {
+__device__ inline void prefetch_bulk(const void* source, int bytes, uint64_t policy) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(source), "r"(bytes),
-               "l"(evict_first()));
+               "l"(policy));
 #endif
 }
 

@@ -19,8 +19,10 @@ __device__ inline void prefetch_norm(const RawRows& rows) {
     prefetch_line(rows.norm.weight + i);
 }
 
-/// Called by kNormThreads threads. Leaves each warp's sum of squares in `squares`.
-__device__ inline void weigh_row(const RawRows& rows, int row, void* target, float* squares) {
+/// Called by kNormThreads threads. Calls `store(index, four bfloat16 values)`, and leaves each warp's sum
+/// of squares in `squares`.
+template <typename Store>
+__device__ void weigh_row(const RawRows& rows, int row, float* squares, Store store) {
   constexpr int kInFlight = 4;
   const auto* values =
       reinterpret_cast<const float4*>(static_cast<float*>(rows.tensor.data) + row_offset(rows, row));
@@ -43,7 +45,7 @@ __device__ inline void weigh_row(const RawRows& rows, int row, void* target, flo
       const float4 w = weight[i];
       if (index >= count) continue;
       sum = fmaf(x.x, x.x, fmaf(x.y, x.y, fmaf(x.z, x.z, fmaf(x.w, x.w, sum))));
-      static_cast<uint2*>(target)[index] = {pack(x.x * w.x, x.y * w.y), pack(x.z * w.z, x.w * w.w)};
+      store(index, uint2{pack(x.x * w.x, x.y * w.y), pack(x.z * w.z, x.w * w.w)});
     }
   }
   sum = reduce_lanes(sum, Sum{});

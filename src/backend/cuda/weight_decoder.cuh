@@ -34,6 +34,9 @@ struct alignas(kCount == 0 ? 4 : 4 * kCount) Words {
 template <int kBits>
 class BlockDecoder {
  public:
+  static constexpr int kWeightBits = kBits;
+
+  BlockDecoder() = default;
   __device__ BlockDecoder(const uint8_t* block, int grids, int lane) {
     low_ = reinterpret_cast<const Words<kLow>*>(block)[lane];
     if constexpr (kHigh > 0) high_ = reinterpret_cast<const Words<kHigh>*>(block + plane_bytes(kLow))[lane];
@@ -98,6 +101,9 @@ class BlockDecoder {
 template <>
 class BlockDecoder<kDenseBits> {
  public:
+  static constexpr int kWeightBits = kDenseBits;
+
+  BlockDecoder() = default;
   __device__ BlockDecoder(const uint8_t* block, int /*grids*/, int lane)
       : fragments_(reinterpret_cast<const Words<4>*>(block) + lane) {}
 

@@ -6,6 +6,7 @@
 namespace treadle::cuda {
 namespace {
 
+constexpr int kPageOctets = kPageTokens / 8;
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarp;
 
@@ -106,7 +107,7 @@ __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ Fl
     await_copies<0>();
     __syncthreads();
     if (first + kPageTokens < tile.end) load_page(HeadKind::key, first + kPageTokens, keys);
-    if (!tile.all_see_page(first)) {
+    if (!tile.all_see(first, kPageTokens)) {
 #pragma unroll
       for (int set = 0; set < kSets; ++set) softmax[set].mask(op, first, scores[set]);
     }
@@ -124,7 +125,7 @@ __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ Fl
 
 }  // namespace
 
-void attend_long_spans(Device& device, const AttentionOp& op, const uint16_t* queries) {
+void attend_long_spans_sm80(Device& device, const AttentionOp& op, const uint16_t* queries) {
   with_head_width<kMaxTiledHeadDim>(op.kv, [&](auto width) {
     constexpr int kBytes = (2 * kPageTokens + tile_queries(width())) * width() * sizeof(Bf16);
     launch_flash(device, op, queries, attend<width()>, tile_queries(width()),

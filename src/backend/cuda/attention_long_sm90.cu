@@ -1,0 +1,198 @@
+#include "backend/cuda/flash.cuh"
+#include "backend/cuda/pipeline.cuh"
+#include "backend/cuda/wgmma.cuh"
+
+// Flash attention on Hopper. One warpgroup gathers pages, and two take 64 queries each. A step's softmax runs
+// while the tensor cores add up the values of the step before.
+
+namespace treadle::cuda {
+namespace {
+
+constexpr int kConsumerWarps = 8;
+constexpr int kThreads = kConsumerWarps * kWarp + kWarpgroup;
+constexpr int kTileQueries = 16 * kConsumerWarps;
+constexpr int kStepTokens = 2 * kPageTokens;
+/// Keys and values take the stages in turn.
+constexpr int kStages = 6;
+
+template <int kDim>
+struct Shared {
+  Bf16 stages[kStages][kStepTokens * kDim];
+  RingBarriers ring;
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+constexpr int kStepOctets = kStepTokens / 8;
+constexpr int kPanelValues = kStepTokens * 64;
+
+/// A step's tokens as wgmma reads them: in panels of 64 columns.
+template <int kDim>
+struct Panels {
+  static constexpr int kPieces = kDim / 8;
+
+  Bf16* data;
+
+  __device__ Bf16* piece(int row, int index) const {
+    return SwizzledRows<64>{data + index / 8 * kPanelValues}.piece(row, index % 8);
+  }
+};
+
+__device__ int first_token(const QueryTile& tile) {
+  return tile.begin - tile.begin % kPageTokens;
+}
+
+template <int kDim>
+__device__ void produce(const QueryTile& tile, Shared<kDim>& shared) {
+  RingCursor cursor;
+  for (int first = first_token(tile); first < tile.end; first += kStepTokens) {
+#pragma unroll 1
+    for (int kind = 0; kind < 2; ++kind, cursor.advance(kStages)) {
+      shared.ring.drained[cursor.stage].wait(cursor.parity ^ 1);
+#pragma unroll 1
+      for (int offset = 0; offset < kStepTokens; offset += kPageTokens) {
+        load_tokens<kPageTokens, kWarpgroup>(
+            tile.args.op, tile.span, tile.kv_head, static_cast<HeadKind>(kind), first + offset, tile.begin,
+            tile.end, Panels<kDim>{shared.stages[cursor.stage] + offset * 64}, threadIdx.x % kWarpgroup);
+      }
+      shared.ring.filled[cursor.stage].arrive_after_copies();
+    }
+  }
+  commit_copies();
+  await_copies<0>();
+}
+
+template <int kDim>
+class Consumer {
+ public:
+  __device__ Consumer(const QueryTile& tile, Shared<kDim>& shared, int first_query)
+      : tile_(tile), shared_(shared), softmax_(tile, first_query) {
+    const int dim = stored_dim(tile.args.op.kv);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto* source =
+          reinterpret_cast<const uint32_t*>(tile.source(first_query + 8 * half + lane_index() / 4));
+#pragma unroll
+      for (int octet = 0; octet < kDim / 8; ++octet) {
+        queries_[octet / 2][octet % 2 * 2 + half] =
+            source != nullptr && 8 * octet < dim ? source[4 * octet + lane_index() % 4] : 0;
+      }
+    }
+  }
+
+  __device__ void run() {
+    int first = first_token(tile_);
+    start_scores();
+    await_products<0>();
+    weigh(first);
+    to_fragments(scores_, weights_);
+    for (first += kStepTokens; first < tile_.end; first += kStepTokens) {
+      start_scores();
+      start_sums();
+      await_products<1>();
+      const float2 factors = weigh(first);
+      finish_sums();
+      rescale(sums_, factors);
+      to_fragments(scores_, weights_);
+    }
+    start_sums();
+    finish_sums();
+    softmax_.write(tile_, sums_);
+  }
+
+ private:
+  __device__ const Bf16* acquire(const RingCursor& cursor) {
+    shared_.ring.filled[cursor.stage].wait(cursor.parity);
+    show_writes_to_async_units();
+    return shared_.stages[cursor.stage];
+  }
+
+  __device__ void release(RingCursor& cursor) {
+    if (lane_index() == 0) shared_.ring.drained[cursor.stage].arrive();
+    cursor.advance(kStages);
+    cursor.advance(kStages);
+  }
+
+  __device__ void start_scores() {
+    const uint64_t keys = describe_rows(acquire(keys_));
+    pin(queries_);
+    pin(scores_);
+    begin_products();
+    start_product<false, false>(scores_, queries_[0], keys);
+#pragma unroll
+    for (int step = 1; step < kDim / 16; ++step)
+      start_product(scores_, queries_[step], keys + step / 4 * kPanelValues / 8 + step % 4 * 2);
+    commit_products();
+  }
+
+  __device__ float2 weigh(int first) {
+    pin(scores_);
+    release(keys_);
+    if (!tile_.all_see(first, kStepTokens)) softmax_.mask(tile_.args.op, first, scores_);
+    const float2 factors = softmax_.weigh(tile_.args.op.scale * kLog2E, scores_);
+    pin(scores_);
+    return factors;
+  }
+
+  __device__ void start_sums() {
+    const uint64_t values = describe_rows(acquire(values_), kPanelValues * sizeof(Bf16));
+    pin(weights_);
+    pin(sums_);
+    begin_products();
+#pragma unroll
+    for (int step = 0; step < kStepTokens / 16; ++step)
+      start_product<true>(sums_, weights_[step], values + step * 16 * 8);
+    commit_products();
+  }
+
+  __device__ void finish_sums() {
+    await_products<0>();
+    pin(sums_);
+    release(values_);
+  }
+
+  const QueryTile& tile_;
+  Shared<kDim>& shared_;
+  RunningSoftmax softmax_;
+  RingCursor keys_{0};
+  RingCursor values_{1};
+  uint32_t queries_[kDim / 16][4];
+  float scores_[kStepOctets][4] = {};
+  uint32_t weights_[kStepOctets / 2][4];
+  float sums_[kDim / 8][4] = {};
+};
+
+#endif
+
+template <int kDim>
+__global__ void __launch_bounds__(kThreads, 1)
+    attend([[maybe_unused]] const __grid_constant__ FlashArguments args) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(1024) uint8_t memory[];
+  auto& shared = *reinterpret_cast<Shared<kDim>*>(memory);
+  admit_next_kernel();
+  const QueryTile tile(args, kTileQueries);
+  shared.ring.reset(kWarpgroup, kConsumerWarps);
+  await_earlier_kernels();
+  if (tile.count <= 0) return;
+  const int warp = warp_index();
+  if (warp < kConsumerWarps) {
+    take_registers<232>();
+    Consumer<kDim>(tile, shared, 16 * warp).run();
+  } else {
+    give_up_registers<40>();
+    produce(tile, shared);
+  }
+#endif
+}
+
+}  // namespace
+
+void attend_long_spans_sm90(Device& device, const AttentionOp& op, const uint16_t* queries) {
+  with_head_width<kMaxHopperHeadDim>(op.kv, [&](auto width) {
+    launch_flash(device, op, queries, attend<width()>, kTileQueries,
+                 {.threads = kThreads, .shared_bytes = sizeof(Shared<width()>)});
+  });
+}
+
+}  // namespace treadle::cuda
