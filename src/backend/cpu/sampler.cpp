@@ -28,9 +28,9 @@ float middle_of(const ValueRange& range) {
 /// Every filter but XTC keeps the tokens from some floor upwards, so each is a search for that floor.
 class RowSampler {
  public:
-  static size_t scratch_bytes(size_t vocabulary) {
-    return round_up<size_t>(sizeof(double) * divide_up(vocabulary, kDrawBlock), kCacheLine) +
-           3 * sizeof(float) * padded(vocabulary);
+  static size_t scratch_bytes(size_t vocabulary, size_t adjustments) {
+    return sizeof(float) * (2 * padded(vocabulary) + padded(adjustments)) +
+           sizeof(double) * padded(divide_up(vocabulary, kDrawBlock));
   }
 
   RowSampler(const KernelSet& kernels, std::span<float> logits, const SampleRow& row, std::byte* scratch)
@@ -41,7 +41,7 @@ class RowSampler {
         weights_(reinterpret_cast<float*>(scratch), logits.size()),
         candidates_(weights_.data() + padded(logits.size())),
         raw_adjusted_(candidates_ + padded(logits.size())),
-        block_weights_(reinterpret_cast<double*>(raw_adjusted_ + padded(logits.size()))) {}
+        block_weights_(reinterpret_cast<double*>(raw_adjusted_ + padded(row.adjustments.size()))) {}
 
   Sample sample() {
     Sample result;
@@ -64,7 +64,8 @@ class RowSampler {
   }
 
  private:
-  static size_t padded(size_t count) { return round_up<size_t>(count + kMaxPanelOutputs, kMaxPanelOutputs); }
+  /// Whole cache lines of floats, with a vector to spare.
+  static size_t padded(size_t count) { return round_up<size_t>(count + kCacheLine / 4, kCacheLine / 4); }
   int size() const { return static_cast<int>(logits_.size()); }
 
   int next_from(std::span<const float> values, int token, float floor) const {
@@ -223,7 +224,9 @@ class RowSampler {
 
 void sample(Context& context, const SampleOp& op, std::span<Sample> results) {
   const size_t vocabulary = op.logits.cols;
-  const size_t bytes = RowSampler::scratch_bytes(vocabulary);
+  size_t bytes = 0;
+  for (const SampleRow& row : op.rows)
+    bytes = std::max(bytes, RowSampler::scratch_bytes(vocabulary, row.adjustments.size()));
   const bool by_row = op.logits.rows <= context.pool.size();
   std::byte* scratch = context.scratch(std::min(op.logits.rows, context.pool.size()) * bytes);
   context.pool.run(op.logits.rows, [&](int row, int thread) {
