@@ -47,6 +47,8 @@ class Model {
 
   const ModelInfo& info() const;
 
+  /// Throws what `submit` would throw for this request, without running it.
+  void check(const Request& request) const;
   /// Queues all of the requests or, if one is invalid, throws and queues none. `on_event` runs on the
   /// engine's thread and must be quick; it may submit and cancel. If it throws, that event's request fails.
   Generation submit(std::vector<Request> requests, std::function<void(const Event&)> on_event);

@@ -18,10 +18,10 @@ namespace {
 constexpr double kHeadroom = 0.08;
 
 void check_options(const LoadOptions& options) {
-  for (const auto& [name, value] : {std::pair{"the context size", options.context_size},
-                                    {"the prefill step size", options.prefill_step_size},
-                                    {"the number of sequences", options.max_sequences}}) {
-    if (value < 0 || value > 1 << 28) fail("{} must be from 1 to {}, but is {}", name, 1 << 28, value);
+  for (const auto& [name, value, most] : {std::tuple{"the context size", options.context_size, 1 << 28},
+                                          {"the prefill step size", options.prefill_step_size, 1 << 20},
+                                          {"the number of sequences", options.max_sequences, 1 << 16}}) {
+    if (value < 0 || value > most) fail("{} must be from 1 to {}, but is {}", name, most, value);
   }
   if (options.quantize_bits != 0)
     WeightFormat::affine(DType::f32, options.quantize_bits, options.quantize_group_size);

@@ -4,6 +4,7 @@
 #include "api/event_stream.h"
 #include "api/model_state.h"
 #include "core/error.h"
+#include "core/utf8.h"
 
 namespace treadle {
 
@@ -39,7 +40,10 @@ void check_request(const Request& request, const ModelInfo& info) {
   const int most = std::min(kMaxTopLogprobs, info.vocabulary);
   if (request.top_logprobs < -1 || request.top_logprobs > most)
     fail("top_logprobs must be from 0 to {}, but is {}", most, request.top_logprobs);
-  if (std::ranges::find(request.stop, "") != request.stop.end()) fail("stop must not hold an empty string");
+  for (const std::string& stop : request.stop) {
+    if (stop.empty()) fail("stop must not hold an empty string");
+    if (valid_utf8_prefix(stop) != stop.size()) fail("stop must be UTF-8 text");
+  }
   check_ids(request.extra_end_tokens, "extra_end_tokens", info.vocabulary);
   check_sampling(request.sampling, info.vocabulary);
 }
@@ -49,6 +53,9 @@ std::vector<int32_t> tokens_of(const Request& request, const Model::State& model
   const auto* text = std::get_if<std::string>(&request.prompt);
   std::vector<int32_t> tokens =
       ids != nullptr ? *ids : model.codec().encode(request.prompt, request.add_special_tokens);
+  if (tokens.empty() && ids == nullptr && text == nullptr)
+    fail("the chat template of {} renders nothing; mend it or give another with --chat-template",
+         model.info.name);
   if (tokens.empty() || (text != nullptr && text->empty())) fail("prompt is empty");
   check_ids(tokens, "prompt", model.info.vocabulary);
   return tokens;
@@ -125,6 +132,10 @@ void Generation::cancel() const {
   state_->mailbox->post([state = state_](Engine& engine) {
     for (const auto& sequence : state->sequences) engine.cancel(sequence);
   });
+}
+
+void Model::check(const Request& request) const {
+  make_job(request, 0, *state_, nullptr);
 }
 
 Generation Model::submit(std::vector<Request> requests, std::function<void(const Event&)> on_event) {

@@ -46,7 +46,10 @@ SharedSource converted_matrix(Checkpoint& checkpoint, const std::string& module,
   if (!source->format().is_dense() && !conversion.dequantize)
     return with_scale_type(std::move(source), dtype);
   source = converted(std::move(source), WeightFormat::dense(dtype));
-  return conversion.quantisation ? conversion.quantisation->apply(std::move(source)) : source;
+  if (!conversion.quantisation) return source;
+  Quantisation quantisation = *conversion.quantisation;
+  if (conversion.bits_by_module.contains(module)) quantisation.bits = conversion.bits_by_module.at(module);
+  return quantisation.apply(std::move(source));
 }
 
 std::vector<Item> list_items(Checkpoint& checkpoint, const Conversion& conversion) {

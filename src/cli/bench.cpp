@@ -136,6 +136,10 @@ int run_bench(Arguments arguments) {
 
   flags.forbid_with("--shape", "--model");
   if (plan.delay < 0 || plan.delay > 1e6) fail("--delay must be from 0 to 1000000 seconds");
+  const int64_t timed = int64_t{plan.work.prompt_tokens} + plan.work.generation_tokens;
+  if (timed == 0) fail("-p and -g are both 0, which leaves nothing to time");
+  if (timed + plan.work.depth > 1 << 28) fail("-p, -g and --depth come to more than any context holds");
+  check_before_loading({.sampling = plan.sampling});
   plan.source.random = flags.given("--shape");
   plan.options = load.options();
   if (plan.options.max_sequences == 0) plan.options.max_sequences = plan.work.streams;

@@ -42,6 +42,7 @@ class Conversation {
       return !interrupt.caught();
     });
     print("\n");
+    warn_if_context_ran_out(settings_.request, reply);
     if (settings_.verbose) {
       const Usage& usage = reply.usage;
       print(fmt::format("[{} prompt tokens, {} cached; {} generated at {:.1f} tokens/s]\n",
@@ -63,12 +64,12 @@ std::optional<std::string> read_message(LineReader& reader) {
     message->back() = '\n';
     *message += reader.read().value_or("");
   }
-  return message;
+  return reader.interrupted() ? "" : message;
 }
 
 void talk(Model& model, const Settings& settings) {
-  model.apply_template(Chat{.variables = settings.template_variables}.add(
-      "user", "Hello"));  // Fails early without a usable template.
+  // Fails early without a usable template.
+  model.apply_template(Chat{.variables = settings.template_variables}.add("user", "Hello"));
   LineReader reader;
   if (reader.interactive()) print(fmt::format("Chatting with {}.\n{}", settings.model, kHelp));
   Conversation conversation(model, settings);
@@ -99,7 +100,8 @@ int run_chat(Arguments arguments) {
   flags.section("Conversation");
   flags.add("--model NAME", settings.model,
             fmt::format("A folder or a Hugging Face id (default: {})", kDefaultModel));
-  flags.add("--system-prompt TEXT", settings.system_prompt, "Instructions that open the conversation");
+  add_text_flag(flags, "--system-prompt TEXT", settings.system_prompt,
+                "Instructions that open the conversation");
   add_template_variables(flags, settings.template_variables);
   flags.add("--max-tokens, -m N", settings.request.max_tokens,
             "For each reply (default: 256; -1 for no limit)");

@@ -120,8 +120,20 @@ void add_template_variables(Flags& flags, std::string& variables) {
 }
 
 void check_before_loading(const Request& request) {
-  if (request.max_tokens == 0) fail("--max-tokens: max_tokens must not be 0; use -1 for no limit");
+  if (request.max_tokens == 0) fail("max_tokens must not be 0; use -1 for no limit");
   check_sampling(request.sampling, INT32_MAX);
+}
+
+void add_text_flag(Flags& flags, std::string_view declaration, std::optional<std::string>& target,
+                   std::string_view help) {
+  flags.add_action(
+      declaration, [&target](std::string_view text) { target = decode_text(text, "the value"); }, help);
+}
+
+void warn_if_context_ran_out(const Request& request, const Reply& reply) {
+  if (reply.finish != Finish::length || reply.usage.generated_tokens == request.max_tokens) return;
+  warn("the reply ends because the context is full, at {} tokens",
+       reply.usage.prompt_tokens + reply.usage.generated_tokens);
 }
 
 void add_trust_remote_code(Flags& flags) {

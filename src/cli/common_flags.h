@@ -37,6 +37,12 @@ void add_template_variables(Flags& flags, std::string& variables);
 /// Throws for what is wrong with a request whatever the model, so that nobody waits for a download first.
 void check_before_loading(const Request& request);
 
+/// A flag whose value goes into a prompt, and so must be UTF-8.
+void add_text_flag(Flags& flags, std::string_view declaration, std::optional<std::string>& target,
+                   std::string_view help);
+
+void warn_if_context_ran_out(const Request& request, const Reply& reply);
+
 /// Accepts mlx-lm's --trust-remote-code, and says that it does nothing.
 void add_trust_remote_code(Flags& flags);
 

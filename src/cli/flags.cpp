@@ -96,6 +96,18 @@ size_t parse_bytes(std::string_view text) {
   return static_cast<size_t>(bytes);
 }
 
+std::string suggestion(std::string_view name, std::span<const std::string> known, std::string otherwise) {
+  size_t nearest = 3;
+  for (const std::string& candidate : known) {
+    const bool shortened = name.size() > 4 && candidate.starts_with(name);
+    const size_t distance = shortened ? 1 : edit_distance(candidate, name);
+    if (distance >= std::min(nearest, (candidate.size() + 1) / 2)) continue;
+    nearest = distance;
+    otherwise = fmt::format("did you mean {}?", candidate);
+  }
+  return otherwise;
+}
+
 void Flags::add_count(std::string_view declaration, int& target, int least, std::string_view help) {
   const auto setter = [&target, least](std::string_view text) {
     parse_value(text, target);
@@ -121,20 +133,26 @@ void Flags::section(std::string_view title) {
   help_ += fmt::format("\n{}:\n", title);
 }
 
+bool Flags::has(std::string_view name) const {
+  return std::ranges::any_of(flags_, [&](const Flag& flag) { return flag.is_named(name); });
+}
+
+std::vector<std::string> Flags::names() const {
+  std::vector<std::string> names;
+  for (const Flag& flag : flags_) names.insert(names.end(), flag.names.begin(), flag.names.end());
+  return names;
+}
+
+bool Flags::Flag::is_named(std::string_view name) const {
+  return std::ranges::count(names, name) > 0;
+}
+
 const Flags::Flag& Flags::find(std::string_view name) const {
-  std::string_view nearest;
-  size_t nearest_distance = 4;
   for (const Flag& flag : flags_) {
-    for (const std::string& known : flag.names) {
-      if (known == name) return flag;
-      const size_t distance = name.size() > 4 && known.starts_with(name) ? 1 : edit_distance(known, name);
-      if (distance < std::min(nearest_distance, known.size() / 2))
-        std::tie(nearest, nearest_distance) = std::pair(std::string_view(known), distance);
-    }
+    if (flag.is_named(name)) return flag;
   }
   fail("'treadle {}' has no {} '{}'; {}", command_, looks_like_flag(name) ? "flag" : "argument", name,
-       nearest.empty() ? fmt::format("see 'treadle {} --help'", command_)
-                       : fmt::format("did you mean {}?", nearest));
+       suggestion(name, names(), fmt::format("see 'treadle {} --help'", command_)));
 }
 
 void Flags::set(const Flag& flag, std::string_view source, std::string_view value) {

@@ -21,6 +21,9 @@ void parse_value(std::string_view text, bool& target);
 /// A number of bytes, perhaps with K, M, G or T (powers of ten, B optional) or KiB, MiB, GiB, TiB.
 size_t parse_bytes(std::string_view text);
 
+/// "did you mean ...?" if one of `known` is close to `name`, and `otherwise` if none is.
+std::string suggestion(std::string_view name, std::span<const std::string> known, std::string otherwise);
+
 template <typename T>
 void parse_value(std::string_view text, std::optional<T>& target) {
   parse_value(text, target.emplace());
@@ -58,6 +61,13 @@ class Flags {
   /// Sets each flag that was not given from its variable: --max-tokens from TREADLE_MAX_TOKENS.
   void read_environment();
 
+  /// Sets a flag from elsewhere than the command line; an error names `source`.
+  void set(std::string_view name, std::string_view source, std::string_view value) {
+    set(find(name), source, value);
+  }
+
+  bool has(std::string_view name) const;
+  std::vector<std::string> names() const;
   /// By a flag's first name.
   bool given(std::string_view name) const { return given_.contains(name); }
   /// Throws if `name` was given without `needed`, which would leave it without effect.
@@ -70,6 +80,8 @@ class Flags {
     bool takes_value;
     bool takes_many;
     Setter setter;
+
+    bool is_named(std::string_view name) const;
   };
 
   const Flag& find(std::string_view name) const;

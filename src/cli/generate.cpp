@@ -1,7 +1,8 @@
-#include <algorithm>
+#include <utility>
 
 #include "cli/commands.h"
 #include "cli/common_flags.h"
+#include "cli/offline_batch.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/file.h"
@@ -13,11 +14,9 @@ namespace {
 struct Settings {
   std::string model{kDefaultModel};
   std::string prompt = "hello";
-  std::optional<std::string> system_prompt;
-  std::optional<std::string> prefill_response;
-  std::string template_variables;
+  std::optional<std::string> prompts_file;
+  PromptStyle style;
   std::vector<std::string> extra_end_tokens;
-  bool ignore_template = false;
   bool verbose = true;
   Request request{.max_tokens = 100};
 };
@@ -30,34 +29,23 @@ std::string unescape(std::string text) {
   return text;
 }
 
+std::string read_prompt(const std::string& flag) {
+  std::string text = flag == "-" ? read_standard_input() : decode_text(unescape(flag), "--prompt");
+  if (text.empty()) fail("--prompt: the prompt is empty");
+  return text;
+}
+
 int32_t token_named(const Model& model, const std::string& name) {
   if (!name.empty() && name.find_first_not_of("0123456789") == std::string::npos) {
-    int id = 0;
-    parse_value(name, id);
-    return id;
+    const int vocabulary = model.info().vocabulary;
+    if (name.size() > 9 || std::stoi(name) >= vocabulary)
+      fail("--extra-eos-token: there is no token {}; ids run from 0 to {}", name, vocabulary - 1);
+    return std::stoi(name);
   }
   const std::vector<int32_t> tokens = model.tokenize(name, false);
   if (tokens.size() != 1)
     fail("--extra-eos-token: '{}' is not one token of this model; use --stop for text", name);
   return tokens[0];
-}
-
-Prompt make_prompt(const Settings& settings, const Flags& flags, const Model& model,
-                   const std::string& text) {
-  if (settings.ignore_template || !model.info().has_chat_template) {
-    for (const char* flag : {"--system-prompt", "--prefill-response", "--chat-template-config"}) {
-      if (flags.given(flag))
-        fail("{} needs a chat template, and {}", flag,
-             settings.ignore_template ? "--ignore-chat-template turns it off" : "this model has none");
-    }
-    return text;
-  }
-  Chat chat{.variables = settings.template_variables,
-            .continue_final_message = settings.prefill_response.has_value()};
-  if (settings.system_prompt) chat.add("system", *settings.system_prompt);
-  chat.add("user", text);
-  if (settings.prefill_response) chat.add("assistant", *settings.prefill_response);
-  return chat;
 }
 
 void print_figures(const Model& model, const Usage& usage) {
@@ -69,15 +57,16 @@ void print_figures(const Model& model, const Usage& usage) {
                   static_cast<double>(peak) / 1e9));
 }
 
-void answer(Model& model, Request request, bool verbose) {
+void answer(Model& model, const Request& request, bool verbose) {
   bool opened = !verbose;
-  const Reply reply = model.generate(std::move(request), [&](const Event& event) {
-    if (event.error) return false;
+  const Reply reply = model.generate(request, [&](const Event& event) {
+    if (event.error || event.kind == Event::Kind::progress) return true;
     if (!std::exchange(opened, true)) print("==========\n");
     print(event.text);
     return true;
   });
   print("\n");
+  warn_if_context_ran_out(request, reply);
   if (verbose) print_figures(model, reply.usage);
 }
 
@@ -86,11 +75,14 @@ void add_flags(Flags& flags, Settings& settings) {
   flags.add("--model NAME", settings.model,
             fmt::format("A folder or a Hugging Face id (default: {})", kDefaultModel));
   flags.add("--prompt, -p TEXT", settings.prompt, "'-' reads standard input");
-  flags.add("--system-prompt TEXT", settings.system_prompt, "Instructions that go before the prompt");
-  flags.add("--prefill-response TEXT", settings.prefill_response,
-            "The start of the reply, for the model to go on with");
-  flags.add("--ignore-chat-template", settings.ignore_template, "Continue the prompt as plain text");
-  add_template_variables(flags, settings.template_variables);
+  flags.add("--prompts-file FILE", settings.prompts_file,
+            "JSON Lines: a string or an object for each prompt");
+  add_text_flag(flags, "--system-prompt TEXT", settings.style.system_prompt,
+                "Instructions that go before the prompt");
+  add_text_flag(flags, "--prefill-response TEXT", settings.style.prefill_response,
+                "The start of the reply, for the model to go on with");
+  flags.add("--ignore-chat-template", settings.style.ignore_template, "Continue the prompt as plain text");
+  add_template_variables(flags, settings.style.template_variables);
   flags.section("Reply");
   flags.add("--max-tokens, -m N", settings.request.max_tokens, "Default: 100; -1 for no limit");
   flags.add("--stop TEXT...", settings.request.stop, "End the reply before any of these texts");
@@ -104,25 +96,37 @@ void add_flags(Flags& flags, Settings& settings) {
 
 int run_generate(Arguments arguments) {
   Settings settings;
-  Flags flags("generate", "Answers one prompt, printing the reply as it comes.",
+  Flags flags("generate",
+              "Answers a prompt, printing the reply as it comes, or a file of prompts as one batch.",
               "  treadle generate --prompt 'Why is the sky blue?'\n"
-              "  cat notes.txt | treadle generate --model ./my-model -q --prompt - --verbose false\n");
+              "  cat notes.txt | treadle generate --model ./my-model -q --prompt - --verbose false\n"
+              "  treadle generate --prompts-file prompts.jsonl --max-tokens 200 > replies.jsonl\n");
   add_flags(flags, settings);
   LoadFlags load(flags);
   load.add_template_flags();
   if (!flags.parse(arguments)) return 0;
   flags.forbid_with("--ignore-chat-template", "--chat-template");
   flags.forbid_with("--ignore-chat-template", "--use-default-chat-template");
+  flags.forbid_with("--prompt", "--prompts-file");
   check_before_loading(settings.request);
+  const LoadOptions options = load.options();
 
-  const std::string text =
-      settings.prompt == "-" ? read_standard_input() : decode_text(unescape(settings.prompt), "--prompt");
-  if (text.empty()) fail("--prompt: the prompt is empty");
-  Model model = load.load(settings.model);
+  std::optional<PromptsFile> file;
+  if (settings.prompts_file) {
+    file.emplace(*settings.prompts_file);
+  } else {
+    settings.request.prompt = read_prompt(settings.prompt);
+  }
+  Model model = Model::load(settings.model, options);
   for (const std::string& name : settings.extra_end_tokens)
     settings.request.extra_end_tokens.push_back(token_named(model, name));
-  settings.request.prompt = make_prompt(settings, flags, model, text);
-  answer(model, std::move(settings.request), settings.verbose);
+  if (file) {
+    run_offline_batch(model, *file,
+                      {settings.request, settings.style, options.max_sequences, settings.verbose});
+  } else {
+    settings.request.prompt = settings.style.apply(std::move(settings.request.prompt), model);
+    answer(model, settings.request, settings.verbose);
+  }
   return 0;
 }
 

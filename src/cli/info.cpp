@@ -37,7 +37,8 @@ void print_model(const ModelInfo& info) {
   print_row("Parameters:", fmt::format("{:.1f} million, at {:.1f} bits each",
                                        static_cast<double>(info.parameters) / 1e6, bits));
   print_row("Context:", fmt::format("{} tokens", info.context_size));
-  print_row("Chat template:", info.has_chat_template ? "yes" : "none");
+  const char* verdict = info.chat_template.empty() ? "broken; 'treadle chat' says where" : "yes";
+  print_row("Chat template:", info.has_chat_template ? verdict : "none");
   print_row("End tokens:", fmt::to_string(fmt::join(info.end_tokens, ", ")));
   print_row("Device:", fmt::format("{} ({})", info.device, info.device_description));
   print_row("Memory needed:", format_bytes(info.weight_bytes + info.scratch_bytes + info.context_bytes) +

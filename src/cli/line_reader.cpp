@@ -31,14 +31,16 @@ struct LineReader::Editor {
   std::unique_ptr<History, decltype(&history_end)> lines{history_init(), history_end};
   std::unique_ptr<EditLine, decltype(&el_end)> line{el_init("treadle", stdin, stdout, stderr), el_end};
   HistEvent event{};
+  bool interrupted = false;
 
   std::optional<std::string> read() {
     const InterruptCatcher interrupt;
     int count = 0;
     const char* text = el_gets(line.get(), &count);
+    interrupted = text == nullptr && interrupt.caught();
     if (text == nullptr) {
       print("\n");
-      return interrupt.caught() ? std::optional<std::string>("") : std::nullopt;
+      return interrupted ? std::optional<std::string>("") : std::nullopt;
     }
     if (count > 1) history(lines.get(), &event, H_ENTER, text);
     return text;
@@ -60,6 +62,10 @@ LineReader::LineReader() {
 }
 
 LineReader::~LineReader() = default;
+
+bool LineReader::interrupted() const {
+  return editor_ && editor_->interrupted;
+}
 
 std::optional<std::string> LineReader::read() {
   std::optional<std::string> line = editor_ ? editor_->read() : read_plain_line();

@@ -15,6 +15,8 @@ class LineReader {
   bool interactive() const { return editor_ != nullptr; }
   /// Without its line ending. Nothing at the end of the input, and an empty line after Ctrl-C.
   std::optional<std::string> read();
+  /// Whether Ctrl-C ended the last read.
+  bool interrupted() const;
 
  private:
   struct Editor;

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -16,7 +17,7 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
-    {"generate", run_generate, "Answer one prompt"},
+    {"generate", run_generate, "Answer a prompt, or a file of them"},
     {"chat", run_chat, "Hold a conversation in the terminal"},
     {"convert", run_convert, "Quantise or dequantise a checkpoint"},
     {"perplexity", run_perplexity, "Score a text, or compare two models on it"},
@@ -35,14 +36,18 @@ std::string usage() {
 
 int run(Arguments arguments) {
   const std::string name = arguments.empty() ? "--help" : arguments[0];
+  if (name == "help" && arguments.size() > 1 && arguments[1] != "help")
+    return run(std::vector<std::string>{arguments[1], "--help"});
   if (name == "--help" || name == "-h" || name == "help" || name == "--version") {
     print(name == "--version" ? "treadle " TREADLE_VERSION "\n" : usage());
     return arguments.empty() ? 1 : 0;
   }
+  std::vector<std::string> known;
   for (const Command& command : kCommands) {
     if (command.name == name) return command.run(arguments.subspan(1));
+    known.emplace_back(command.name);
   }
-  fail("unknown command '{}'; see 'treadle --help'", name);
+  fail("unknown command '{}'; {}", name, suggestion(name, known, "see 'treadle --help'"));
 }
 
 }  // namespace

@@ -76,13 +76,23 @@ std::optional<Model> load_reference(const Settings& settings, const LoadOptions&
   return Model::load(settings.reference_model.empty() ? settings.model : settings.reference_model, options);
 }
 
+/// Line endings become "\n", so that a text scores the same wherever it was saved.
+std::string read_text(const std::string& path) {
+  const std::string saved = path == "-" ? read_standard_input() : read_text_file(path);
+  std::string text;
+  for (size_t at = 0; at < saved.size(); ++at) {
+    if (saved.compare(at, 2, "\r\n") != 0) text += saved[at] == '\r' ? '\n' : saved[at];
+  }
+  return text;
+}
+
 void evaluate(const Settings& settings, const LoadOptions& options) {
-  const std::string text = settings.path == "-" ? read_standard_input() : read_text_file(settings.path);
+  const std::string text = read_text(settings.path);
   Model model = Model::load(settings.model, options);
   const std::vector<int32_t> tokens = model.tokenize(text);
   const auto rows = cut_into_rows(tokens, settings);
   if (std::ssize(rows[0]) > model.info().context_size) {
-    fail("--sequence-length is {}, but the context size is {}", settings.sequence_length,
+    fail("--sequence-length is {}, but the context size is {}; lower it", settings.sequence_length,
          model.info().context_size);
   }
   std::optional<Model> reference = load_reference(settings, options);
@@ -123,6 +133,8 @@ int run_perplexity(Arguments arguments) {
   if (!flags.parse(arguments)) return 0;
   if (settings.path.empty()) fail("give a text file with --data-path");
   if (settings.samples == 0) fail("--num-samples must not be 0; use -1 for all");
+  for (const char* flag : {"--reference-model", "--reference-device"})
+    flags.forbid_with("--batch-size", flag);
   evaluate(settings, load.options());
   return 0;
 }

@@ -24,6 +24,16 @@ void note_interrupt(int /*signal*/) {
   interrupted = true;
 }
 
+/// A signal that the parent ignores, as nohup does, stays ignored.
+void catch_unless_ignored(int number) {
+  struct sigaction action {};
+  sigaction(number, nullptr, &action);
+  if (action.sa_handler == SIG_IGN) return;
+  action.sa_handler = note_interrupt;
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  sigaction(number, &action, nullptr);
+}
+
 }  // namespace
 
 void print(std::string_view text) {
@@ -59,6 +69,10 @@ void ProgressBar::update(std::string_view label, uint64_t done, uint64_t total) 
   on_screen_ = on_terminal && !finished;
 }
 
+void ProgressBar::make_way_for_output() {
+  if (on_screen_ && isatty(STDOUT_FILENO) != 0) erase();
+}
+
 void ProgressBar::erase() {
   if (on_screen_) std::fputs("\r\x1b[K", stderr);
   on_screen_ = false;
@@ -66,13 +80,10 @@ void ProgressBar::erase() {
 
 InterruptCatcher::InterruptCatcher(bool also_termination) {
   interrupted = false;
-  struct sigaction action {};
-  action.sa_handler = note_interrupt;
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  sigaction(SIGINT, &action, nullptr);
+  catch_unless_ignored(SIGINT);
   if (!also_termination) return;
-  sigaction(SIGTERM, &action, nullptr);
-  sigaction(SIGHUP, &action, nullptr);
+  catch_unless_ignored(SIGTERM);
+  catch_unless_ignored(SIGHUP);
 }
 
 InterruptCatcher::~InterruptCatcher() {

@@ -22,10 +22,12 @@ class ProgressBar {
   ~ProgressBar() { erase(); }
 
   void update(std::string_view label, uint64_t done, uint64_t total);
-  /// Clears the line for other output; the next update draws the bar again.
-  void erase();
+  /// Clears the line if standard output shares the terminal; the next update draws the bar again.
+  void make_way_for_output();
 
  private:
+  void erase();
+
   Unit unit_;
   std::string label_;
   double drawn_at_ = 0;
