@@ -1,5 +1,6 @@
-"""Fixtures shared by the Python tests. Each gives a pathlib.Path."""
+"""Fixtures shared by the Python tests. Each but `cli` gives a pathlib.Path."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -51,3 +52,55 @@ def real_model(treadle):
 @pytest.fixture(scope="session")
 def real_gpt2(treadle):
     return fetch(treadle, "openai-community/gpt2")
+
+
+class Cli:
+    """Runs the program, with arguments of any type."""
+
+    def __init__(self, program):
+        self.program = program
+
+    def command(self, *arguments):
+        return [self.program, *(part if isinstance(part, bytes) else str(part) for part in arguments)]
+
+    def run(self, *arguments, stdin=b"", **options):
+        """Output is decoded strictly, so every test also checks that it is UTF-8."""
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": 1800} | options
+        result = subprocess.run(self.command(*arguments), input=data, **options)
+        result.stdout, result.stderr = (result.stdout or b"").decode(), result.stderr.decode()
+        return result
+
+    def output(self, *arguments, **options):
+        result = self.run(*arguments, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def error(self, *arguments, **options):
+        """The message of a failure, which must be one line and the only output."""
+        result = self.run(*arguments, **options)
+        assert (result.returncode, result.stdout) == (1, ""), result.stderr
+        assert result.stderr.startswith("treadle: error: ") and result.stderr.count("\n") == 1, result.stderr
+        return result.stderr
+
+    def reply(self, model, *arguments, **options):
+        text = self.output("generate", "--model", model, "--verbose", "false", *arguments, **options)
+        return text.removesuffix("\n")
+
+    def batch(self, model, lines, *arguments):
+        prompts = "".join(json.dumps(line) + "\n" for line in lines)
+        output = self.output("generate", "--model", model, "--prompts-file", "-", *arguments, stdin=prompts)
+        return [json.loads(line) for line in output.split("\n")[:-1]]
+
+    def scores(self, model, text, *arguments):
+        command = ("perplexity", "--model", model, "--data-path", "-", "--json", *arguments)
+        return json.loads(self.output(*command, stdin=text))
+
+    def convert(self, source, target, *arguments):
+        self.output("convert", "--hf-path", source, "--mlx-path", target, *arguments)
+        return target
+
+
+@pytest.fixture(scope="session")
+def cli(treadle):
+    return Cli(treadle)
