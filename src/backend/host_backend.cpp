@@ -53,19 +53,22 @@ void HostBackend::copy(void* target, const void* source, size_t bytes) {
 double HostBackend::measure_read_bandwidth() {
   // Far more than the caches hold, which grow with the cores.
   const size_t bytes = std::min(pool_.size() > 4 ? 1024 * kMegabyte : 512 * kMegabyte, free_bytes() / 2);
-  const size_t lines = bytes / sizeof(CacheLine) / pool_.size();
-  const Buffer buffer = allocate((lines * pool_.size() + kPrefetchLines) * sizeof(CacheLine));
-  const auto stream = [&](int part) { return std::span(buffer.as<CacheLine>() + part * lines, lines); };
-  pool_.run(pool_.size(), [&](int part, int) { std::ranges::fill(stream(part), CacheLine{1}); });
+  // Each thread reads neighbouring parts as one stream, and at the end helps any that have fallen behind.
+  constexpr size_t kPartLines = kMegabyte / sizeof(CacheLine);
+  const int parts = std::max(1, static_cast<int>(bytes / kMegabyte));
+  const Buffer buffer = allocate(parts * kMegabyte + kPrefetchLines * sizeof(CacheLine));
+  const auto lines_of = [&](int part) {
+    return std::span(buffer.as<CacheLine>() + part * kPartLines, kPartLines);
+  };
+  pool_.run(parts, [&](int part, int) { std::ranges::fill(lines_of(part), CacheLine{1}); });
 
   double best = 0;
   for (int trial = 0; trial < 6; ++trial) {
     // Processors differ in which kind of prefetch is fastest.
     for (const auto reader : {read_through<-1>, read_through<0>, read_through<2>, read_through<3>}) {
       const double start = seconds_now();
-      pool_.run(pool_.size(), [&](int part, int) { reader(stream(part)); });
-      const auto read = static_cast<double>(lines * pool_.size() * sizeof(CacheLine));
-      best = std::max(best, read / (seconds_now() - start));
+      pool_.run(parts, [&](int part, int) { reader(lines_of(part)); });
+      best = std::max(best, static_cast<double>(parts * kMegabyte) / (seconds_now() - start));
     }
   }
   return best;
