@@ -16,12 +16,11 @@ Config read_config(const std::string& folder) {
 }  // namespace
 
 Checkpoint::Checkpoint(const std::string& folder)
-    : folder_(folder), config_(read_config(folder)), shards_(read_shards(folder)) {
-  const Config foreign = config_.child("quantization_config");
-  if (foreign.has("quant_method") && !config_.has("quantization")) {
-    foreign.reject("quant_method", fmt::format("is '{}', which cannot be read; use a float or MLX checkpoint",
-                                               foreign.text("quant_method")));
-  }
+    : folder_(folder),
+      config_(read_config(folder)),
+      foreign_scheme_(ForeignScheme::of(config_)),
+      shards_(read_shards(folder)) {
+  if (foreign_scheme_) rename([](const std::string& name) { return ForeignScheme::unified_name(name); });
 }
 
 void Checkpoint::rename(FunctionRef<std::string(const std::string&)> new_name) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "checkpoint/config.h"
+#include "checkpoint/foreign_scheme.h"
 #include "checkpoint/shards.h"
 #include "checkpoint/weight_store.h"
 #include "core/function_ref.h"
@@ -22,6 +23,7 @@ class Checkpoint : public WeightStore {
 
   const std::string& folder() const { return folder_; }
   const Config& config() const { return config_; }
+  const std::optional<ForeignScheme>& foreign_scheme() const { return foreign_scheme_; }
   const TensorMap& tensors() const { return shards_.tensors; }
   /// Throws if the tensor is absent, or has another shape.
   const StoredTensor& find(const std::string& tensor) const;
@@ -49,6 +51,7 @@ class Checkpoint : public WeightStore {
  private:
   std::string folder_;
   Config config_;
+  std::optional<ForeignScheme> foreign_scheme_;
   Shards shards_;
   std::set<std::string> transposed_;
   std::optional<Quantisation> quantisation_;

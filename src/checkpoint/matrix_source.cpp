@@ -38,6 +38,7 @@ class RescaledSource : public MatrixSource {
     RowBlock stored;
     source_->read(first_row, block.rows, stored);
     block.values.swap(stored.values);
+    if (format().scale != WeightFormat::Scale::in_dtype) return block.scales.swap(stored.scales);
     std::vector<float> floats(block.scales.size() / size_of(format().dtype));
     for (const auto array : {&RowBlock::scales, &RowBlock::biases}) {
       to_floats(stored.format.dtype, (stored.*array).data(), floats.size(), floats.data());

@@ -28,8 +28,8 @@ uint64_t bytes_of(std::string_view type, const Shape& shape) {
   return bytes;
 }
 
-StoredTensor parse_entry(const Json& entry, uint64_t data_start) {
-  StoredTensor tensor{.type = entry["dtype"].as_string()};
+StoredTensor parse_entry(const std::string& name, const Json& entry, uint64_t data_start) {
+  StoredTensor tensor{.type = entry["dtype"].as_string(), .name = name};
   for (const Json& extent : entry["shape"].as_array()) tensor.shape.push_back(extent.as_integer());
   const Json::Array& range = entry["data_offsets"].as_array();
   if (range.size() != 2 || range[0].as_integer() < 0 || range[1].as_integer() < range[0].as_integer()) {
@@ -94,12 +94,16 @@ std::optional<DType> StoredTensor::float_type() const {
 
 std::vector<float> StoredTensor::read_floats() const {
   const std::optional<DType> dtype = float_type();
-  if (!dtype) fail("{}: a tensor of type {} stands where floats are needed", file->path(), type);
+  if (!dtype) reject(fmt::format("has the type {}; it must be F32, F16 or BF16", type));
   std::vector<uint8_t> raw(bytes);
   read(0, raw.data(), raw.size());
   std::vector<float> values(bytes / size_of(*dtype));
   to_floats(*dtype, raw.data(), values.size(), values.data());
   return values;
+}
+
+void StoredTensor::reject(std::string_view problem) const {
+  fail("{}: tensor '{}' {}", file->path(), name, problem);
 }
 
 TensorMap read_safetensors(const std::string& path) {
@@ -111,7 +115,8 @@ TensorMap read_safetensors(const std::string& path) {
     for (const auto& [name, entry] : header.as_object()) {
       if (name == "__metadata__") continue;
       try {
-        tensors.emplace(name, parse_entry(entry, sizeof(uint64_t) + text.size())).first->second.file = file;
+        tensors.emplace(name, parse_entry(name, entry, sizeof(uint64_t) + text.size())).first->second.file =
+            file;
       } catch (const Error& error) {
         fail("tensor '{}': {}", name, error.what());
       }

@@ -27,6 +27,7 @@ struct StoredTensor {
   std::shared_ptr<const File> file;
   uint64_t offset = 0;
   uint64_t bytes = 0;
+  std::string name;  ///< In the file, whatever it has been renamed to since.
 
   std::optional<DType> float_type() const;
   void read(uint64_t start, void* target, size_t count) const {
@@ -34,6 +35,8 @@ struct StoredTensor {
   }
   /// The tensor must have a float type.
   std::vector<float> read_floats() const;
+  /// Throws "<file>: tensor '<name>' <problem>".
+  [[noreturn]] void reject(std::string_view problem) const;
 };
 
 using TensorMap = std::map<std::string, StoredTensor, std::less<>>;

@@ -1,5 +1,6 @@
 #include "checkpoint/stored_matrix.h"
 
+#include "checkpoint/foreign_matrix.h"
 #include "core/error.h"
 
 namespace treadle {
@@ -81,6 +82,9 @@ SharedSource mlx_matrix(const Checkpoint& checkpoint, const std::string& module,
   const WeightFormat format =
       mlx_format(checkpoint.find(module + ".weight"), checkpoint.find(module + ".scales"), module, cols);
   check_declared_format(checkpoint.config(), module, format);
+  if (checkpoint.has(module + ".global_scale"))
+    checkpoint.find(module + ".global_scale")
+        .reject("is not supported; convert the model without global scales");
   const Shape groups = with_cols(shape, cols / format.group_size);
   const StoredTensor& codes =
       checkpoint.find(module + ".weight", with_cols(shape, int64_t{cols} * format.bits / 32));
@@ -105,8 +109,10 @@ DType float_type_of(const StoredTensor& tensor, const std::string& name) {
 
 SharedSource stored_matrix(const Checkpoint& checkpoint, const std::string& module, const Shape& shape) {
   const std::string weight = module + ".weight";
-  if (checkpoint.has(module + ".scales") || checkpoint.find(weight).type == "U32")
-    return mlx_matrix(checkpoint, module, shape);
+  const bool has_scales = checkpoint.has(module + ".scales");
+  if (const auto& scheme = checkpoint.foreign_scheme(); scheme && has_scales)
+    return foreign_matrix(checkpoint, *scheme, module, shape);
+  if (has_scales || checkpoint.find(weight).type == "U32") return mlx_matrix(checkpoint, module, shape);
   const StoredTensor& stored = checkpoint.find(weight, shape);
   return std::make_shared<FileSource>(rows_of(shape), static_cast<int>(shape.back()),
                                       WeightFormat::dense(float_type_of(stored, weight)), stored);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "checkpoint/float_codes.h"
 #include "core/error.h"
 
 namespace treadle {
@@ -155,8 +156,16 @@ void RowBlock::encode_row(int row, const float* weights) {
   uint8_t* packed = values.data() + row * format.value_bytes(cols);
   if (format.is_dense()) return from_floats(format.dtype, weights, cols, packed);
   const int size = format.group_size;
-  const auto top_code = static_cast<float>((1 << format.bits) - 1);
   size_t offset = row * format.scale_bytes(cols);
+  if (format.kind != WeightFormat::Kind::affine) {
+    for (int first = 0; first < cols; first += size) {
+      uint8_t codes[kLargestGroup];
+      scales[offset++] = encode_float_group(format, weights + first, codes);
+      pack_codes(codes, format.bits, size, packed + format.value_bytes(first));
+    }
+    return;
+  }
+  const auto top_code = static_cast<float>((1 << format.bits) - 1);
   for (int first = 0; first < cols; first += size, offset += size_of(format.dtype)) {
     const Grid grid = choose_grid(weights + first, size, top_code);
     uint8_t codes[kLargestGroup];

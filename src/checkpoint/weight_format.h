@@ -39,6 +39,8 @@ struct WeightFormat {
   static WeightFormat scaled_fp4() { return {Kind::fp4, DType::f32, 4, 16}; }
 
   bool is_dense() const { return kind == Kind::dense; }
+  /// False for the two formats above, which MLX cannot store and `encode_row` cannot make.
+  bool is_mlx() const { return is_dense() || kind == Kind::affine || scale != Scale::in_dtype; }
   /// Bytes of one row's values or codes.
   size_t value_bytes(int cols) const;
   size_t scale_bytes(int cols) const;
