@@ -15,8 +15,10 @@ struct LoadOptions {
   std::string kernels;         ///< A kernel set below the hardware's best; `treadle info` lists them.
   bool deterministic = false;  ///< On CUDA, makes a reply independent of other requests. The CPU always is.
 
-  int quantize_bits = 0;  ///< If set, float weights are quantised while they load.
-  int quantize_group_size = 64;
+  /// If the bits or the mode are set, float weights are quantised while they load.
+  int quantize_bits = 0;
+  std::string quantize_mode;  ///< "affine", "mxfp4", "nvfp4" or "mxfp8".
+  int quantize_group_size = 0;
 
   int context_size = 0;       ///< The most tokens of a prompt and its reply together.
   int prefill_step_size = 0;  ///< The most rows in a step, which bounds how long a prompt stalls others.

@@ -23,8 +23,11 @@ void check_options(const LoadOptions& options) {
                                           {"the number of sequences", options.max_sequences, 1 << 16}}) {
     if (value < 0 || value > most) fail("{} must be from 1 to {}, but is {}", name, most, value);
   }
-  if (options.quantize_bits != 0)
-    WeightFormat::affine(DType::f32, options.quantize_bits, options.quantize_group_size);
+}
+
+std::optional<Quantisation> quantisation_of(const LoadOptions& options) {
+  if (options.quantize_bits == 0 && options.quantize_mode.empty()) return std::nullopt;
+  return Quantisation::of(options.quantize_mode, options.quantize_bits, options.quantize_group_size);
 }
 
 /// A model's config and weights, before anything is loaded.
@@ -36,8 +39,7 @@ struct Source {
 };
 
 Source open_source(const ModelSource& source, const LoadOptions& options) {
-  std::optional<Quantisation> quantisation;
-  if (options.quantize_bits != 0) quantisation = {options.quantize_bits, options.quantize_group_size};
+  const std::optional<Quantisation> quantisation = quantisation_of(options);
   if (source.random) return {"", config_of_shape(source.name), std::make_unique<RandomWeights>(quantisation)};
 
   const std::string folder = resolve_model(source.name, [&](const DownloadProgress& progress) {
@@ -138,8 +140,7 @@ void check_fits(const Model::State& state, const LoadOptions& options) {
 
 void report_oddities(const Checkpoint& checkpoint, const LoadOptions& options) {
   checkpoint.report_unused();
-  if (options.quantize_bits != 0)
-    checkpoint.report_unquantised({options.quantize_bits, options.quantize_group_size});
+  if (const auto quantisation = quantisation_of(options)) checkpoint.report_unquantised(*quantisation);
 }
 
 void adopt_text(Model::State& state, TextCodec codec) {

@@ -37,8 +37,15 @@ SharedSource Checkpoint::matrix(const std::string& module, int rows, int cols) {
   SharedSource source = transposed_.contains(module) && !has(module + ".scales")
                             ? transposed(stored_matrix(*this, module, {cols, rows}))
                             : stored_matrix(*this, module, {rows, cols});
-  used_matrices_[module] = {rows, cols};
-  return quantisation_ ? quantisation_->apply(std::move(source)) : source;
+  used_matrices_[module] = {rows, cols, source->format()};
+  return quantisation_ ? quantised(module, std::move(source), *quantisation_) : source;
+}
+
+SharedSource Checkpoint::quantised(const std::string& module, SharedSource source,
+                                   const Quantisation& quantisation) const {
+  const int layers = config_.size(config_.spelling({"num_hidden_layers", "n_layer"}));
+  const std::optional<Quantisation> own = quantisation.for_matrix({module, false, layers}, rules_);
+  return own ? own->apply(std::move(source)) : source;
 }
 
 std::vector<float> Checkpoint::values(const std::string& tensor, int count) {
@@ -63,7 +70,7 @@ void Checkpoint::report_unquantised(const Quantisation& quantisation) const {
   size_t packed = 0;
   size_t uneven = 0;
   for (const auto& [module, shape] : used_matrices_) {
-    if (has(module + ".scales")) {
+    if (is_mlx_packed(shape.format)) {
       ++packed;
     } else if (shape.cols % quantisation.group_size != 0) {
       ++uneven;

@@ -17,6 +17,7 @@ class Checkpoint : public WeightStore {
   struct MatrixShape {
     int rows;
     int cols;
+    WeightFormat format;  ///< As it is stored.
   };
 
   explicit Checkpoint(const std::string& folder);
@@ -35,6 +36,11 @@ class Checkpoint : public WeightStore {
   void mark_transposed(const std::string& module) { transposed_.insert(module); }
   /// Makes `matrix` quantise from now on.
   void quantise(const Quantisation& quantisation) { quantisation_ = quantisation; }
+  const QuantisationRules& quantisation_rules() const { return rules_; }
+  void set_quantisation_rules(const QuantisationRules& rules) { rules_ = rules; }
+  /// `source`, which stands for `module`, as the quantisation's recipe and the family's rules have it.
+  SharedSource quantised(const std::string& module, SharedSource source,
+                         const Quantisation& quantisation) const;
 
   bool has(const std::string& tensor) const override { return shards_.tensors.contains(tensor); }
   SharedSource matrix(const std::string& module, int rows, int cols) override;
@@ -55,6 +61,7 @@ class Checkpoint : public WeightStore {
   Shards shards_;
   std::set<std::string> transposed_;
   std::optional<Quantisation> quantisation_;
+  QuantisationRules rules_;
   std::map<std::string, MatrixShape> used_matrices_;
   std::set<std::string> used_values_;
 };

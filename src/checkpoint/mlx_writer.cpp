@@ -42,14 +42,13 @@ SharedSource converted_matrix(Checkpoint& checkpoint, const std::string& module,
                               const Conversion& conversion) {
   const Checkpoint::MatrixShape shape = checkpoint.used_matrices().at(module);
   SharedSource source = checkpoint.matrix(module, shape.rows, shape.cols);
-  const DType dtype = conversion.dtype.value_or(source->format().dtype);
-  if (!source->format().is_dense() && !conversion.dequantize)
+  const DType dtype =
+      conversion.dtype.value_or(source->format().is_mlx() ? source->format().dtype : DType::bf16);
+  if (is_mlx_packed(source->format()) && !conversion.dequantize)
     return with_scale_type(std::move(source), dtype);
   source = converted(std::move(source), WeightFormat::dense(dtype));
   if (!conversion.quantisation) return source;
-  Quantisation quantisation = *conversion.quantisation;
-  if (conversion.bits_by_module.contains(module)) quantisation.bits = conversion.bits_by_module.at(module);
-  return quantisation.apply(std::move(source));
+  return checkpoint.quantised(module, std::move(source), *conversion.quantisation);
 }
 
 std::vector<Item> list_items(Checkpoint& checkpoint, const Conversion& conversion) {
@@ -62,10 +61,11 @@ std::vector<Item> list_items(Checkpoint& checkpoint, const Conversion& conversio
       item.entries = {{module + ".weight", stored_name(format.dtype), {shape.rows, shape.cols}}};
       continue;
     }
+    const bool affine = format.kind == WeightFormat::Kind::affine;
     const Shape groups = {shape.rows, shape.cols / format.group_size};
     item.entries = {{module + ".weight", "U32", {shape.rows, int64_t{shape.cols} * format.bits / 32}},
-                    {module + ".scales", stored_name(format.dtype), groups},
-                    {module + ".biases", stored_name(format.dtype), groups}};
+                    {module + ".scales", affine ? stored_name(format.dtype) : "U8", groups}};
+    if (affine) item.entries.push_back({module + ".biases", stored_name(format.dtype), groups});
   }
   for (const std::string& name : checkpoint.used_values()) {
     const StoredTensor& stored = checkpoint.tensors().at(name);
@@ -117,7 +117,8 @@ std::vector<std::span<const Item>> split_into_shards(std::span<const Item> items
 }
 
 Json describe(const WeightFormat& format) {
-  return Json::object({{"group_size", format.group_size}, {"bits", format.bits}, {"mode", "affine"}});
+  return Json::object(
+      {{"group_size", format.group_size}, {"bits", format.bits}, {"mode", mode_name(format)}});
 }
 
 /// Null if nothing is packed. The format of the most weights is the general one.
@@ -140,7 +141,8 @@ Json quantization_of(const std::vector<Item>& items) {
 
 Json config_for(const Checkpoint& checkpoint, const std::vector<Item>& items, const Conversion& conversion) {
   Json config = checkpoint.config().json();
-  for (const char* key : {"quantization", "quantization_config", "_name_or_path", "vision_config"})
+  for (const char* key :
+       {"quantization", "quantization_config", "compression_config", "_name_or_path", "vision_config"})
     config.erase(key);
   if (const Json quantization = quantization_of(items); !quantization.is_null()) {
     config.set("quantization", quantization);

@@ -9,7 +9,6 @@ namespace treadle {
 struct Conversion {
   std::optional<DType> dtype;  ///< For float tensors and scales. By default the config's, else as stored.
   std::optional<Quantisation> quantisation;
-  std::map<std::string, int> bits_by_module;  ///< Exceptions to the bits of `quantisation`.
   bool dequantize = false;
   size_t shard_bytes = size_t{5} << 30;
   int threads = 1;

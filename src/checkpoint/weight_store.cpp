@@ -6,12 +6,6 @@
 
 namespace treadle {
 
-SharedSource Quantisation::apply(SharedSource source) const {
-  const WeightFormat format = WeightFormat::affine(source->format().dtype, bits, group_size);
-  const bool fits = source->format().is_dense() && source->cols() % group_size == 0;
-  return fits ? converted(std::move(source), format) : source;
-}
-
 SharedSource RandomWeights::matrix(const std::string& module, int rows, int cols) {
   const float deviation = 1 / std::sqrt(static_cast<float>(cols));
   const uint64_t seed = std::hash<std::string>{}(module);

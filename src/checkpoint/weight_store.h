@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/matrix_source.h"
+#include "checkpoint/quantisation.h"
 
 namespace treadle {
 
@@ -21,15 +21,6 @@ class WeightStore {
   /// `module` is a tensor's name without ".weight".
   virtual SharedSource matrix(const std::string& module, int rows, int cols) = 0;
   virtual std::vector<float> values(const std::string& tensor, int count) = 0;
-};
-
-struct Quantisation {
-  int bits = 4;
-  int group_size = 64;
-
-  /// A float matrix quantised as it is read. One that is packed already, or whose width is not a multiple
-  /// of the group, stays as it is.
-  SharedSource apply(SharedSource source) const;
 };
 
 /// Weights for benchmarks: any that are asked for, random but the same for the same name, and scaled so

@@ -33,8 +33,7 @@ LoadFlags::LoadFlags(Flags& flags) : flags_(flags) {
   flags.add("--deterministic", options_.deterministic, "On CUDA, make each reply independent of the others");
   flags.add_action(
       "--quantize, -q", [](std::string_view) {}, "Quantise float weights while loading");
-  flags.add_count("--q-bits N", quantize_bits_, 2, "2, 3, 4 (default), 5, 6 or 8");
-  flags.add("--q-group-size N", options_.quantize_group_size, "32, 64 (default) or 128");
+  add_quantisation_flags(flags, options_.quantize_mode, options_.quantize_bits, options_.quantize_group_size);
   flags.add_count("--context-size N", options_.context_size, 2,
                   "Most tokens of prompt and reply (default: the model's)");
   flags.add_count("--prefill-step-size N", options_.prefill_step_size, 1,
@@ -67,11 +66,10 @@ void LoadFlags::add_template_flags() {
 }
 
 LoadOptions LoadFlags::options() const {
-  flags_.require_with("--q-bits", "--quantize");
-  flags_.require_with("--q-group-size", "--quantize");
+  for (const char* flag : {"--q-mode", "--q-bits", "--q-group-size"}) flags_.require_with(flag, "--quantize");
   flags_.forbid_with("--chat-template", "--use-default-chat-template");
   LoadOptions options = options_;
-  if (flags_.given("--quantize")) options.quantize_bits = quantize_bits_;
+  if (flags_.given("--quantize") && options.quantize_mode.empty()) options.quantize_mode = "affine";
   if (flags_.given("--use-default-chat-template")) options.fallback_chat_template = kChatMl;
   options.on_download = show_downloads();
   return options;
@@ -79,6 +77,12 @@ LoadOptions LoadFlags::options() const {
 
 Model LoadFlags::load(const std::string& name) const {
   return Model::load(name, options());
+}
+
+void add_quantisation_flags(Flags& flags, std::string& mode, int& bits, int& group_size) {
+  flags.add("--q-mode MODE", mode, "affine (default), mxfp4, nvfp4 or mxfp8");
+  flags.add_count("--q-bits N", bits, 2, "For affine: 2, 3, 4 (default), 5, 6 or 8");
+  flags.add_count("--q-group-size N", group_size, 1, "For affine: 32, 64 (default) or 128");
 }
 
 void add_sampling_flags(Flags& flags, Sampling& sampling) {

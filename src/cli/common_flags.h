@@ -24,8 +24,10 @@ class LoadFlags {
  private:
   Flags& flags_;
   LoadOptions options_;
-  int quantize_bits_ = 4;
 };
+
+/// Adds --q-mode, --q-bits and --q-group-size, which leave their targets alone unless they are given.
+void add_quantisation_flags(Flags& flags, std::string& mode, int& bits, int& group_size);
 
 void add_sampling_flags(Flags& flags, Sampling& sampling);
 

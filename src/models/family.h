@@ -13,6 +13,7 @@ struct Family {
   std::unique_ptr<Network> (*build)(const Config& config, const Weights& weights, CacheLayout& cache);
   /// Gives a checkpoint's tensors MLX's names and layout. It must leave an MLX checkpoint as it is.
   void (*adapt)(Checkpoint& checkpoint);
+  QuantisationRules quantisation{};
 };
 
 /// For families named as Llama is: everything but the head lies under "model.".

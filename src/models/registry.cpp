@@ -47,7 +47,9 @@ std::string family_name(const Config& config) {
 
 std::unique_ptr<Checkpoint> open_checkpoint(const std::string& folder) {
   auto checkpoint = std::make_unique<Checkpoint>(folder);
-  find_entry(checkpoint->config()).family->adapt(*checkpoint);
+  const Family& family = *find_entry(checkpoint->config()).family;
+  checkpoint->set_quantisation_rules(family.quantisation);
+  family.adapt(*checkpoint);
   return checkpoint;
 }
 
