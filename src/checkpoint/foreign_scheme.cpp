@@ -33,7 +33,8 @@ std::string choice(const Config& config, std::string_view key,
   if (std::ranges::find(known, value) != known.end()) return value;
   std::string list;
   for (const std::string_view name : known) list += fmt::format("{}{}", list.empty() ? "" : ", ", name);
-  config.reject(key, fmt::format("is '{}', but only these can be read: {}", value, list));
+  config.reject(key,
+                fmt::format("is '{}', which cannot be read; use a checkpoint with one of: {}", value, list));
 }
 
 int bits_under(const Config& config, std::string_view key, bool allow_eight) {

@@ -1,8 +1,8 @@
 #include "checkpoint/quantisation.h"
 
 #include <algorithm>
-#include <charconv>
 
+#include "checkpoint/module_name.h"
 #include "core/error.h"
 
 namespace treadle {
@@ -27,23 +27,13 @@ constexpr Preset kRecipes[] = {{"mixed_2_6", {2, 64, Mode::affine, Recipe::mixed
                                {"mixed_4_6", {4, 64, Mode::affine, Recipe::mixed, 6}},
                                {"moe_4_8", {4, 64, Mode::affine, Recipe::moe, 8}}};
 
-Quantisation find_preset(std::span<const Preset> presets, std::string_view kind, std::string_view name) {
+Quantisation find_preset(std::span<const Preset> presets, std::string_view flag, std::string_view name) {
   std::string known;
   for (const Preset& preset : presets) {
     if (preset.name == name) return preset.settings;
     known += fmt::format("{}{}", known.empty() ? "" : ", ", preset.name);
   }
-  fail("there is no quantisation {} '{}'; use one of {}", kind, name, known);
-}
-
-/// The first part of the name that is a number.
-int layer_of(std::string_view module) {
-  int layer = 0;
-  for (size_t dot = module.find('.'); dot != std::string_view::npos; dot = module.find('.', dot + 1)) {
-    if (std::from_chars(module.data() + dot + 1, module.data() + module.size(), layer).ec == std::errc())
-      break;
-  }
-  return layer;
+  fail("{} must be one of {}, not '{}'", flag, known, name);
 }
 
 /// The first and the last eighth of the layers are favoured, and every third between them.
@@ -51,7 +41,7 @@ bool is_sensitive(const MatrixRole& role) {
   const auto mentions = [&](std::string_view part) {
     return role.module.find(part) != std::string_view::npos;
   };
-  const int layer = layer_of(role.module);
+  const int layer = layer_of(role.module).value_or(0);
   const int eighth = role.layers / 8;
   const bool favoured = layer < eighth || layer >= 7 * role.layers / 8 || (layer - eighth) % 3 == 2;
   return mentions("lm_head") || (favoured && (mentions("v_proj") || mentions("down_proj")));
@@ -60,7 +50,7 @@ bool is_sensitive(const MatrixRole& role) {
 }  // namespace
 
 Quantisation Quantisation::of(std::string_view mode, int bits, int group_size, std::string_view recipe) {
-  Quantisation result = find_preset(kModes, "mode", mode.empty() ? "affine" : mode);
+  Quantisation result = find_preset(kModes, "--q-mode", mode.empty() ? "affine" : mode);
   if (result.mode != Mode::affine) {
     if (!recipe.empty()) fail("the recipe {} is for the affine mode, not for {}", recipe, mode);
     if (bits != 0 && bits != result.bits) fail("{} has {} bits, not {}", mode, result.bits, bits);
@@ -68,7 +58,7 @@ Quantisation Quantisation::of(std::string_view mode, int bits, int group_size, s
       fail("{} has a group size of {}, not {}", mode, result.group_size, group_size);
     return result;
   }
-  if (!recipe.empty()) result = find_preset(kRecipes, "recipe", recipe);
+  if (!recipe.empty()) result = find_preset(kRecipes, "--quant-predicate", recipe);
   if (bits != 0) result.bits = bits;
   if (group_size != 0) result.group_size = group_size;
   result.format(DType::f32);  // Throws for a width or a group size that MLX lacks.

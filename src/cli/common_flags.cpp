@@ -81,7 +81,7 @@ Model LoadFlags::load(const std::string& name) const {
 
 void add_quantisation_flags(Flags& flags, std::string& mode, int& bits, int& group_size) {
   flags.add("--q-mode MODE", mode, "affine (default), mxfp4, nvfp4 or mxfp8");
-  flags.add_count("--q-bits N", bits, 2, "For affine: 2, 3, 4 (default), 5, 6 or 8");
+  flags.add_count("--q-bits N", bits, 1, "For affine: 2, 3, 4 (default), 5, 6 or 8");
   flags.add_count("--q-group-size N", group_size, 1, "For affine: 32, 64 (default) or 128");
 }
 
