@@ -64,6 +64,13 @@ class Model {
   std::string token_bytes(int32_t token) const;
   std::string apply_template(const Chat& chat) const;
 
+  /// Reads a request's prompt and writes its cache to a file, with a note of the caller's.
+  void save_prompt_cache(const std::string& path, Request request, const std::string& note = {});
+  /// Puts such a file into the prefix cache. Returns false if it was computed by other kernels or with other
+  /// settings; the prompt is then read again when it comes. A file of another model is an error.
+  bool load_prompt_cache(const std::string& path);
+  static std::string prompt_cache_note(const std::string& path);
+
   /// Never waits for a step.
   ModelStats stats() const;
   /// These wait for the current step. The setters return the previous limit.

@@ -28,6 +28,13 @@ struct LoadOptions {
   std::string cache_dir;              ///< A folder in which cached prefixes also outlive the process.
   size_t cache_dir_limit = 0;
 
+  /// If set, keys and values are quantised. With TurboQuant, x.5 means x bits for keys and x + 1 for values.
+  float kv_bits = 0;
+  std::string kv_quant_scheme;  ///< "uniform" or "turboquant"; by default the former if the bits are whole.
+  int kv_group_size = 0;        ///< Of the uniform scheme.
+  int quantized_kv_start = 0;   ///< So many first tokens, rounded up to a multiple of 64, keep 16 bits.
+  int rolling_kv_size = 0;  ///< If set, a sequence keeps its first 4 tokens and its latest, so many in all.
+
   std::string chat_template;           ///< Jinja text to use instead of the model's own.
   std::string fallback_chat_template;  ///< Jinja text to use if the model has none.
   std::function<void(std::string_view file, uint64_t done, uint64_t total)> on_download;

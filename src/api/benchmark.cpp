@@ -43,17 +43,17 @@ std::vector<Reply> run_all(Model& model, std::vector<Request> requests) {
 /// logits callback of `watched`.
 double read_prompts(Model& model, const Workload& work, const Request& watched = {}) {
   model.clear_cache();
-  if (work.depth > 0) run_all(model, random_requests(model, work.streams, work.depth, 1));
-  std::vector<Request> requests = random_requests(model, work.streams, prompt_length(work), 1);
-  requests.back().on_logits = watched.on_logits;
   double seconds = 0;
-  for (const Reply& reply : run_all(model, std::move(requests)))
-    seconds = std::max(seconds, reply.usage.prompt_seconds);
+  for (const int length : {work.depth, prompt_length(work)}) {
+    if (length == 0) continue;
+    std::vector<Request> requests = random_requests(model, work.streams, length, 1);
+    requests.back().on_logits = watched.on_logits;
+    seconds = 0;
+    for (const Reply& reply : run_all(model, std::move(requests)))
+      seconds = std::max(seconds, reply.usage.prompt_seconds);
+  }
   return seconds;
 }
-
-/// Logits by the number of tokens before them. A length occurs twice: in prefill, and again in decode.
-using Logits = std::multimap<size_t, std::vector<float>>;
 
 }  // namespace
 
@@ -94,32 +94,35 @@ Trial run_trial(Model& model, const Workload& work, const Sampling& sampling) {
 
 Verdict verify_kernels(ModelSource source, const LoadOptions& options, const Workload& work) {
   source.max_layers = kVerifiedLayers;
+  source.routing = std::make_shared<RoutingLog>();
   Model tested = load_model(source, options);
-  std::vector<Request> requests = random_requests(tested, work.streams, prompt_length(work), kVerifiedTokens);
-  // The last stream stands for all: it is the one furthest into the batch.
-  Logits seen;
-  Request& watched = requests.back();
-  Request replayed = watched;
-  watched.on_logits = [&](std::span<const int32_t> tokens, std::span<float> logits) {
-    seen.emplace(tokens.size(), std::vector<float>(logits.begin(), logits.end()));
+  // The last stream stands for all: it is the one furthest into the batch. Its prompt's logits are kept, and
+  // then those of a few decoding steps, which start from one more token so that no row is computed twice.
+  const int length = prompt_length(work);
+  std::vector<Request> requests = random_requests(tested, work.streams, length + 1, kVerifiedTokens);
+  std::map<size_t, std::vector<float>> seen;
+  std::vector<int32_t> text;
+  requests.back().on_logits = [&](std::span<const int32_t> tokens, std::span<float> logits) {
+    seen[tokens.size()].assign(logits.begin(), logits.end());
+    text.assign(tokens.begin(), tokens.end());
   };
-  read_prompts(tested, work, watched);
-  const std::vector<Token> tokens = run_all(tested, std::move(requests)).back().tokens;
+  read_prompts(tested, work, requests.back());
+  run_all(tested, std::move(requests));
 
   const ModelInfo& info = tested.info();
   const bool int8_activations = info.device == "cpu" && info.weight_bytes < info.parameters * 3 / 2;
   Verdict verdict{.bound = int8_activations ? 5e-2 : 2e-2};
+  Request replayed = random_requests(tested, work.streams, length, kVerifiedTokens + 1).back();
   replayed.on_logits = [&](std::span<const int32_t> before, std::span<float> logits) {
-    for (auto [row, end] = seen.equal_range(before.size()); row != end; ++row) {
-      verdict.error = std::max(verdict.error, relative_error(row->second, logits));
-    }
-    logits[tokens[before.size() - prompt_length(work)].id] =
-        1e30F;  // Makes the reference follow the same text.
+    verdict.error = std::max(verdict.error, relative_error(seen.at(before.size()), logits));
+    if (before.size() < text.size())
+      logits[text[before.size()]] = 1e30F;  // Makes the reference follow the same text.
   };
   LoadOptions plain = options;
   plain.device = "reference";
   plain.kernels.clear();
   plain.memory_limit = 0;
+  source.routing->replay = true;
   load_model(source, plain).generate(std::move(replayed));
   return verdict;
 }

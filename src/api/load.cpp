@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <future>
 
+#include "api/cache_options.h"
 #include "api/model_state.h"
 #include "backend/devices.h"
 #include "backend/planning_backend.h"
@@ -16,11 +17,15 @@ namespace {
 
 // What the process and its neighbours need besides, as a share of the memory that is free.
 constexpr double kHeadroom = 0.08;
+// With a rolling window only the precision of a float32 position bounds the length.
+constexpr int kRollingContext = 1 << 24;
 
 void check_options(const LoadOptions& options) {
   for (const auto& [name, value, most] : {std::tuple{"the context size", options.context_size, 1 << 28},
                                           {"the prefill step size", options.prefill_step_size, 1 << 20},
-                                          {"the number of sequences", options.max_sequences, 1 << 16}}) {
+                                          {"the number of sequences", options.max_sequences, 1 << 16},
+                                          {"--quantized-kv-start", options.quantized_kv_start, 1 << 28},
+                                          {"--max-kv-size", options.rolling_kv_size, 1 << 28}}) {
     if (value < 0 || value > most) fail("{} must be from 1 to {}, but is {}", name, most, value);
   }
 }
@@ -51,15 +56,43 @@ Source open_source(const ModelSource& source, const LoadOptions& options) {
   return {folder, same->config(), std::move(checkpoint), same};
 }
 
-Config with_fewer_layers(const Config& config, int layers) {
+/// At least `layers`, and enough to have one of each kind; all of them if the tensors depend on the count.
+int layers_to_keep(const Config& config, int layers) {
+  if (config.count("hidden_size_per_layer_input", 0) > 0 || config.count("num_kv_shared_layers", 0) > 0)
+    return INT32_MAX;
+  const Json::Array kinds = config.list("layer_types");
+  for (const Json& kind : kinds)
+    layers = std::max(layers, static_cast<int>(std::ranges::find(kinds, kind) - kinds.begin()) + 1);
+  for (const char* key : {"full_attention_interval", "sliding_window_pattern", "layer_group_size"})
+    layers = std::max(layers, config.count(key, 0));
+  for (const char* key : {"first_k_dense_replace", "num_dense_layers"})
+    layers = std::max(layers, config.count(key, 0) + 1);
+  return layers;
+}
+
+/// The config as this run needs it.
+Config adjusted(const Config& config, const ModelSource& source, const LoadOptions& options) {
   Json json = config.json();
+  if (options.context_size > 0) json.set("treadle_context_size", options.context_size);
   for (const char* key : {"num_hidden_layers", "n_layer"}) {
-    if (config.has(key)) json.set(key, std::min(layers, config.size(key)));
+    if (source.max_layers > 0 && config.has(key))
+      json.set(key, std::min(layers_to_keep(config, source.max_layers), config.size(key)));
   }
   return {std::move(json), config.path()};
 }
 
-int choose_context(const NetworkShape& shape, int wanted) {
+std::vector<std::string> files_of(const Checkpoint& checkpoint) {
+  std::set<std::string> paths = {checkpoint.config().path()};
+  for (const auto& [name, tensor] : checkpoint.tensors()) paths.insert(tensor.file->path());
+  return {paths.begin(), paths.end()};
+}
+
+int choose_context(const NetworkShape& shape, const LoadOptions& options) {
+  const int wanted = options.context_size;
+  if (options.rolling_kv_size > 0 && shape.context_is_hard) {
+    fail("--max-kv-size cannot roll this model's window, as it has only {} learned positions", shape.context);
+  }
+  if (options.rolling_kv_size > 0) return wanted > 0 ? wanted : kRollingContext;
   if (wanted > shape.context && shape.context_is_hard) {
     fail("the context size is {}, but this model has only {} positions", wanted, shape.context);
   }
@@ -92,7 +125,7 @@ void plan_steps(Model::State& state, const LoadedNetwork& plan, const LoadOption
 /// Builds the model without its weights, which checks every tensor and shows what it will take.
 void plan_model(Model::State& state, const Source& source, const LoadOptions& options) {
   PlanningBackend planner(*state.backend);
-  const LoadedNetwork plan(source.config, *source.store, planner);
+  const LoadedNetwork plan(source.config, *source.store, planner, state.cache_settings);
   const NetworkShape shape = plan.network->shape();
   ModelInfo& info = state.info;
   info.folder = source.folder;
@@ -103,7 +136,7 @@ void plan_model(Model::State& state, const Source& source, const LoadOptions& op
   info.width = shape.width;
   info.vocabulary = shape.vocabulary;
   info.trained_context = shape.context;
-  info.context_size = choose_context(shape, options.context_size);
+  info.context_size = choose_context(shape, options);
   info.parameters = plan.parameters.count;
   info.weight_bytes = planner.allocated_bytes();
   info.step_bytes = plan.parameters.step_bytes;
@@ -120,11 +153,12 @@ void plan_model(Model::State& state, const Source& source, const LoadOptions& op
   // Host memory is shared with everything else that the user runs, so old prefixes get only part of it.
   const bool owns_memory = options.memory_limit > 0 || state.backend->runs_ahead();
   memory.cached = options.cache_limit.value_or(owns_memory ? kNoLimit : room / 2);
+  state.least_cache_bytes = plan.cache.bytes_for(2 * kPageTokens, kPageTokens);
   info.context_bytes = plan.cache.bytes_for(info.context_size, state.settings.scheduler.step_rows);
 }
 
 void check_fits(const Model::State& state, const LoadOptions& options) {
-  const size_t needed = state.settings.memory.fixed + state.info.cache_bytes_per_token * 2 * kPageTokens;
+  const size_t needed = state.settings.memory.fixed + state.least_cache_bytes;
   const size_t free = state.backend->free_bytes();
   const bool over_limit = options.memory_limit > 0 && options.memory_limit < free;
   const size_t allowed = std::min(state.settings.memory.total, free);
@@ -172,21 +206,30 @@ std::unique_ptr<Model::State> prepare(const ModelSource& which, const LoadOption
   check_options(options);
   auto state = std::make_unique<Model::State>();
   state->info.name = which.name;
+  state->routing = which.routing;
+  state->cache_settings = cache_settings_of(options);
   state->backend = open_backend(options.device, {options.threads, options.kernels, options.deterministic});
   Source source = open_source(which, options);
-  if (which.max_layers > 0) source.config = with_fewer_layers(source.config, which.max_layers);
+  source.config = adjusted(source.config, which, options);
   plan_model(*state, source, options);
   if (load_weights) check_fits(*state, options);
 
   std::future<TextCodec> codec;
   if (source.checkpoint != nullptr) {
     if (which.max_layers == 0) report_oddities(*source.checkpoint, options);
+    state->files = files_of(*source.checkpoint);
     codec = std::async(std::launch::async, [&] { return TextCodec(source.folder, options); });
   }
   if (load_weights) {
-    state->network = std::make_unique<LoadedNetwork>(source.config, *source.store, *state->backend);
+    state->network =
+        std::make_unique<LoadedNetwork>(source.config, *source.store, *state->backend, state->cache_settings);
     state->settings.memory.fixed = state->backend->allocated_bytes() + state->info.scratch_bytes;
     state->worker = std::make_unique<Worker>(*state->backend, *state->network, state->settings);
+    if (!options.cache_dir.empty()) {
+      state->worker->call([&](Engine& engine) {
+        engine.cache().open_disk({options.cache_dir, disk_limit_of(options), state->cache_identity()});
+      });
+    }
   }
   if (codec.valid()) adopt_text(*state, codec.get());
   return state;

@@ -11,12 +11,19 @@ struct Model::State {
   ModelInfo info;
   std::optional<TextCodec> text;  ///< Absent for random weights, which take token ids only.
   std::vector<int32_t> xtc_exempt;
+  std::vector<std::string> files;  ///< Those that decide what the model computes.
+  std::optional<CacheIdentity> identity;
+  std::shared_ptr<RoutingLog> routing;
+  CacheSettings cache_settings;
+  size_t least_cache_bytes = 0;  ///< With less room than this, loading is pointless.
   EngineSettings settings;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<LoadedNetwork> network;
   std::unique_ptr<Worker> worker;
 
   const TextCodec& codec() const;
+  /// Only on the engine's thread. The first call reads all of the files.
+  const CacheIdentity& cache_identity();
   /// The context size, or less if one sequence of that length would not fit the memory.
   int longest_sequence() const;
 };
@@ -24,9 +31,13 @@ struct Model::State {
 /// Which weights to load. All but the name serve benchmarks.
 struct ModelSource {
   std::string name;
-  bool random = false;  ///< The name is of a known shape, to be filled with random weights.
-  int max_layers = 0;   ///< If set, later layers are left out.
+  bool random = false;                  ///< The name is of a known shape, to be filled with random weights.
+  int max_layers = 0;                   ///< If set, later layers are left out where the model allows it.
+  std::shared_ptr<RoutingLog> routing;  ///< For the requests that watch their logits.
 };
+
+/// Requests share cached prefixes only if this is equal.
+std::string cache_key_of(const Request& request);
 
 Model load_model(const ModelSource& source, const LoadOptions& options);
 

@@ -87,7 +87,8 @@ Job make_job(const Request& request, size_t index, const Model::State& model,
           .score_prompt = request.score_prompt,
           .wants_logits = static_cast<bool>(request.on_logits),
           .use_cache = request.use_cache,
-          .cache_key = request.tenant};
+          .cache_key = cache_key_of(request)};
+  if (job.wants_logits && model.network->parameters.has_experts) job.routing = model.routing;
   job.max_tokens = room_for(request, job.prompt.size(), model);
   if (const auto* chat = std::get_if<Chat>(&request.prompt);
       chat != nullptr && model.network->cache.needs_resume_points()) {
@@ -126,6 +127,10 @@ class EventQueue {
 };
 
 }  // namespace
+
+std::string cache_key_of(const Request& request) {
+  return request.tenant;
+}
 
 void Generation::cancel() const {
   if (!state_) return;

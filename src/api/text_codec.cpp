@@ -1,5 +1,7 @@
 #include "api/text_codec.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "engine/prefix_tree.h"
 
@@ -10,16 +12,11 @@ Json parse_part(const std::string& text, std::string_view name) {
   return text.empty() ? Json() : Json::parse(text, name);
 }
 
-/// The leading system and developer messages, followed by a user's turn, which many templates insist on.
-Chat instructions_of(const Chat& chat) {
-  const Json messages = parse_part(chat.messages, "messages");
-  Json kept = Json::array();
-  for (const Json& message : messages.as_array()) {
-    if (message["role"] != Json("system") && message["role"] != Json("developer")) break;
-    kept.push_back(message);
-  }
-  Chat instructions{kept.dump(), chat.tools, chat.variables};
-  return instructions.add("user", "\u2060");  // A character with which no real message starts.
+/// The first messages of a conversation, followed by another user's turn, which many templates insist on.
+Chat branch_of(const Chat& chat, const Json::Array& messages, ptrdiff_t kept) {
+  Chat branch{Json(Json::Array(messages.begin(), messages.begin() + kept)).dump(), chat.tools,
+              chat.variables};
+  return branch.add("user", "\u2060");  // A character with which no real message starts.
 }
 
 }  // namespace
@@ -73,8 +70,17 @@ std::optional<std::vector<int32_t>> TextCodec::try_encode(const Chat& chat) cons
 std::vector<int> TextCodec::resume_points(const Chat& chat, std::span<const int32_t> tokens) const {
   Chat unprompted = chat;
   unprompted.add_generation_prompt = false;
+  const Json::Array messages = std::move(parse_part(chat.messages, "messages").as_array());
+  const auto is_instruction = [](const Json& message) {
+    return message["role"] == Json("system") || message["role"] == Json("developer");
+  };
+  const ptrdiff_t instructions = std::ranges::find_if_not(messages, is_instruction) - messages.begin();
+  std::vector<Chat> variants = {branch_of(chat, messages, instructions), unprompted};
+  if (std::ssize(messages) > instructions + 1 && messages.back()["role"] == Json("user")) {
+    variants.push_back(branch_of(chat, messages, std::ssize(messages) - 1));
+  }
   std::vector<int> points;
-  for (const Chat& variant : {instructions_of(chat), unprompted}) {
+  for (const Chat& variant : variants) {
     const int shared = common_prefix(try_encode(variant).value_or(std::vector<int32_t>{}), tokens);
     if (shared > 0 && shared < std::ssize(tokens)) points.push_back(shared);
   }

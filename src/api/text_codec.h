@@ -23,7 +23,7 @@ class TextCodec {
   MarkedText render(const Chat& chat) const;
   std::vector<int32_t> encode(const Prompt& prompt, bool add_special_tokens) const;
   /// The lengths at which later conversations are likely to part from this one: after the instructions and
-  /// tools, and before the generation prompt.
+  /// tools, before a last message of the user's, and before the generation prompt.
   std::vector<int> resume_points(const Chat& chat, std::span<const int32_t> tokens) const;
 
   /// The tokenizer's end token, and the control token with which the template closes an assistant's turn.

@@ -73,6 +73,7 @@ void Worker::run() {
 
 void Worker::take_snapshot() {
   const KvCache& cache = engine_.cache();
+  const std::optional<DiskCache>& disk = cache.disk();
   const EngineCounts& counts = engine_.counts();
   const std::lock_guard lock(mutex_);
   step_start_ = engine_.idle() ? 0 : seconds_now();
@@ -91,7 +92,10 @@ void Worker::take_snapshot() {
                      .cache_hits = counts.cache_hits,
                      .cache_misses = counts.cache_misses,
                      .evictions = cache.evictions(),
-                     .preemptions = engine_.scheduler().preemptions()};
+                     .preemptions = engine_.scheduler().preemptions(),
+                     .disk_bytes = disk ? disk->bytes() : 0,
+                     .disk_hits = cache.disk_hits(),
+                     .disk_writes = disk ? disk->files_written() : 0};
 }
 
 Worker::Snapshot Worker::snapshot() const {

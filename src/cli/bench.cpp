@@ -141,10 +141,9 @@ int run_bench(Arguments arguments) {
   if (timed + plan.work.depth > 1 << 28) fail("-p, -g and --depth come to more than any context holds");
   check_before_loading({.sampling = plan.sampling});
   plan.source.random = flags.given("--shape");
-  plan.options = load.options();
+  plan.options = keeping_all_cache(load.options());
   if (plan.options.max_sequences == 0) plan.options.max_sequences = plan.work.streams;
   if (plan.options.max_sequences < plan.work.streams) fail("--max-num-seqs is below the batch size");
-  if (!plan.options.cache_limit) plan.options.cache_limit = kNoLimit;
   return benchmark(plan);
 }
 

@@ -110,6 +110,8 @@ int run_chat(Arguments arguments) {
   add_sampling_flags(flags, settings.request.sampling);
   LoadFlags load(flags);
   load.add_template_flags();
+  load.add_disk_cache();
+  load.add_rolling_window();
   if (!flags.parse(arguments)) return 0;
   check_before_loading(settings.request);
   Model model = load.load(settings.model);

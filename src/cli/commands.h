@@ -9,6 +9,7 @@ using Arguments = std::span<const std::string>;
 
 /// Each takes the arguments after the command's name, and returns the exit status.
 int run_bench(Arguments arguments);
+int run_cache_prompt(Arguments arguments);
 int run_chat(Arguments arguments);
 int run_convert(Arguments arguments);
 int run_perplexity(Arguments arguments);

@@ -50,6 +50,27 @@ LoadFlags::LoadFlags(Flags& flags) : flags_(flags) {
       "--cache-limit SIZE", [this](std::string_view text) { options_.cache_limit = parse_bytes(text); },
       "For cache that is kept only for reuse; 0 keeps none");
   add_trust_remote_code(flags);
+  flags.add("--kv-bits N", options_.kv_bits, "Quantise keys and values; 8 costs almost nothing");
+  flags.add("--kv-quant-scheme NAME", options_.kv_quant_scheme,
+            "uniform (default), or turboquant, which has half bits such as 3.5");
+  flags.add_count("--kv-group-size N", options_.kv_group_size, 1, "16, 32, 64 (default) or 128");
+  flags.add_count("--quantized-kv-start N", options_.quantized_kv_start, 0,
+                  "The first N tokens keep 16 bits (default: 0)");
+}
+
+void LoadFlags::add_disk_cache() {
+  flags_.add("--cache-dir FOLDER", options_.cache_dir, "Keep cached prefixes on disk too, across restarts");
+  const auto set_limit = [this](std::string_view text) {
+    options_.cache_dir_limit = parse_bytes(text);
+    if (options_.cache_dir_limit == 0) fail("must be above zero");
+  };
+  flags_.add_action("--cache-dir-limit SIZE", set_limit,
+                    "Default: a quarter of the free space, at most 20GB");
+}
+
+void LoadFlags::add_rolling_window() {
+  flags_.add_count("--max-kv-size N", options_.rolling_kv_size, 5,
+                   "Keep only the first 4 tokens and the latest, N in all");
 }
 
 void LoadFlags::add_template_flags() {
@@ -68,6 +89,7 @@ void LoadFlags::add_template_flags() {
 LoadOptions LoadFlags::options() const {
   for (const char* flag : {"--q-mode", "--q-bits", "--q-group-size"}) flags_.require_with(flag, "--quantize");
   flags_.forbid_with("--chat-template", "--use-default-chat-template");
+  if (flags_.given("--kv-bits") && options_.kv_bits <= 0) fail("--kv-bits must be above zero");
   LoadOptions options = options_;
   if (flags_.given("--quantize") && options.quantize_mode.empty()) options.quantize_mode = "affine";
   if (flags_.given("--use-default-chat-template")) options.fallback_chat_template = kChatMl;
@@ -83,6 +105,11 @@ void add_quantisation_flags(Flags& flags, std::string& mode, int& bits, int& gro
   flags.add("--q-mode MODE", mode, "affine (default), mxfp4, nvfp4 or mxfp8");
   flags.add_count("--q-bits N", bits, 1, "For affine: 2, 3, 4 (default), 5, 6 or 8");
   flags.add_count("--q-group-size N", group_size, 1, "For affine: 32, 64 (default) or 128");
+}
+
+LoadOptions keeping_all_cache(LoadOptions options) {
+  if (!options.cache_limit) options.cache_limit = SIZE_MAX;
+  return options;
 }
 
 void add_sampling_flags(Flags& flags, Sampling& sampling) {

@@ -17,6 +17,8 @@ class LoadFlags {
 
   /// Adds --chat-template and its like, for commands that take conversations.
   void add_template_flags();
+  void add_disk_cache();
+  void add_rolling_window();
   /// After parsing. Downloads show a progress bar.
   LoadOptions options() const;
   Model load(const std::string& name) const;
@@ -28,6 +30,9 @@ class LoadFlags {
 
 /// Adds --q-mode, --q-bits and --q-group-size, which leave their targets alone unless they are given.
 void add_quantisation_flags(Flags& flags, std::string& mode, int& bits, int& group_size);
+
+/// For commands that count on finding again whatever they have computed.
+LoadOptions keeping_all_cache(LoadOptions options);
 
 void add_sampling_flags(Flags& flags, Sampling& sampling);
 

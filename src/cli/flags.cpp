@@ -161,7 +161,7 @@ void Flags::set(const Flag& flag, std::string_view source, std::string_view valu
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", source, error.what());
   }
-  given_.insert(flag.names[0]);
+  given_[flag.names[0]] = value;
 }
 
 bool Flags::parse(std::span<const std::string> arguments) {

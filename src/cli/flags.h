@@ -2,8 +2,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
-#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -70,6 +70,10 @@ class Flags {
   std::vector<std::string> names() const;
   /// By a flag's first name.
   bool given(std::string_view name) const { return given_.contains(name); }
+  /// The last value of a flag that was given.
+  const std::string& value_of(std::string_view name) const { return given_.find(name)->second; }
+  /// Acts as if the flag had been typed.
+  void give(std::string_view name, std::string_view value) { set(find(name), name, value); }
   /// Throws if `name` was given without `needed`, which would leave it without effect.
   void require_with(std::string_view name, std::string_view needed) const;
   void forbid_with(std::string_view name, std::string_view other) const;
@@ -92,7 +96,7 @@ class Flags {
   std::string examples_;
   std::string help_;
   std::vector<Flag> flags_;
-  std::set<std::string, std::less<>> given_;
+  std::map<std::string, std::string, std::less<>> given_;
 };
 
 }  // namespace treadle

@@ -3,9 +3,10 @@
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/offline_batch.h"
+#include "cli/saved_prompt.h"
 #include "cli/terminal.h"
 #include "core/error.h"
-#include "core/file.h"
+#include "core/log.h"
 #include "core/system.h"
 
 namespace treadle {
@@ -15,25 +16,12 @@ struct Settings {
   std::string model{kDefaultModel};
   std::string prompt = "hello";
   std::optional<std::string> prompts_file;
+  std::string prompt_cache;
   PromptStyle style;
   std::vector<std::string> extra_end_tokens;
   bool verbose = true;
   Request request{.max_tokens = 100};
 };
-
-/// Turns a typed \n or \t into the character, as mlx-lm does.
-std::string unescape(std::string text) {
-  for (const auto& [typed, meant] : {std::pair{"\\n", "\n"}, {"\\t", "\t"}}) {
-    for (size_t at = 0; (at = text.find(typed, at)) != std::string::npos;) text.replace(at, 2, meant);
-  }
-  return text;
-}
-
-std::string read_prompt(const std::string& flag) {
-  std::string text = flag == "-" ? read_standard_input() : decode_text(unescape(flag), "--prompt");
-  if (text.empty()) fail("--prompt: the prompt is empty");
-  return text;
-}
 
 int32_t token_named(const Model& model, const std::string& name) {
   if (!name.empty() && name.find_first_not_of("0123456789") == std::string::npos) {
@@ -55,6 +43,7 @@ void print_figures(const Model& model, const Usage& usage) {
                   "tokens-per-sec\nPeak memory: {:.3f} GB\n",
                   usage.prompt_tokens, usage.prompt_rate(), usage.generated_tokens, usage.generation_rate(),
                   static_cast<double>(peak) / 1e9));
+  if (usage.cached_tokens > 0) print(fmt::format("Cached: {} tokens of the prompt\n", usage.cached_tokens));
 }
 
 void answer(Model& model, const Request& request, bool verbose) {
@@ -77,12 +66,11 @@ void add_flags(Flags& flags, Settings& settings) {
   flags.add("--prompt, -p TEXT", settings.prompt, "'-' reads standard input");
   flags.add("--prompts-file FILE", settings.prompts_file,
             "JSON Lines: a string or an object for each prompt");
-  add_text_flag(flags, "--system-prompt TEXT", settings.style.system_prompt,
-                "Instructions that go before the prompt");
   add_text_flag(flags, "--prefill-response TEXT", settings.style.prefill_response,
                 "The start of the reply, for the model to go on with");
-  flags.add("--ignore-chat-template", settings.style.ignore_template, "Continue the prompt as plain text");
-  add_template_variables(flags, settings.style.template_variables);
+  settings.style.add_flags(flags);
+  flags.add("--prompt-cache-file FILE", settings.prompt_cache,
+            "Go on with the prompt that 'treadle cache-prompt' saved");
   flags.section("Reply");
   flags.add("--max-tokens, -m N", settings.request.max_tokens, "Default: 100; -1 for no limit");
   flags.add("--stop TEXT...", settings.request.stop, "End the reply before any of these texts");
@@ -104,20 +92,30 @@ int run_generate(Arguments arguments) {
   add_flags(flags, settings);
   LoadFlags load(flags);
   load.add_template_flags();
+  load.add_disk_cache();
+  load.add_rolling_window();
   if (!flags.parse(arguments)) return 0;
   flags.forbid_with("--ignore-chat-template", "--chat-template");
   flags.forbid_with("--ignore-chat-template", "--use-default-chat-template");
   flags.forbid_with("--prompt", "--prompts-file");
   check_before_loading(settings.request);
-  const LoadOptions options = load.options();
+  flags.forbid_with("--prompt-cache-file", "--prompts-file");
+  const bool resumes = flags.given("--prompt-cache-file");
+  const std::string saved_text = resumes ? resume_saved_prompt(settings.prompt_cache, flags) : "";
+  const LoadOptions options = resumes ? keeping_all_cache(load.options()) : load.options();
 
   std::optional<PromptsFile> file;
   if (settings.prompts_file) {
     file.emplace(*settings.prompts_file);
   } else {
-    settings.request.prompt = read_prompt(settings.prompt);
+    settings.request.prompt =
+        saved_text + (resumes && !flags.given("--prompt") ? "" : read_prompt(settings.prompt));
   }
   Model model = Model::load(settings.model, options);
+  if (resumes && !model.load_prompt_cache(settings.prompt_cache)) {
+    warn("{} was computed by other kernels, so its prompt is read again; make it anew to save that time",
+         settings.prompt_cache);
+  }
   for (const std::string& name : settings.extra_end_tokens)
     settings.request.extra_end_tokens.push_back(token_named(model, name));
   if (file) {

@@ -19,6 +19,7 @@ struct Command {
 constexpr Command kCommands[] = {
     {"generate", run_generate, "Answer a prompt, or a file of them"},
     {"chat", run_chat, "Hold a conversation in the terminal"},
+    {"cache-prompt", run_cache_prompt, "Save the cache of a long prompt for later"},
     {"convert", run_convert, "Quantise or dequantise a checkpoint"},
     {"perplexity", run_perplexity, "Score a text, or compare two models on it"},
     {"serve", run_serve, "Serve OpenAI's API over HTTP"},

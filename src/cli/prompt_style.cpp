@@ -1,7 +1,9 @@
 #include "cli/prompt_style.h"
 
+#include "cli/common_flags.h"
+#include "cli/terminal.h"
 #include "core/error.h"
-#include "core/json.h"
+#include "core/file.h"
 
 namespace treadle {
 namespace {
@@ -34,7 +36,27 @@ std::string merged_objects(const std::string& general, const std::string& partic
   return merged.dump();
 }
 
+/// Turns a typed \n or \t into the character, as mlx-lm does.
+std::string unescape(std::string text) {
+  for (const auto& [typed, meant] : {std::pair{"\\n", "\n"}, {"\\t", "\t"}}) {
+    for (size_t at = 0; (at = text.find(typed, at)) != std::string::npos;) text.replace(at, 2, meant);
+  }
+  return text;
+}
+
 }  // namespace
+
+std::string read_prompt(const std::string& flag) {
+  std::string text = flag == "-" ? read_standard_input() : decode_text(unescape(flag), "--prompt");
+  if (text.empty()) fail("--prompt: the prompt is empty");
+  return text;
+}
+
+void PromptStyle::add_flags(Flags& flags) {
+  add_text_flag(flags, "--system-prompt TEXT", system_prompt, "Instructions that go before the prompt");
+  flags.add("--ignore-chat-template", ignore_template, "Continue the prompt as plain text");
+  add_template_variables(flags, template_variables);
+}
 
 Prompt PromptStyle::apply(Prompt prompt, const Model& model) const {
   if (ignore_template || !model.info().has_chat_template) {

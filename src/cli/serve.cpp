@@ -167,6 +167,7 @@ int run_serve(Arguments arguments) {
   LoadFlags load(flags);
   add_default_flags(flags, settings);
   load.add_template_flags();
+  load.add_disk_cache();
   add_sampling_flags(flags, settings.sampling);
   MlxLmFlags mlx_lm(flags);
   if (!flags.parse(arguments)) return 0;

@@ -1,0 +1,114 @@
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "api/model_state.h"
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "core/system.h"
+#include "core/thread_pool.h"
+
+namespace treadle {
+namespace {
+
+constexpr uint64_t kHashedPiece = 1 << 20;
+
+std::string hash_of(std::span<const std::byte> bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+/// Every byte counts, since a fine-tune may differ anywhere. Names and times do not, so folders may move.
+std::string hash_files(const std::vector<std::string>& paths) {
+  ThreadPool pool(usable_cores());
+  std::vector<std::vector<std::byte>> buffers(pool.size());
+  std::vector<XXH128_hash_t> hashes;
+  for (const std::string& path : paths) {
+    const File file = File::open(path);
+    const uint64_t size = file.size();
+    const size_t first = hashes.size();
+    hashes.resize(first + divide_up(size, kHashedPiece));
+    pool.run(static_cast<int>(hashes.size() - first), [&](int piece, int thread) {
+      std::vector<std::byte>& buffer = buffers[thread];
+      buffer.resize(std::min(kHashedPiece, size - piece * kHashedPiece));
+      file.read_at(piece * kHashedPiece, buffer.data(), buffer.size());
+      hashes[first + piece] = XXH3_128bits(buffer.data(), buffer.size());
+    });
+  }
+  return hash_of(std::as_bytes(std::span(hashes)));
+}
+
+/// Hashes the cache of a few fixed tokens. That changes with any kernel's arithmetic or page layout, so no
+/// version number has to be remembered when one does.
+std::string hash_probe(Backend& backend, const LoadedNetwork& network) {
+  const CacheLayout& layout = network.cache;
+  std::vector<Buffer> buffers;
+  std::vector<std::vector<void*>> pages;
+  for (const CacheGroup& group : layout.groups())
+    pages.push_back({buffers.emplace_back(backend.allocate(group.bytes_of_page(0))).data()});
+  buffers.push_back(backend.allocate(std::max<size_t>(layout.state_bytes(), 1)));
+  for (const Buffer& buffer : buffers)
+    backend.upload(buffer.data(), std::vector<std::byte>(buffer.bytes()).data(), buffer.bytes());
+
+  Runner runner(backend, network);
+  const SpanInput span{.tokens = {0, network.network->shape().vocabulary / 2, 0},
+                       .pages = pages,
+                       .state = buffers.back().data()};
+  runner.forward({&span, 1});
+  std::string hashes;
+  for (const Buffer& buffer : buffers) {
+    std::vector<std::byte> bytes(buffer.bytes());
+    backend.download(bytes.data(), buffer.data(), bytes.size());
+    hashes += hash_of(bytes);
+  }
+  return hashes;
+}
+
+}  // namespace
+
+const CacheIdentity& Model::State::cache_identity() {
+  if (identity) return *identity;
+  const std::string weights = hash_files(files);
+  std::string rest = fmt::format("{} {} {} {} {}", TREADLE_VERSION, weights, info.weight_bytes,
+                                 backend->name(), hash_probe(*backend, *network));
+  for (const CacheGroup& group : network->cache.groups()) {
+    rest += fmt::format(" {} {} {} {}", group.window, group.pinned, group.plain_pages, group.page_bytes);
+  }
+  const KvFormat& format = cache_settings.format;
+  rest += fmt::format(" {} {} {} {}", static_cast<int>(format.scheme), format.key_bits, format.value_bits,
+                      format.group_size);
+  return identity.emplace(CacheIdentity{weights, hash_of(std::as_bytes(std::span(rest)))});
+}
+
+void Model::save_prompt_cache(const std::string& path, Request request, const std::string& note) {
+  CacheFileHeader header{.key = cache_key_of(request),
+                         .note = note,
+                         .tokens = tokenize(request.prompt, request.add_special_tokens)};
+  File::create(StagedPath::file(path).path());  // A path that cannot be written should fail before the work.
+  request.prefill_only = true;
+  request.use_cache = true;
+  generate(std::move(request));
+  state_->worker->call([&](Engine& engine) {
+    header.identity = state_->cache_identity();
+    engine.cache().save(path, std::move(header));
+  });
+}
+
+bool Model::load_prompt_cache(const std::string& path) {
+  const CacheFileHeader header = read_cache_header(path);
+  bool usable = false;
+  state_->worker->call([&](Engine& engine) {
+    const CacheIdentity& identity = state_->cache_identity();
+    if (header.identity.weights != identity.weights)
+      fail("{} was made with another model than {}; make it again", path, info().name);
+    usable = header.identity.pages == identity.pages;
+    if (usable) engine.cache().load(path, header);
+  });
+  return usable;
+}
+
+std::string Model::prompt_cache_note(const std::string& path) {
+  return read_cache_header(path).note;
+}
+
+}  // namespace treadle
