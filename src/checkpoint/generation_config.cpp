@@ -1,5 +1,7 @@
 #include "checkpoint/generation_config.h"
 
+#include <cmath>
+
 #include "core/file.h"
 
 namespace treadle {
@@ -7,9 +9,9 @@ namespace {
 
 void add_end_tokens(const Config& config, std::vector<int32_t>& tokens) {
   for (const Json& id : config.list("eos_token_id")) {
-    if (!id.is_integer()) config.reject("eos_token_id", "must be a token id or a list of them");
-    if (id.as_integer() >= 0 && id.as_integer() <= INT32_MAX)
-      tokens.push_back(static_cast<int32_t>(id.as_integer()));
+    const double value = id.is_number() ? id.as_number() : NAN;
+    if (value != std::floor(value)) config.reject("eos_token_id", "must be a token id or a list of them");
+    if (value >= 0 && value <= INT32_MAX) tokens.push_back(static_cast<int32_t>(value));
   }
 }
 

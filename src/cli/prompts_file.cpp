@@ -43,6 +43,10 @@ void check_messages(const Json& messages) {
   for (const Json& message : messages.as_array()) {
     if (!message["role"].is_string() || (message["content"].is_null() && message["tool_calls"].is_null()))
       fail("each of 'messages' must be an object with a 'role' and 'content'");
+    // Many templates drop a message whose role they do not know, without a word.
+    const std::string& role = message["role"].as_string();
+    if (role.empty() || role.find_first_not_of("abcdefghijklmnopqrstuvwxyz_-") != std::string::npos)
+      fail("a role is a word in lower case, such as system, user or assistant, not '{}'", role);
   }
 }
 

@@ -150,7 +150,12 @@ std::string read_text_file(const std::string& path) {
 }
 
 Json read_json_file(const std::string& path) {
-  return Json::parse(read_text_file(path), path);
+  const std::string text = read_text_file(path);
+  try {
+    return Json::parse(text, path);
+  } catch (const Error& error) {
+    fail("{}; mend the file or fetch it again", error.what());
+  }
 }
 
 }  // namespace treadle

@@ -39,7 +39,7 @@ FAULTS = {
     "missing field": (configure("hidden_size"), "config.json: 'hidden_size' is missing", "whole number"),
     "wrong type": (configure(rope_theta="big"), "config.json: 'rope_theta'", "must be"),
     "other quantiser": (configure(quantization_config={"quant_method": "loom"}), "quant_method", "use"),
-    "cut-off config": (write("config.json", '{\n"a": 1,'), "config.json: invalid JSON", "line 2"),
+    "cut-off config": (write("config.json", '{\n"a": 1,'), "config.json: invalid JSON at line 2", "mend"),
     "no config": (lambda model: (model / "config.json").unlink(), "config.json is missing", "give"),
 }
 

@@ -83,6 +83,7 @@ def test_files_as_editors_save_them(cli, llama, prompts, encoding, ending):
         ('{"prompt": 5}', "'prompt' must be a string"),
         ('{"messages": []}', "'messages' is empty"),
         ('{"messages": ["a"]}', "'role' and 'content'"),
+        ('{"messages": [{"role": "User", "content": "a"}]}', "not 'User'"),
         ('{"promt": "a"}', "unknown key 'promt'; did you mean prompt?"),
         ('{"prompt": "a", "max_token": 1}', "did you mean max_tokens?"),
         ('{"prompt": "a", "colour": null}', "unknown key 'colour'"),

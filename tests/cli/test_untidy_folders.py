@@ -100,7 +100,7 @@ def test_optional_files_may_be_absent(model, same_as):
 
 def test_end_tokens_are_a_union(cli, model):
     edit_json(model / "config.json", eos_token_id=7)
-    edit_json(model / "generation_config.json", eos_token_id=[8, 9])
+    edit_json(model / "generation_config.json", eos_token_id=[8, 9.0])
     edit_json(model / "tokenizer_config.json", ["chat_template"], eos_token={"content": "<|endoftext|>"})
     assert end_tokens(cli, model) == "0, 7, 8, 9"
     lines = [{"prompt": "a", "max_tokens": 2, "logit_bias": {token: 99}} for token in (0, 7, 8, 9, 10)]
