@@ -32,6 +32,7 @@ struct ModelInfo {
   std::vector<int32_t> end_tokens;
   int32_t bos_token = -1;  ///< The tokenizer's own; -1 if it has none.
   int32_t eos_token = -1;
+  int32_t pad_token = -1;
   bool has_chat_template = false;
   std::string chat_template;
   Sampling sampling;  ///< The checkpoint's defaults.

@@ -156,6 +156,7 @@ void adopt_text(Model::State& state, TextCodec codec) {
   info.end_tokens.assign(ends.begin(), ends.lower_bound(info.vocabulary));
   info.bos_token = tokenizer.bos_id().value_or(-1);
   info.eos_token = tokenizer.eos_id().value_or(-1);
+  info.pad_token = tokenizer.pad_id().value_or(-1);
   info.has_chat_template = codec.has_template();
   info.chat_template = codec.template_source();
 

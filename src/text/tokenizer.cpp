@@ -86,6 +86,7 @@ struct Tokenizer::Parts {
   std::vector<bool> control;
   std::optional<int32_t> bos_id;
   std::optional<int32_t> eos_id;
+  std::optional<int32_t> pad_id;
 };
 
 Tokenizer Tokenizer::load(const std::string& folder) {
@@ -110,6 +111,7 @@ Tokenizer Tokenizer::load(const std::string& folder) {
   };
   parts->bos_id = id_for("bos_token");
   parts->eos_id = id_for("eos_token");
+  parts->pad_id = id_for("pad_token");
   return Tokenizer(std::move(parts));
 }
 
@@ -179,6 +181,10 @@ std::optional<int32_t> Tokenizer::bos_id() const {
 
 std::optional<int32_t> Tokenizer::eos_id() const {
   return parts_->eos_id;
+}
+
+std::optional<int32_t> Tokenizer::pad_id() const {
+  return parts_->pad_id;
 }
 
 }  // namespace treadle

@@ -44,6 +44,7 @@ class Tokenizer {
   int32_t size() const;
   std::optional<int32_t> bos_id() const;
   std::optional<int32_t> eos_id() const;
+  std::optional<int32_t> pad_id() const;
 
  private:
   struct Parts;
