@@ -24,7 +24,7 @@ treadle_folder(server LINKS treadle_api Boost::headers)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(treadle ${cli_sources})
-target_link_libraries(treadle PRIVATE treadle_server PkgConfig::libedit)
+target_link_libraries(treadle PRIVATE treadle_server CURL::libcurl PkgConfig::libedit)
 set_source_files_properties(src/cli/main.cpp PROPERTIES COMPILE_DEFINITIONS TREADLE_VERSION="${PROJECT_VERSION}")
 if(TARGET treadle_cuda)
   add_dependencies(treadle treadle_cuda)

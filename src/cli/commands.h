@@ -15,5 +15,6 @@ int run_perplexity(Arguments arguments);
 int run_generate(Arguments arguments);
 int run_info(Arguments arguments);
 int run_serve(Arguments arguments);
+int run_url_bench(Arguments arguments);
 
 }  // namespace treadle
