@@ -29,6 +29,7 @@ treadle_tests(backend test_devices)
 treadle_tests(models test_goldens)
 treadle_tests(engine test_goldens)
 treadle_tests(api)
+treadle_tests(server)
 
 add_executable(tokenizer_driver drivers/tokenizer_driver.cpp)
 target_link_libraries(tokenizer_driver PRIVATE treadle_text)

@@ -37,7 +37,7 @@ void tokenizer_info(const SharedCall& call) {
   };
   call->respond(Json::object({{"eos_token", spelling(info.eos_token)},
                               {"bos_token", spelling(info.bos_token)},
-                              {"pad_token", nullptr},
+                              {"pad_token", spelling(info.pad_token)},
                               {"chat_template", info.has_chat_template ? Json(info.chat_template) : Json()},
                               {"vocab_size", info.vocabulary},
                               {"model_max_length", info.context_size}}));
