@@ -68,12 +68,15 @@ void print_result(const Json& result) {
 
 std::optional<Model> load_reference(const Settings& settings, const LoadOptions& tested) {
   if (settings.reference_model.empty() && settings.reference_device.empty()) return std::nullopt;
+  const bool same_model = settings.reference_model.empty();
   const LoadOptions options{
       .device = settings.reference_device.empty() ? tested.device : settings.reference_device,
       .threads = tested.threads,
+      .quantize_bits = same_model ? tested.quantize_bits : 0,
+      .quantize_group_size = tested.quantize_group_size,
       .context_size = tested.context_size,
       .on_download = tested.on_download};
-  return Model::load(settings.reference_model.empty() ? settings.model : settings.reference_model, options);
+  return Model::load(same_model ? settings.model : settings.reference_model, options);
 }
 
 /// Line endings become "\n", so that a text scores the same wherever it was saved.

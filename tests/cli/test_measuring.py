@@ -48,6 +48,12 @@ def test_divergence_grows_as_bits_go(cli, llama):
     )
 
 
+def test_two_devices_are_compared_on_the_same_weights(cli, llama):
+    compared = cli.scores(llama, TEXT, "-q", "--reference-device", "reference")
+    alone = cli.scores(llama, TEXT, "-q", "--device", "reference")
+    assert compared["reference_perplexity"] == pytest.approx(alone["perplexity"])
+
+
 @pytest.mark.parametrize(
     ("text", "flags", "message"),
     [
