@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backend/cuda/heads.cuh"
+#include "backend/cuda/pipeline.cuh"
 
 // Attention for decode steps, which is limited by reading the cache. A unit is up to 8 queries of one span
 // that share a KV head. Its tokens are cut into pieces, each for a block of its own, and those into chunks
@@ -44,6 +45,10 @@ struct Arguments {
   bool fixed_pieces;
   Partial* partials;
   unsigned* counters;
+  TileRange upcoming;
+  int prefetch_bytes;  ///< From the end of each upcoming tile.
+  int prefetch_pause;
+  int idle_cycles;
 };
 
 /// The start of shared memory. Each warp's stages follow it.
@@ -102,6 +107,21 @@ struct Work {
   __device__ int token(int query) const { return span.past + span_row(query); }
   __device__ int head(int query) const { return (kv_head - span_row(query)) * group + first_query + query; }
 };
+
+/// Memory idles from the end of one layer's MLP to the start of the next one's, for longer than shared memory
+/// can cover. So a part of every tile of that MLP's first matrix is brought into the L2 cache meanwhile.
+__device__ void prefetch_upcoming(const Arguments& args) {
+  if (args.prefetch_bytes == 0 || warp_index() != blockDim.x / kWarp - 1) return;
+  if (is_elected()) {
+    Pacer pacer;
+    for (size_t tile = blockIdx.x; tile < args.upcoming.tiles; tile += gridDim.x) {
+      pacer.wait(args.prefetch_pause);
+      prefetch_bulk(args.upcoming.data + (tile + 1) * args.upcoming.tile_bytes - args.prefetch_bytes,
+                    args.prefetch_bytes, evict_normally());
+    }
+  }
+  __syncwarp();
+}
 
 /// A warp's running softmax. A lane holds queries 2 * quad and the next.
 template <int kDim>
@@ -202,6 +222,7 @@ class BlockAttention {
       for (int stage = 0; stage < kStages; ++stage) load_chunk(piece, stage);
       if (piece == work_.split) {
         if (prepares()) {
+          prefetch_upcoming(args_);
           prepare_heads(first_token, piece_start(end_piece));
         } else {
           load_queries();
@@ -384,12 +405,34 @@ class BlockAttention {
 };
 
 template <int kDim>
-__global__ void __maxnreg__(kDim <= 128 ? 128 : 255) attend(const __grid_constant__ Arguments args) {
+__global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constant__ Arguments args) {
   extern __shared__ __align__(128) uint8_t memory[];
   admit_next_kernel();
   const Work work(args);
-  if (work.queries <= 0 || work.split >= min(args.splits, work.pieces)) return await_earlier_kernels();
+  if (work.queries <= 0 || work.split >= min(args.splits, work.pieces)) {
+    prefetch_upcoming(args);
+    await_earlier_kernels();
+    // Leaving at once would let later kernels crowd onto the idle processors, and stay crowded there.
+    Pacer pacer;
+    pacer.wait(args.idle_cycles);
+    return pacer.wait(0);
+  }
   BlockAttention<kDim>(args, work, *reinterpret_cast<Shared<kDim>*>(memory)).run();
+}
+
+void plan_prefetch(Device& device, Arguments& args) {
+  constexpr int64_t kBytesEach = 128 << 10;
+  constexpr int kBytesPerCycle = 14;
+  const bool is_brief = args.units <= device.processors() && args.op.batch.max_length <= 2048;
+  // The output projection fetches its own weights, so the matrix after it is the one to help.
+  args.upcoming = device.forecast().upcoming(1);
+  const TileRange& matrix = args.upcoming;
+  if (!device.hopper() || matrix.tiles == 0 || !is_brief) return;
+  const int64_t beyond_rings =
+      int64_t{matrix.tiles} * matrix.tile_bytes - device.processors() * device.overlapping_shared_bytes();
+  const int64_t bytes = std::clamp<int64_t>(beyond_rings / 2, 0, device.processors() * kBytesEach);
+  args.prefetch_bytes = static_cast<int>(bytes / matrix.tiles / 128 * 128);
+  args.prefetch_pause = args.prefetch_bytes / kBytesPerCycle;
 }
 
 void choose_splits(const Device& device, int warps, Arguments& args) {
@@ -407,7 +450,7 @@ void choose_splits(const Device& device, int warps, Arguments& args) {
   }
   const int filling = device.processors() / args.units;
   // With units enough, splitting serves only to keep one long sequence from holding up the rest.
-  args.least_piece = filling > 1 ? 2 * warps * kChunk : kLongPiece;
+  args.least_piece = filling > 1 ? kStages * warps * kChunk : kLongPiece;
   args.splits = std::clamp(filling > 1 ? filling : kMaxSplitBlocks / 2 / args.units, 1,
                            divide_up(seen, args.least_piece));
 }
@@ -425,13 +468,15 @@ void attend_short_spans(Device& device, const AttentionOp& op, const uint16_t* q
     const int warps = std::min<int>(
         kMaxWarps, (shared_bytes - sizeof(Layout)) / (kStages * Layout::kStageValues * sizeof(Bf16)));
     choose_splits(device, warps, args);
+    plan_prefetch(device, args);
     const int blocks = args.units * args.splits;
     if (args.splits > 1) {
       args.partials =
           device.scratch<Partial>(Scratch::partials, static_cast<size_t>(blocks) * kQueries * Layout::kQuads);
       args.counters = device.counters();
     }
-    // Idle blocks hold their places, as in `multiply_few_rows`.
+    // Idle blocks hold their places, as in `multiply_few_rows`, for about as long as the others work.
+    if (device.hopper() && blocks <= device.processors()) args.idle_cycles = 4000;
     device.launch(attend<width()>,
                   {dim3(std::max(blocks, device.processors())), warps * kWarp, shared_bytes, overlaps}, args);
   });

@@ -26,7 +26,6 @@ int Device::shared_bytes(int blocks) const {
 }
 
 int Device::overlapping_shared_bytes() const {
-  constexpr int kLeftForSmallKernels = 640;
   return hopper_ ? shared_bytes(2) - kLeftForSmallKernels : shared_bytes(1);
 }
 

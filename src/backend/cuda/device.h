@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "backend/backend.h"
+#include "backend/cuda/forecast.h"
 #include "backend/cuda/runtime.h"
 
 namespace treadle::cuda {
@@ -23,6 +24,8 @@ enum class Scratch : uint8_t { inputs, partials };
 class Device {
  public:
   static constexpr int kCounters = 1 << 14;
+  /// Shared memory that each of two resident blocks leaves, so that a block of a norm fits beside them.
+  static constexpr int kLeftForSmallKernels = 640;
 
   Device(Backend& memory, cudaStream_t stream, const cudaDeviceProp& properties, bool hopper,
          bool deterministic);
@@ -46,6 +49,8 @@ class Device {
   /// `kCounters` words that are zero between kernels.
   unsigned* counters() const { return counters_.as<unsigned>(); }
 
+  Forecast& forecast() { return forecast_; }
+
   template <typename Arguments>
   void launch(void (*kernel)(Arguments), const Launch& shape, const Arguments& arguments) {
     launch_untyped(reinterpret_cast<const void*>(kernel), shape, &arguments);
@@ -66,6 +71,7 @@ class Device {
   Buffer counters_;
   std::array<Buffer, 2> scratch_;
   int scratch_version_ = 0;
+  Forecast forecast_;
   std::unordered_set<const void*> configured_;
 };
 

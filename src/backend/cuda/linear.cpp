@@ -54,6 +54,8 @@ void linear(Device& device, const LinearOp& op) {
                          .activation = op.activation,
                          .gated = matrix.gated,
                          .accumulate = op.accumulate}};
+    device.forecast().note(
+        {part.weights.data, part.weights.tiles, static_cast<int>(part.weights.tile_bytes())});
     if (few_rows) {
       multiply_few_rows(device, matmul, raw);
     } else if (device.hopper()) {

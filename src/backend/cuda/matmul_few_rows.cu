@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <climits>
 
+#include "backend/cuda/block_product.cuh"
 #include "backend/cuda/epilogue.cuh"
 #include "backend/cuda/pipeline.cuh"
 #include "backend/cuda/row_norm.cuh"
-#include "backend/cuda/weight_decoder.cuh"
 #include "core/arithmetic.h"
 
 // The matmul of decode steps, which is limited by reading the weights. A pass takes a few tiles through all
@@ -15,10 +15,17 @@ namespace {
 
 constexpr int kWarps = kNormWarps;
 constexpr int kThreads = (kWarps + 1) * kWarp;
-constexpr int kMaxPassTiles = 4;
-constexpr int kMaxRawRows = 4;
-constexpr int kMaxResidentBytes = 32 << 10;
+constexpr int kMaxRawRows = 2;
+constexpr int kMaxWeighedBytes = 32 << 10;
+constexpr int kMaxCopiedBytes = 8 << 10;
+/// About what one processor must have on its way to keep memory busy.
+constexpr int kWindowBytes = 20 << 10;
 constexpr int kBlockRowBytes = kBlockColumns * sizeof(Bf16);
+
+/// Two dense tiles fill a stage, and groups of 32 are too rare to be worth more kernels.
+constexpr int max_pass_tiles(int grids) {
+  return grids == 1 ? 4 : 2;
+}
 
 /// The work between two barriers. With two warps to a scheduler, only a long run without a branch keeps it
 /// busy.
@@ -54,8 +61,6 @@ struct Arguments {
   int stages;
   int ring_offset;
   int window;  ///< The most stages that are on their way before the kernel's turn.
-  int prefetched_stages;
-  int prefetch_pause;
 
   constexpr bool weighs() const { return matmul.input.data == nullptr; }
 };
@@ -104,7 +109,6 @@ class Producer {
       if (stage >= args_.window) ring_.filled[stage - args_.window].wait(0);
       load(place, stage);
     }
-    if (remains(place)) prefetch_until_turn(place);
     for (RingCursor cursor; remains(place); cursor.advance(args_.stages)) {
       ring_.drained[cursor.stage].wait(cursor.parity);
       load(place, cursor.stage);
@@ -150,20 +154,6 @@ class Producer {
   __device__ void advance(Place& place) const {
     place.block += kShape.blocks();
     if (place.block >= weights_.blocks) place = {place.pass + 1};
-  }
-
-  /// Keeps memory busy once the ring is full, by reading on into the L2 cache at about its own pace.
-  __device__ void prefetch_until_turn(Place place) {
-    if (args_.prefetched_stages > 0) ring_.filled[max(0, args_.stages - args_.window)].wait(0);
-    for (int i = 0; i < args_.prefetched_stages && remains(place) && !ring_.drained[0].has_passed(0); ++i) {
-#pragma unroll
-      for (int tile = 0; tile < kShape.tiles; ++tile)
-        prefetch_bulk(source(place, tile), bytes_at(place), evict_first());
-      advance(place);
-      for (const long long start = clock64();
-           clock64() - start < args_.prefetch_pause && !ring_.drained[0].has_passed(0);)
-        __nanosleep(40);
-    }
   }
 
   const Work& work_;
@@ -224,7 +214,7 @@ class InputRing {
   }
 
   /// Loads the next stage's right operands.
-  __device__ void take(uint32_t (&words)[kShape.warp_blocks()][kShape.octets][2][4]) {
+  __device__ void take(BlockInput (&words)[kShape.warp_blocks()][kShape.octets]) {
     if (!args_.resident) await_copies<kShape.input_stages() - 1>();
     __syncwarp();
 #pragma unroll
@@ -317,10 +307,10 @@ __device__ void finish_octet(const Work& work, int pair, int octet, const float 
 }
 
 /// `blocks` says how many the stage holds. Any others meet zeros, so they only need to be numbers.
-template <typename Decoder, StageShape kShape>
+template <typename Decoder, StageShape kShape, bool kRaises>
 __device__ void multiply_stage(const PackedWeights& weights, const uint8_t* stage, int blocks, int warp,
                                InputRing<kShape>& inputs, float (&sums)[kShape.octets][kShape.tiles][4]) {
-  uint32_t input[kShape.warp_blocks()][kShape.octets][2][4];
+  BlockInput input[kShape.warp_blocks()][kShape.octets];
   inputs.take(input);
 #pragma unroll
   for (int block = 0; block < kShape.warp_blocks(); ++block) {
@@ -331,24 +321,20 @@ __device__ void multiply_stage(const PackedWeights& weights, const uint8_t* stag
       decoders[tile] =
           Decoder(first + tile * kShape.blocks() * weights.block_bytes(), weights.grids, lane_index());
     }
-#pragma unroll
-    for (int i = 0; i < kBlockSteps * kShape.tiles; ++i) {
-      const int step = i / kShape.tiles;
-      uint32_t fragment[4];
-      decoders[i % kShape.tiles].decode(step, fragment);
-#pragma unroll
-      for (int octet = 0; octet < kShape.octets; ++octet) {
-        const uint32_t* words = input[block][octet][step / 2] + step % 2 * 2;
-        multiply_add(sums[octet][i % kShape.tiles], fragment, words[0], words[1]);
-      }
+    if constexpr (kRaises) {
+      multiply_codes(decoders, input[block], sums);
+    } else {
+      multiply_weights(decoders, input[block], sums);
     }
   }
 }
 
-template <typename Decoder, StageShape kShape>
+template <typename Decoder, StageShape kShape, int kGrids>
 __device__ void consume(const Work& work) {
   const Arguments& args = work.args;
-  const PackedWeights weights = args.matmul.weights;
+  // With the format known at compile time, so are the offsets within a stage.
+  const PackedWeights weights{
+      .bits = Decoder::kWeightBits, .grids = kGrids, .blocks = args.matmul.weights.blocks};
   RingBarriers& ring = work.header().ring;
   const int warp = warp_index();
   const int stage_bytes = kShape.tiles * kShape.blocks() * weights.block_bytes();
@@ -372,8 +358,8 @@ __device__ void consume(const Work& work) {
 #pragma unroll 1
     for (int left = weights.blocks; left > 0; left -= kShape.blocks(), cursor.advance(args.stages)) {
       ring.filled[cursor.stage].wait(cursor.parity);
-      multiply_stage<Decoder>(weights, work.shared + args.ring_offset + cursor.stage * stage_bytes, left,
-                              warp, inputs, sums);
+      multiply_stage<Decoder, kShape, Decoder::kCanRaise && kGrids == 1>(
+          weights, work.shared + args.ring_offset + cursor.stage * stage_bytes, left, warp, inputs, sums);
       __syncwarp();
       if (lane_index() == 0) ring.drained[cursor.stage].arrive();
       inputs.release();
@@ -386,7 +372,7 @@ __device__ void consume(const Work& work) {
 }
 
 // The register limit lets two blocks and one of `weigh_rows` share a processor.
-template <typename Decoder, int kTiles, int kOctets>
+template <typename Decoder, int kGrids, int kTiles, int kOctets>
 __global__ void __maxnreg__(kOctets == 1 ? 80 : 88) multiply(const __grid_constant__ Arguments args) {
   constexpr StageShape kShape{kTiles, kOctets, Decoder::kWeightBits == kDenseBits};
   extern __shared__ __align__(128) uint8_t shared[];
@@ -394,7 +380,7 @@ __global__ void __maxnreg__(kOctets == 1 ? 80 : 88) multiply(const __grid_consta
   const Work work(args, shared);
   work.header().ring.reset(args.bulk_copies ? 1 : kWarp, kWarps);
   if (warp_index() < kWarps) {
-    consume<Decoder, kShape>(work);
+    consume<Decoder, kShape, kGrids>(work);
   } else if (!args.bulk_copies) {
     Producer<kShape>(work).run_with_plain_copies();
   } else if (is_elected()) {
@@ -409,15 +395,13 @@ void lay_out(Arguments& args, const StageShape& shape, int rows, int shared_byte
   args.passes = divide_up(weights.tiles, shape.tiles);
   args.steps = divide_up(weights.blocks, shape.blocks());
   args.resident = args.weighs() || args.steps <= shape.input_stages() ||
-                  args.steps * stage_input_bytes <= kMaxResidentBytes;
+                  args.steps * stage_input_bytes <= kMaxCopiedBytes;
   args.input_stages = args.resident ? args.steps : shape.input_stages();
   args.input_offset =
       round_up<int>(sizeof(Header) + std::min(rows, 8) * shape.exchange_pitch() * sizeof(float2), 128);
   args.ring_offset = args.input_offset + args.input_stages * stage_input_bytes;
   args.stages = std::min(kMaxStages, (shared_bytes - args.ring_offset) / stage_bytes);
-  args.window = std::max(1, (40 << 10) / stage_bytes);
-  args.prefetched_stages = (0 << 10) / stage_bytes;
-  args.prefetch_pause = stage_bytes / 12;
+  args.window = std::max(1, kWindowBytes / stage_bytes);
 }
 
 /// The number of tiles in a pass that gives the busiest processor the least work. Longer passes read the
@@ -425,10 +409,10 @@ void lay_out(Arguments& args, const StageShape& shape, int rows, int shared_byte
 int choose_pass_tiles(Arguments args, StageShape shape, int rows, int shared_bytes, int processors) {
   int best = 1;
   int least_cost = INT_MAX;
-  for (shape.tiles = 1; shape.tiles <= (shape.dense ? 2 : kMaxPassTiles); ++shape.tiles) {
+  for (shape.tiles = 1; shape.tiles <= max_pass_tiles(args.matmul.weights.grids); ++shape.tiles) {
     lay_out(args, shape, rows, shared_bytes);
     const int cost = divide_up(args.passes, processors) * (4 * shape.tiles + 1);
-    if (args.stages >= 3 - (shape.tiles <= 2 && rows > kMaxRawRows) && cost < least_cost) {
+    if (args.stages >= (shape.tiles <= 2 && rows > 4 ? 2 : 3) && cost < least_cost) {
       best = shape.tiles;
       least_cost = cost;
     }
@@ -436,19 +420,25 @@ int choose_pass_tiles(Arguments args, StageShape shape, int rows, int shared_byt
   return best;
 }
 
-template <typename Decoder, int kOctets>
+template <typename Decoder, int kGrids, int kOctets>
 auto kernel_for(int tiles) {
-  // Two dense tiles already fill a stage.
-  if constexpr (Decoder::kWeightBits != kDenseBits) {
-    if (tiles > 2) return tiles == 3 ? multiply<Decoder, 3, kOctets> : multiply<Decoder, 4, kOctets>;
+  if constexpr (max_pass_tiles(kGrids) > 2) {
+    if (tiles > 2)
+      return tiles == 3 ? multiply<Decoder, kGrids, 3, kOctets> : multiply<Decoder, kGrids, 4, kOctets>;
   }
-  return tiles == 1 ? multiply<Decoder, 1, kOctets> : multiply<Decoder, 2, kOctets>;
+  return tiles == 1 ? multiply<Decoder, kGrids, 1, kOctets> : multiply<Decoder, kGrids, 2, kOctets>;
+}
+
+template <typename Decoder, int kGrids>
+auto kernel_for(const StageShape& shape) {
+  return shape.octets == 1 ? kernel_for<Decoder, kGrids, 1>(shape.tiles)
+                           : kernel_for<Decoder, kGrids, 2>(shape.tiles);
 }
 
 }  // namespace
 
 bool can_weigh_in_place(int rows, int columns) {
-  return rows <= kMaxRawRows && rows * columns * sizeof(Bf16) <= kMaxResidentBytes;
+  return rows <= kMaxRawRows && rows * columns * sizeof(Bf16) <= kMaxWeighedBytes;
 }
 
 void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw) {
@@ -464,9 +454,13 @@ void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw)
 
   with_decoder(matmul.weights, [&](auto decoder) {
     using Decoder = typename decltype(decoder)::type;
-    device.launch(
-        shape.octets == 1 ? kernel_for<Decoder, 1>(shape.tiles) : kernel_for<Decoder, 2>(shape.tiles),
-        {dim3(divide_up(all_rows, kFewRows), device.processors()), kThreads, shared_bytes}, args);
+    const Launch launch{dim3(divide_up(all_rows, kFewRows), device.processors()), kThreads, shared_bytes};
+    if constexpr (Decoder::kWeightBits == kDenseBits) {
+      device.launch(kernel_for<Decoder, 0>(shape), launch, args);
+    } else {
+      device.launch(matmul.weights.grids == 1 ? kernel_for<Decoder, 1>(shape) : kernel_for<Decoder, 2>(shape),
+                    launch, args);
+    }
   });
 }
 

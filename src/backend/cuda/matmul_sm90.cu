@@ -78,7 +78,8 @@ __device__ void produce(const Arguments& args, const Ring& ring) {
   };
 
   const Unit first = args.tiling.unit(blockIdx.x, args.steps());
-  int early = min(args.stages, first.end_step - first.first_step);
+  // More early stages would hold up the kernel before this one.
+  int early = min(2, first.end_step - first.first_step);
   for (int stage = 0; stage < early; ++stage) load_weights(first, first.first_step + stage, stage);
   asm volatile("prefetch.tensormap [%0];" ::"l"(&args.input_map));
   await_earlier_kernels();
@@ -189,7 +190,7 @@ CUtensorMap make_map(const BlockRows& tensor, CUtensorMapSwizzle swizzle) {
 }
 
 int count_slots(const Device& device, int band_rows) {
-  return device.processors() * std::min(3, resident_blocks(band_rows));
+  return device.processors() * resident_blocks(band_rows);
 }
 
 Tiling choose_band(const Device& device, const Matmul& matmul) {
@@ -225,9 +226,9 @@ void multiply_tiles_sm90(Device& device, const Matmul& matmul) {
                CU_TENSOR_MAP_SWIZZLE_128B);
   const int stage_bytes = args.input_bytes() + args.weight_bytes();
   constexpr int kBarrierBytes = sizeof(RingBarriers);
-  args.stages = std::min(
-      kMaxStages,
-      (device.shared_bytes(std::min(3, resident_blocks(band_rows))) - kBarrierBytes - 640) / stage_bytes);
+  args.stages = std::min(kMaxStages, (device.shared_bytes(resident_blocks(band_rows)) - kBarrierBytes -
+                                      Device::kLeftForSmallKernels) /
+                                         stage_bytes);
 
   const Launch shape{dim3(std::min(args.tiling.units(), count_slots(device, band_rows))),
                      count_threads(band_rows), args.stages * stage_bytes + kBarrierBytes};

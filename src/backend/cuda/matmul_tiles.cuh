@@ -82,7 +82,7 @@ __device__ bool merge_splits(const Tiling& tiling, int slot, int split, float (&
   const bool last = lane_index() == 0 && arrives_last(tiling.counters + slot, tiling.splits);
   __syncwarp();
   if (!__any_sync(kAllLanes, last)) return false;
-#pragma unroll(kOctets <= 4 ? 2 : 1)
+#pragma unroll(kOctets <= 4 ? 4 : 1)
   for (int other = 0; other < tiling.splits; ++other) {
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet) {

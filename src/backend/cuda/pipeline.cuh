@@ -37,26 +37,17 @@ class Barrier {
 #endif
   }
 
-  __device__ bool has_passed(int parity) {
-    uint32_t done;
-    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                 : "=r"(done)
-                 : "r"(address()), "r"(parity)
-                 : "memory");
-    return done != 0;
-  }
-
   __device__ void wait(int parity) {
-#if __CUDA_ARCH__ >= 900
     asm volatile(
-        "{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(
-            address()),
+        "{ .reg .pred p; again: "
+#if __CUDA_ARCH__ >= 900
+        "mbarrier.try_wait"
+#else
+        "mbarrier.test_wait"
+#endif
+        ".parity.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(address()),
         "r"(parity)
         : "memory");
-#else
-    while (!has_passed(parity)) {
-    }
-#endif
   }
 
  private:
@@ -105,6 +96,22 @@ __device__ inline uint64_t evict_normally() {
   asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
   return policy;
 }
+
+/// Spaces out reads that are not yet needed. A burst would fill the memory system's queues, and hold up every
+/// step of the kernel whose turn it is.
+class Pacer {
+ public:
+  /// Returns once the `cycles` of the call before have passed.
+  __device__ void wait(int cycles) {
+    while (static_cast<int>(now() - due_) < 0) __nanosleep(20);
+    due_ = now() + cycles;
+  }
+
+ private:
+  __device__ static unsigned now() { return static_cast<unsigned>(clock()); }
+
+  unsigned due_ = now();
+};
 
 /// True for one lane. Unlike a test of the lane's index, this lets the compiler issue bulk copies directly.
 __device__ inline bool is_elected() {

@@ -12,17 +12,17 @@ constexpr size_t kMaxEntries = 128;
 void Recordings::replay(const ReplayKey& key, FunctionRef<void()> ops) {
   const auto found = entries_.find(key);
   if (found == entries_.end()) {
-    ops();
+    std::vector<TileRange> weights = run(ops, {});
     if (entries_.size() == kMaxEntries) {
       entries_.erase(
           std::ranges::min_element(entries_, {}, [](const auto& pair) { return pair.second.last_use; }));
     }
-    entries_[key].last_use = ++clock_;
+    entries_[key] = {.weights = std::move(weights), .last_use = ++clock_};
     return;
   }
   Entry& entry = found->second;
   if (!entry.graph || entry.scratch_version != device_.scratch_version()) {
-    entry.graph = record(ops);
+    entry.graph = record([&] { run(ops, entry.weights); });
     entry.scratch_version = device_.scratch_version();
   }
   entry.last_use = ++clock_;
@@ -31,6 +31,17 @@ void Recordings::replay(const ReplayKey& key, FunctionRef<void()> ops) {
 
 void Recordings::forget(const void* owner) {
   std::erase_if(entries_, [&](const auto& pair) { return pair.first.owner == owner; });
+}
+
+std::vector<TileRange> Recordings::run(FunctionRef<void()> ops, std::span<const TileRange> expected) {
+  device_.forecast().start(expected);
+  try {
+    ops();
+  } catch (...) {
+    device_.forecast().finish();
+    throw;
+  }
+  return device_.forecast().finish();
 }
 
 Recordings::Graph Recordings::record(FunctionRef<void()> ops) {

@@ -19,11 +19,14 @@ class Recordings {
   using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
   struct Entry {
+    std::vector<TileRange> weights;
     Graph graph;
     int scratch_version = 0;
     uint64_t last_use = 0;
   };
 
+  /// Returns the weights that the ops read.
+  std::vector<TileRange> run(FunctionRef<void()> ops, std::span<const TileRange> expected);
   Graph record(FunctionRef<void()> ops);
 
   Device& device_;

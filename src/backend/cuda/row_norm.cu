@@ -12,13 +12,14 @@ struct NormArguments {
   }
 };
 
-__global__ void __maxnreg__(48) weigh(const __grid_constant__ NormArguments args) {
+// So few registers fit beside two blocks of `multiply_few_rows`.
+__global__ void __maxnreg__(32) weigh(const __grid_constant__ NormArguments args) {
   __shared__ float squares[kNormWarps];
   admit_next_kernel();
   prefetch_norm(args.source);
   await_earlier_kernels();
-  weigh_row(args.source, blockIdx.x, squares,
-            [&](int index, uint2 values) { reinterpret_cast<uint2*>(args.target_row())[index] = values; });
+  weigh_row<2>(args.source, blockIdx.x, squares,
+               [&](int index, uint2 values) { reinterpret_cast<uint2*>(args.target_row())[index] = values; });
   __syncthreads();
   if (threadIdx.x == 0) args.target.factors[blockIdx.x] = norm_factor(args.source, squares);
 }

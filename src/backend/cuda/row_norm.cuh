@@ -21,9 +21,8 @@ __device__ inline void prefetch_norm(const RawRows& rows) {
 
 /// Called by kNormThreads threads. Calls `store(index, four bfloat16 values)`, and leaves each warp's sum
 /// of squares in `squares`.
-template <typename Store>
+template <int kInFlight = 4, typename Store>
 __device__ void weigh_row(const RawRows& rows, int row, float* squares, Store store) {
-  constexpr int kInFlight = 4;
   const auto* values =
       reinterpret_cast<const float4*>(static_cast<float*>(rows.tensor.data) + row_offset(rows, row));
   const auto* weights = reinterpret_cast<const float4*>(rows.norm.weight);

@@ -55,6 +55,22 @@ class BlockDecoder {
     }
   }
 
+  /// Whether `raise` works: the codes must fit a mantissa.
+  static constexpr bool kCanRaise = kBits < 8;
+  static constexpr float kRaisedMiddle = 128 + (1 << (kBits - 1));
+
+  /// Like `decode`, but gives 128 + code, in half the instructions. The caller applies the grid to the sums.
+  __device__ void raise(int step, uint32_t (&fragment)[4]) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) fragment[i] = raised_codes(i % 2 * kRuns + 2 * step + i / 2, 0);
+  }
+
+  /// The scale and centre of row 2 * group + half, in a block with one grid.
+  __device__ float2 grid(int half) const {
+    const uint32_t word = grids_[0].word[half];
+    return {__uint_as_float(word << 16), __uint_as_float(word & 0xffff0000)};
+  }
+
  private:
   static constexpr int kLow = low_plane_bits(kBits);
   static constexpr int kHigh = kBits - kLow;
@@ -76,19 +92,29 @@ class BlockDecoder {
     return result;
   }
 
-  /// Exact. A code written into the mantissa of a power of two is added to it, with no conversion.
+  static constexpr uint32_t power(int place) {
+    return twice((127 + 7 - place) << 7);
+  }
+
+  /// 2^(7 - place) + code. Written into the mantissa of a power of two, a code is added with no conversion.
+  __device__ uint32_t raised_codes(int index, int place) const {
+    uint32_t codes = insert(low_, index, place, power(place));
+    if constexpr (kHigh > 0) codes = insert(high_, index, place + kLow, codes);
+    return codes;
+  }
+
+  /// Exact.
   __device__ Bf16Pair centred_codes(int index) const {
-    // Narrow fields stay where they are in the mantissa, under a smaller power, which saves shifts.
-    const int place = kLow == 2 ? index * kLow % 16 % 6 : 0;
-    const uint32_t power = twice((127 + 7 - place) << 7);
-    uint32_t codes = insert(low_, index, place, power);
     if constexpr (kBits == 8) {
       // Eight bits overflow the mantissa: (128 + high) * 16 - 2304 + (128 + low) is the code less 128.
-      const Bf16Pair high = as_pair(insert(high_, index, 0, power));
-      return __hadd2(__hfma2(high, as_pair(twice(0x4180)), as_pair(twice(0xc510))), as_pair(codes));
+      const Bf16Pair high = as_pair(insert(high_, index, 0, power(0)));
+      return __hadd2(__hfma2(high, as_pair(twice(0x4180)), as_pair(twice(0xc510))),
+                     as_pair(insert(low_, index, 0, power(0))));
     } else {
-      if constexpr (kHigh > 0) codes = insert(high_, index, place + kLow, codes);
-      return __hsub2(as_pair(codes), as_pair(power | twice(1 << (kBits - 1 + place))));
+      // Narrow fields stay where they are in the mantissa, under a smaller power, which saves shifts.
+      const int place = kLow == 2 ? index * kLow % 16 % 6 : 0;
+      return __hsub2(as_pair(raised_codes(index, place)),
+                     as_pair(power(place) | twice(1 << (kBits - 1 + place))));
     }
   }
 
@@ -102,6 +128,7 @@ template <>
 class BlockDecoder<kDenseBits> {
  public:
   static constexpr int kWeightBits = kDenseBits;
+  static constexpr bool kCanRaise = false;
 
   BlockDecoder() = default;
   __device__ BlockDecoder(const uint8_t* block, int /*grids*/, int lane)
