@@ -156,7 +156,7 @@ class Attention : public testing::TestWithParam<TestDevice> {
 };
 
 TEST_P(Attention, HeadSizes) {
-  for (const int dim : {16, 32, 64, 80, 96, 128, 256})
+  for (const int dim : {16, 32, 64, 80, 96, 128, 256, 512})
     expect_matches_reference({.kv = {2, dim}, .norms = dim % 64 == 0});
 }
 
@@ -180,6 +180,7 @@ TEST_P(Attention, WindowsNeverTouchFreedPages) {
 
 TEST_P(Attention, LongContexts) {
   expect_matches_reference({.heads = 4, .kv = {1, 64}}, {{1500, 3}, {1, 1}, {700, 1}, {1, 0}, {4, 1}});
+  expect_matches_reference({.heads = 2, .kv = {1, 128}}, {{900}, {1}, {16}});
 }
 
 TEST_P(Attention, ManyStreams) {

@@ -130,6 +130,18 @@ TEST_P(Linear, AwkwardShapes) {
   }
 }
 
+// Enough outputs that each processor of a GPU takes several tiles at a time, and more than once.
+TEST_P(Linear, ManyOutputs) {
+  for (const WeightFormat& format : {kFourBit, WeightFormat::affine(DType::f16, 6, 32)}) {
+    for (const int outputs : {6100, 16'500}) {
+      for (const int rows : {1, 8, 13}) {
+        expect_matches_reference(
+            {.segments = {{outputs, format}}, .inputs = 1600, .rows = rows, .norm = Norm::Kind::rms});
+      }
+    }
+  }
+}
+
 TEST_P(Linear, NormsBiasesActivationsAndResiduals) {
   for (const WeightFormat& format : {kBf16, kFourBit}) {
     for (const int rows : {1, 5, 70}) {

@@ -1,0 +1,64 @@
+#!/usr/bin/env python3
+"""Prints Treadle's speed on the GPU as a Markdown table, from runs of `treadle bench` on random weights."""
+
+import argparse
+import json
+import subprocess
+from pathlib import Path
+
+DENSE = "--shape qwen3-8b"
+FOUR_BIT = f"{DENSE} -q --q-bits 4"
+DECODE = "-p 0 -g 128"
+PREFILL = "-p 2048 -g 1"
+
+CASES = {
+    "Decode, 8B 4-bit": f"{FOUR_BIT} {DECODE}",
+    "Decode, 8B bf16": f"{DENSE} {DECODE}",
+    "Decode, 0.6B bf16": f"--shape qwen3-0.6b {DECODE}",
+    "Decode after 16,384 tokens, 8B 4-bit": f"{FOUR_BIT} {DECODE} --depth 16384",
+    "32 streams after 512 tokens, 8B 4-bit": f"{FOUR_BIT} {DECODE} -b 32 --depth 512",
+    "Prefill 2,048 tokens, 8B bf16": f"{DENSE} {PREFILL}",
+    "Prefill, 8B 4-bit": f"{FOUR_BIT} {PREFILL}",
+    "8 streams, 8B 4-bit": f"{FOUR_BIT} {DECODE} -b 8",
+    "16 streams, 8B 4-bit": f"{FOUR_BIT} {DECODE} -b 16",
+    "Decode with top-k and top-p": f"{FOUR_BIT} {DECODE} --temp 0.7 --top-k 40 --top-p 0.9",
+    "Decode with a penalty": f"{FOUR_BIT} {DECODE} --repetition-penalty 1.1",
+    "Decode, deterministic": f"{FOUR_BIT} {DECODE} --deterministic",
+    "Prefill, deterministic": f"{FOUR_BIT} {PREFILL} --deterministic",
+    "Decode, sm80 kernels": f"{FOUR_BIT} {DECODE} --kernels sm80",
+    "Prefill, sm80 kernels": f"{FOUR_BIT} {PREFILL} --kernels sm80",
+    **{f"Decode, 8B {bits}-bit": f"{DENSE} -q --q-bits {bits} {DECODE}" for bits in (2, 3, 5, 6, 8)},
+}
+
+
+def measure(program: Path, name: str, verify: bool) -> str:
+    command = [str(program), "bench", "--device", "cuda", "--json", *CASES[name].split()]
+    run = subprocess.run(command + ["--verify"] * verify, stdout=subprocess.PIPE, check=False)
+    if run.returncode != 0:
+        raise SystemExit(f"this failed: {' '.join(command)}")
+    result = json.loads(run.stdout)
+    if PREFILL in CASES[name]:
+        return f"| {name} | {result['prompt_tps']:,.0f} | | |"
+    rate, bandwidth = result["generation_tps"], result["generation_gb_per_s"]
+    return f"| {name} | {rate:,.0f} | {bandwidth:,.0f} | {result['bandwidth_share']:.0%} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--program", type=Path, default=Path(__file__).parent.parent / "build" / "treadle")
+    parser.add_argument("--only", default="", metavar="TEXT", help="the rows whose names contain this")
+    parser.add_argument("--verify", action="store_true", help="check the timed kernels too")
+    arguments = parser.parse_args()
+    names = [name for name in CASES if arguments.only in name]
+    if not names:
+        parser.error(f"no row's name contains '{arguments.only}'")
+    if not arguments.program.is_file():
+        parser.error(f"{arguments.program} is missing; build with -DTREADLE_CUDA=ON")
+
+    print("| Work | Tokens/s | GB/s | Share of the measured bandwidth |\n|---|---|---|---|")
+    for name in names:
+        print(measure(arguments.program, name, arguments.verify), flush=True)
+
+
+if __name__ == "__main__":
+    main()
