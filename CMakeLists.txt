@@ -26,7 +26,7 @@ treadle_folder(server LINKS treadle_api Boost::headers)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(treadle ${cli_sources})
-target_link_libraries(treadle PRIVATE treadle_server PkgConfig::libedit)
+target_link_libraries(treadle PRIVATE treadle_server CURL::libcurl PkgConfig::libedit)
 if(TARGET treadle_cuda)
   add_dependencies(treadle treadle_cuda)
 endif()

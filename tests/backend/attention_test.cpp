@@ -123,6 +123,7 @@ TEST_P(Attention, WindowsNeverTouchFreedPages) {
 
 TEST_P(Attention, LongContexts) {
   expect_matches_reference({.heads = 4, .kv = {1, 64}}, {{1500, 3}, {1, 1}, {700, 1}, {1, 0}, {4, 1}});
+  expect_matches_reference({.heads = 2, .kv = {1, 128}}, {{900}, {1}, {16}});
 }
 
 TEST_P(Attention, ManyStreams) {
