@@ -164,7 +164,7 @@ class CudaBackend : public GpuMemory {
   void forget(const void* owner) override { recordings_.forget(owner); }
 
   double measure_read_bandwidth() override {
-    return time_reads(device_, allocate(std::min(size_t{2} << 30, free_bytes() / 2)));
+    return time_reads(device_, allocate(std::min(size_t{4} << 30, free_bytes() / 2)));
   }
 
  private:

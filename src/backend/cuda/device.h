@@ -78,7 +78,7 @@ class Device {
 /// The compute capability, times ten, that the kernels for this GPU were compiled for.
 int compiled_capability();
 
-/// Bytes a second over several reads of `buffer`.
+/// Bytes a second in the quickest of many reads of `buffer`.
 double time_reads(Device& device, const Buffer& buffer);
 
 }  // namespace treadle::cuda

@@ -361,7 +361,7 @@ __device__ void consume(const Work& work) {
       multiply_stage<Decoder, kShape, Decoder::kCanRaise && kGrids == 1>(
           weights, work.shared + args.ring_offset + cursor.stage * stage_bytes, left, warp, inputs, sums);
       __syncwarp();
-      if (lane_index() == 0) ring.drained[cursor.stage].arrive();
+      if (lane_index() == 0 || !args.bulk_copies) ring.drained[cursor.stage].arrive();
       inputs.release();
     }
 #pragma unroll
@@ -378,7 +378,8 @@ __global__ void __maxnreg__(kOctets == 1 ? 80 : 88) multiply(const __grid_consta
   extern __shared__ __align__(128) uint8_t shared[];
   admit_next_kernel();
   const Work work(args, shared);
-  work.header().ring.reset(args.bulk_copies ? 1 : kWarp, kWarps);
+  const int arrivals = args.bulk_copies ? 1 : kWarp;  // from each warp
+  work.header().ring.reset(arrivals, kWarps * arrivals);
   if (warp_index() < kWarps) {
     consume<Decoder, kShape, kGrids>(work);
   } else if (!args.bulk_copies) {

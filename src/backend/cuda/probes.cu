@@ -27,20 +27,22 @@ int compiled_capability() {
 }
 
 double time_reads(Device& device, const Buffer& buffer) {
-  constexpr int kRepeats = 8;
+  constexpr int kRepeats = 64;
   const Event start = make_event(cudaEventDefault);
   const Event stop = make_event(cudaEventDefault);
   check(cudaMemsetAsync(buffer.data(), 0x5a, buffer.bytes(), device.stream()), "fill memory");
-  for (int repeat = -1; repeat < kRepeats; ++repeat) {
-    if (repeat == 0) check(cudaEventRecord(start.get(), device.stream()), "record an event");
+  float quickest = INFINITY;
+  for (int repeat = 0; repeat < kRepeats; ++repeat) {
+    check(cudaEventRecord(start.get(), device.stream()), "record an event");
     device.launch(read_all, {.grid = dim3(device.processors() * 32), .threads = 512, .overlaps = false},
                   {buffer.as<uint4>(), buffer.bytes() / sizeof(uint4)});
+    check(cudaEventRecord(stop.get(), device.stream()), "record an event");
+    check(cudaEventSynchronize(stop.get()), "read its memory");
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "time its memory");
+    quickest = fminf(quickest, milliseconds);
   }
-  check(cudaEventRecord(stop.get(), device.stream()), "record an event");
-  check(cudaEventSynchronize(stop.get()), "read its memory");
-  float milliseconds = 0;
-  check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "time its memory");
-  return 1e3 * kRepeats * static_cast<double>(buffer.bytes()) / milliseconds;
+  return 1e3 * static_cast<double>(buffer.bytes()) / quickest;
 }
 
 }  // namespace treadle::cuda
