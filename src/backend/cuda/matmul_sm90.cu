@@ -11,8 +11,6 @@
 namespace treadle::cuda {
 namespace {
 
-constexpr int kSwizzleAlignment = 1024;
-
 /// Narrow bands take two blocks between barriers, since they wait more on decoding than on the products.
 constexpr int stage_blocks(int band_rows, int bits) {
   return band_rows <= 64 && bits != kDenseBits ? 2 : 1;
@@ -29,7 +27,7 @@ struct Arguments {
   constexpr int input_bytes() const { return stage_blocks * tiling.band_rows * kBlockColumns * sizeof(Bf16); }
   constexpr int weight_bytes() const { return stage_blocks * kPanelTiles * matmul.weights.block_bytes(); }
   /// Copies beyond the last block bring zeros.
-  constexpr int steps() const { return divide_up(matmul.weights.blocks, stage_blocks); }
+  [[maybe_unused]] constexpr int steps() const { return divide_up(matmul.weights.blocks, stage_blocks); }
 };
 
 /// Narrow bands leave the tensor cores waiting on decoding, so more warps have to share them.
@@ -143,7 +141,7 @@ template <typename Decoder, int kBandRows>
 __global__ void __launch_bounds__(count_threads(kBandRows), resident_blocks(kBandRows))
     multiply([[maybe_unused]] const __grid_constant__ Arguments args) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  extern __shared__ __align__(kSwizzleAlignment) uint8_t shared[];
+  extern __shared__ __align__(1024) uint8_t shared[];
   admit_next_kernel();
   const Ring ring{args, shared};
   ring.barriers().reset(1, kPanelTiles);
