@@ -87,6 +87,7 @@ void Model::save_prompt_cache(const std::string& path, Request request, const st
   File::create(StagedPath::file(path).path());  // A path that cannot be written should fail before the work.
   request.prefill_only = true;
   request.use_cache = true;
+  state_->worker->call([](Engine& engine) { engine.cache().scrub_new_pages(); });
   generate(std::move(request));
   state_->worker->call([&](Engine& engine) {
     header.identity = state_->cache_identity();

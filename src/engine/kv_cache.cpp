@@ -13,6 +13,11 @@ constexpr size_t kRestoredBytesPerStep = 64 << 20;
 
 }  // namespace
 
+void KvCache::open_disk(DiskSettings settings) {
+  disk_.emplace(backend_, layout_, std::move(settings));
+  scrub_new_pages();
+}
+
 int KvCache::resume(SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens) {
   const PrefixTree::Match match = tree_.match(key, tokens);
   sequence.adopt(match.blocks);
@@ -33,7 +38,7 @@ void KvCache::restore(SequenceCache& sequence, const std::string& key) {
     std::shared_ptr<MemoryPage> copy =
         may_be_held ? sequence.leases_[place.group][place.block].page() : nullptr;
     if (!copy) {
-      copy = new_page(place.bytes(layout_));
+      copy = find_room(place.bytes(layout_));
       if (!copy || !disk_->read(*page, *copy)) return sequence.restore_.reset();
       bytes += copy->bytes();
     }
@@ -131,7 +136,7 @@ void KvCache::load(const std::string& path, const CacheFileHeader& header) {
   std::vector<PlacedPage> pages;
   std::vector<PageLease> leases;
   for (size_t index = 0; index < offsets.size(); ++index) {
-    const std::shared_ptr<MemoryPage> page = new_page(header.items[index].bytes);
+    const std::shared_ptr<MemoryPage> page = find_room(header.items[index].bytes);
     if (!page) fail(ErrorKind::out_of_memory, "{} does not fit the memory limit; raise it", path);
     std::vector<uint8_t> bytes(page->bytes());
     read_cache_item(path, offsets[index], bytes);
@@ -171,6 +176,8 @@ void KvCache::set_limits(const MemoryLimits& limits) {
 std::shared_ptr<MemoryPage> KvCache::new_page(size_t bytes, const void* contents) {
   std::shared_ptr<MemoryPage> page = find_room(bytes);
   if (page && contents != nullptr) backend_.copy(page->data(), contents, bytes);
+  if (page && contents == nullptr && scrub_)
+    backend_.upload(page->data(), std::vector<uint8_t>(bytes).data(), bytes);
   return page;
 }
 

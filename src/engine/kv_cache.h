@@ -25,7 +25,9 @@ class KvCache {
   KvCache(Backend& backend, const CacheLayout& layout, const MemoryLimits& limits)
       : backend_(backend), layout_(layout), limits_(limits), tree_(layout) {}
 
-  void open_disk(DiskSettings settings) { disk_.emplace(backend_, layout_, std::move(settings)); }
+  void open_disk(DiskSettings settings);
+  /// From now on clears each new page, so that no stale memory of the process can end up in a file.
+  void scrub_new_pages() { scrub_ = true; }
 
   /// Starts a sequence from the longest prefix of `tokens` in memory, and notes a longer one on disk for
   /// `restore`. Returns how many leading tokens were seen before, which may be more.
@@ -63,7 +65,7 @@ class KvCache {
 
  private:
   /// Null when there is no room. `contents` may be null.
-  std::shared_ptr<MemoryPage> new_page(size_t bytes, const void* contents = nullptr);
+  std::shared_ptr<MemoryPage> new_page(size_t bytes, const void* contents);
   std::shared_ptr<MemoryPage> find_room(size_t bytes);
   bool evict();
   void trim();
@@ -74,6 +76,7 @@ class KvCache {
   PageUsage usage_;
   PrefixTree tree_;
   std::optional<DiskCache> disk_;
+  bool scrub_ = false;
   uint64_t evictions_ = 0;
   uint64_t disk_hits_ = 0;
 };
