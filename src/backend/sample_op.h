@@ -45,6 +45,9 @@ struct SampleRow {
   int32_t forced_token = -1;                     ///< If not negative, nothing is drawn: this one is scored.
   /// -1 leaves the log-probabilities unset; otherwise the number of alternatives wanted beside the token's.
   int top_logprobs = -1;
+  /// Host memory. If not empty, a bit for each token (bit t % 32 of word t / 32), at least one of them set.
+  /// The others cannot be chosen, whatever the adjustments; allowed ones that a bias has banned then tie.
+  std::span<const uint32_t> allowed;
 };
 
 struct ScoredToken {

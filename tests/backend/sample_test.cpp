@@ -146,6 +146,26 @@ TEST_P(Sampler, DrawsFollowTheReference) {
   }
 }
 
+TEST_P(Sampler, AMaskForbidsTokensButLeavesLogprobsRaw) {
+  const LogitAdjustment changes[] = {{.token = 1, .bias = 50}, {.token = 9, .bias = -INFINITY}};
+  for (const int size : {17, 50'257}) {
+    const std::vector<float> logits = random_values(size, 5, 3);
+    for (const int spacing : {3, 100'000}) {
+      std::vector<uint32_t> allowed((size + 31) / 32);
+      for (int token = 9; token < size; token += spacing) allowed[token / 32] |= 1U << (token % 32);
+      for (SampleRow row : {SampleRow{}, {.temperature = 1}, {.temperature = 1, .top_k = 5, .top_p = 0.9F}}) {
+        row.adjustments = changes;
+        row.top_logprobs = 1;
+        row.allowed = allowed;
+        expect_draws_match(logits, row, 4);
+        const Sample sample = run(logits, {{}, row})[1];
+        EXPECT_EQ(sample.top[0].token, reference::sample(logits, row).top[0].token);
+        EXPECT_NEAR(sample.chosen.logprob, reference::sample(logits, row).chosen.logprob, 1e-4);
+      }
+    }
+  }
+}
+
 TEST_P(Sampler, AllLogitsEqual) {
   expect_draws_match(std::vector<float>(20'000, 2), {.temperature = 1, .top_k = 5, .top_p = 0.5F}, 8);
 }

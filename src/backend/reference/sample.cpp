@@ -100,6 +100,14 @@ std::vector<double> token_probabilities(std::span<const float> logits, const Sam
     candidate.xtc_exempt = change.xtc_exempt;
   }
 
+  if (!row.allowed.empty()) {
+    std::erase_if(candidates, [&](const Candidate& one) {
+      return (row.allowed[one.token / 32] >> (one.token % 32) & 1) == 0;
+    });
+    for (Candidate& candidate : candidates)
+      candidate.logit = std::max(candidate.logit, std::numeric_limits<float>::lowest());
+  }
+
   std::vector<double> probabilities(logits.size());
   if (row.temperature == 0) {
     probabilities[std::ranges::min_element(candidates, likelier)->token] = 1;
