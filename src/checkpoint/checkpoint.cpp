@@ -1,5 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
+#include <algorithm>
+
 #include "checkpoint/stored_matrix.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -11,6 +13,13 @@ Config read_config(const std::string& folder) {
   const std::string path = folder + "/config.json";
   if (!path_exists(path)) fail("{} is missing; give a model folder in Hugging Face or MLX layout", path);
   return Config::of_model(read_json_file(path), path);
+}
+
+/// The module that holds, in Hugging Face's layout, the experts of a stack with the given MLX name.
+std::string experts_home(const std::string& module) {
+  const std::string stack = module.substr(0, module.rfind('.'));
+  const std::string parent = stack.substr(0, stack.rfind('.'));
+  return parent.ends_with(".experts") ? parent : parent + ".experts";
 }
 
 }  // namespace
@@ -33,33 +42,82 @@ void Checkpoint::rename(FunctionRef<std::string(const std::string&)> new_name) {
   shards_.tensors = std::move(renamed);
 }
 
-SharedSource Checkpoint::matrix(const std::string& module, int rows, int cols) {
-  SharedSource source = transposed_.contains(module) && !has(module + ".scales")
-                            ? transposed(stored_matrix(*this, module, {cols, rows}))
-                            : stored_matrix(*this, module, {rows, cols});
-  used_matrices_[module] = {rows, cols, source->format()};
+void Checkpoint::define(const std::string& name, StoredTensor tensor, Edit edit) {
+  shards_.tensors[name] = std::move(tensor);
+  if (edit) edits_[name] = std::move(edit);
+}
+
+SharedSource Checkpoint::matrix(const std::string& module, const MatrixShape& shape) {
+  SharedSource source = shape.experts > 0 ? read_stack(module, shape) : read_module(module, shape);
+  used_matrices_[module] = {shape, source->format()};
   return quantisation_ ? quantised(module, std::move(source), *quantisation_) : source;
 }
 
 SharedSource Checkpoint::quantised(const std::string& module, SharedSource source,
                                    const Quantisation& quantisation) const {
   const int layers = config_.size(config_.spelling({"num_hidden_layers", "n_layer"}));
-  const std::optional<Quantisation> own = quantisation.for_matrix({module, false, layers}, rules_);
+  const bool routed = used_matrices_.at(module).experts > 0;
+  const std::optional<Quantisation> own = quantisation.for_matrix({module, routed, layers}, rules_);
   return own ? own->apply(std::move(source)) : source;
 }
 
-std::vector<float> Checkpoint::values(const std::string& tensor, int count) {
-  const StoredTensor& stored = find(tensor, {count});
+bool Checkpoint::has_module(const std::string& module) const {
+  const auto next = shards_.tensors.lower_bound(module + ".");
+  return next != shards_.tensors.end() && next->first.starts_with(module + ".");
+}
+
+SharedSource Checkpoint::read_module(const std::string& module, const MatrixShape& shape) {
+  read_modules_.insert(module);
+  if (!transposed_.contains(module) || has(module + ".scales"))
+    return stored_matrix(*this, module, shape.with_width(shape.cols));
+  const MatrixShape flipped{shape.cols, shape.rows, shape.experts};
+  const SharedSource stored = stored_matrix(*this, module, flipped.with_width(flipped.cols));
+  if (shape.experts == 0) return transposed(stored);
+  std::vector<SharedSource> experts(shape.experts);
+  for (int expert = 0; expert < shape.experts; ++expert)
+    experts[expert] = transposed(selected_rows(stored, {{expert * flipped.rows, flipped.rows}}));
+  return stacked(std::move(experts));
+}
+
+SharedSource Checkpoint::read_stack(const std::string& module, const MatrixShape& shape) {
+  const std::string home = experts_home(module);
+  const std::string projection = module.substr(module.rfind('.'));
+  if (const std::string fused = home + ".gate_up_proj"; projection != ".down_proj" && has_module(fused)) {
+    const SharedSource both = read_module(fused, {2 * shape.rows, shape.cols, shape.experts});
+    const int run = interleaved_.contains(fused) ? 1 : shape.rows;
+    std::vector<RowRun> runs;
+    for (int row = projection == ".gate_proj" ? 0 : run; row < both->rows(); row += 2 * run)
+      runs.push_back({row, run});
+    return selected_rows(both, runs);
+  }
+  if (!has_module(home + ".0"))
+    return read_module(has_module(home + projection) ? home + projection : module, shape);
+
+  std::vector<SharedSource> experts;
+  for (int expert = 0; expert < shape.experts; ++expert) {
+    const std::string name = fmt::format("{}.{}{}", home, expert, projection);
+    experts.push_back(read_module(name, {shape.rows, shape.cols}));
+    if (experts.back()->format() == experts[0]->format()) continue;
+    fail("{}: '{}' is {}, but the layer's first expert is {}; they must be alike", folder_, name,
+         experts.back()->format().name(), experts[0]->format().name());
+  }
+  return stacked(std::move(experts));
+}
+
+std::vector<float> Checkpoint::values(const std::string& tensor, const Shape& shape) {
+  const StoredTensor& stored = find(tensor, shape);
   float_type_of(stored, tensor);
   used_values_.insert(tensor);
-  return stored.read_floats();
+  std::vector<float> values = stored.read_floats();
+  if (const auto edit = edits_.find(tensor); edit != edits_.end()) edit->second(values);
+  return values;
 }
 
 void Checkpoint::report_unused() const {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : shards_.tensors) {
     const bool in_matrix =
-        !name.ends_with(".bias") && used_matrices_.contains(name.substr(0, name.rfind('.')));
+        !name.ends_with(".bias") && read_modules_.contains(name.substr(0, name.rfind('.')));
     if (!in_matrix && !used_values_.contains(name)) names.push_back(name);
   }
   if (!names.empty())

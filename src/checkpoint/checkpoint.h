@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 
@@ -14,11 +15,10 @@ namespace treadle {
 /// A model folder, in Hugging Face or MLX layout. Opening it reads only the config and the headers.
 class Checkpoint : public WeightStore {
  public:
-  struct MatrixShape {
-    int rows;
-    int cols;
+  struct UsedMatrix : MatrixShape {
     WeightFormat format;  ///< As it is stored.
   };
+  using Edit = std::function<void(std::vector<float>& values)>;
 
   explicit Checkpoint(const std::string& folder);
 
@@ -34,6 +34,16 @@ class Checkpoint : public WeightStore {
   void rename(FunctionRef<std::string(const std::string&)> new_name);
   /// Declares that a float matrix is stored as [inputs, outputs].
   void mark_transposed(const std::string& module) { transposed_.insert(module); }
+  /// Declares that the gate and up rows of fused experts alternate, instead of forming two halves.
+  void mark_interleaved(const std::string& module) { interleaved_.insert(module); }
+  /// Adds or replaces a tensor. If there is an `edit`, the stored numbers go through it to give this shape.
+  void define(const std::string& name, StoredTensor tensor, Edit edit = {});
+  void set_config(Config config) { config_ = std::move(config); }
+
+  /// What an MLX folder puts before every name: "language_model." in a model that can have other towers.
+  const std::string& mlx_prefix() const { return mlx_prefix_; }
+  void set_mlx_prefix(std::string prefix) { mlx_prefix_ = std::move(prefix); }
+
   /// Makes `matrix` quantise from now on.
   void quantise(const Quantisation& quantisation) { quantisation_ = quantisation; }
   const QuantisationRules& quantisation_rules() const { return rules_; }
@@ -43,11 +53,12 @@ class Checkpoint : public WeightStore {
                          const Quantisation& quantisation) const;
 
   bool has(const std::string& tensor) const override { return shards_.tensors.contains(tensor); }
-  SharedSource matrix(const std::string& module, int rows, int cols) override;
-  std::vector<float> values(const std::string& tensor, int count) override;
+  /// A stack may be stored as MLX does, or under "experts", one by one or with gate and up fused.
+  SharedSource matrix(const std::string& module, const MatrixShape& shape) override;
+  std::vector<float> values(const std::string& tensor, const Shape& shape) override;
 
   /// What a model has asked for so far.
-  const std::map<std::string, MatrixShape>& used_matrices() const { return used_matrices_; }
+  const std::map<std::string, UsedMatrix>& used_matrices() const { return used_matrices_; }
   const std::set<std::string>& used_values() const { return used_values_; }
   /// Warns of tensors that it has not asked for, which suggest a wrong config.
   void report_unused() const;
@@ -55,14 +66,22 @@ class Checkpoint : public WeightStore {
   void report_unquantised(const Quantisation& quantisation) const;
 
  private:
+  bool has_module(const std::string& module) const;
+  SharedSource read_module(const std::string& module, const MatrixShape& shape);
+  SharedSource read_stack(const std::string& module, const MatrixShape& shape);
+
   std::string folder_;
   Config config_;
   std::optional<ForeignScheme> foreign_scheme_;
   Shards shards_;
   std::set<std::string> transposed_;
+  std::set<std::string> interleaved_;
+  std::map<std::string, Edit> edits_;
+  std::string mlx_prefix_;
+  std::set<std::string> read_modules_;  ///< By their stored names.
   std::optional<Quantisation> quantisation_;
   QuantisationRules rules_;
-  std::map<std::string, MatrixShape> used_matrices_;
+  std::map<std::string, UsedMatrix> used_matrices_;
   std::set<std::string> used_values_;
 };
 

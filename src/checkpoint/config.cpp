@@ -8,7 +8,7 @@ namespace treadle {
 namespace {
 
 // Beyond any real model, and small enough that the sum of a few sizes fits an int.
-constexpr double kLargestSize = 1 << 28;
+constexpr int kLargestSize = 1 << 28;
 
 void unify_rope_keys(Json& config) {
   const Json parameters = config["rope_parameters"];
@@ -17,7 +17,10 @@ void unify_rope_keys(Json& config) {
     if (!parameters[key].is_null()) config.set(key, parameters[key]);
   }
   const Json& type = parameters["rope_type"].is_null() ? parameters["type"] : parameters["rope_type"];
-  if (config["rope_scaling"].is_null() && !type.is_null() && type != Json("default")) {
+  if (!config["rope_scaling"].is_null() || type.is_null()) return;
+  if (type == Json("default")) {
+    config.set("rope_scaling", nullptr);
+  } else {
     config.set("rope_scaling", parameters).erase("rope_theta");
   }
 }
@@ -30,7 +33,15 @@ Config::Config(Json object, std::string path, std::string key_prefix)
 }
 
 Config Config::of_model(Json object, std::string path) {
-  if (const Json text = object["text_config"]; text.is_object()) {
+  if (Json text = object["text_config"]; text.is_object()) {
+    unify_rope_keys(text);
+    // Where the two levels disagree on tying the head, neither can be trusted, and the tensors decide.
+    constexpr std::string_view kTie = "tie_word_embeddings";
+    if (object[kTie].is_bool() && text[kTie].is_bool() && object[kTie] != text[kTie]) {
+      object.erase(kTie);
+      text.erase(kTie);
+    }
+    object.set("text_config", text);
     for (const auto& [key, value] : text.as_object()) {
       // The outer type decides the family, and an outer null must not hide an inner value or the reverse.
       const bool keep_outer = !object[key].is_null() && (key == "model_type" || value.is_null());
@@ -48,21 +59,25 @@ std::string_view Config::spelling(std::initializer_list<std::string_view> keys) 
   return *keys.begin();
 }
 
-int Config::whole_number(std::string_view key, std::optional<int> fallback, int least) const {
+int Config::whole_number(std::string_view key, std::optional<int> fallback, int least, int most) const {
   if (!has(key) && fallback) return *fallback;
   const double value = object_[key].is_number() ? object_[key].as_number() : -1;
-  if (value < least || value > kLargestSize || value != std::floor(value)) {
-    expected(key, fmt::format("a whole number from {} to {}", least, kLargestSize));
+  if (value < least || value > most || value != std::floor(value)) {
+    expected(key, fmt::format("a whole number from {} to {}", least, most));
   }
   return static_cast<int>(value);
 }
 
 int Config::size(std::string_view key, std::optional<int> fallback) const {
-  return whole_number(key, fallback, 1);
+  return whole_number(key, fallback, 1, kLargestSize);
+}
+
+int Config::size_within(std::string_view key, int least, int most) const {
+  return whole_number(key, {}, least, most);
 }
 
 int Config::count(std::string_view key, std::optional<int> fallback) const {
-  return whole_number(key, fallback, 0);
+  return whole_number(key, fallback, 0, kLargestSize);
 }
 
 double Config::number(std::string_view key, std::optional<double> fallback) const {
@@ -97,6 +112,25 @@ Json::Array Config::list(std::string_view key) const {
 Config Config::child(std::string_view key) const {
   if (has(key) && !object_[key].is_object()) expected(key, "an object");
   return {has(key) ? object_[key] : Json::object(), path_, fmt::format("{}{}.", key_prefix_, key)};
+}
+
+Config Config::with(const std::string& key, const Json& value) const {
+  Config result = *this;
+  result.object_.set(key, value);
+  if (object_["text_config"].is_object()) result.object_.find("text_config")->set(key, value);
+  return result;
+}
+
+Config Config::with_default(const std::string& key, const Json& value) const {
+  const Json* given = object_.find(key);
+  return with(key, given != nullptr ? *given : value);
+}
+
+Config Config::with_defaults(std::string_view object) const {
+  Config result = *this;
+  const Json defaults = Json::parse(object);
+  for (const auto& [key, value] : defaults.as_object()) result = result.with_default(key, value);
+  return result;
 }
 
 void Config::reject(std::string_view key, std::string_view problem) const {

@@ -27,6 +27,7 @@ class Config {
 
   /// A whole number above zero.
   int size(std::string_view key, std::optional<int> fallback = {}) const;
+  int size_within(std::string_view key, int least, int most) const;
   /// A whole number, zero included.
   int count(std::string_view key, std::optional<int> fallback = {}) const;
   double number(std::string_view key, std::optional<double> fallback = {}) const;
@@ -38,11 +39,18 @@ class Config {
   /// An empty one when absent.
   Config child(std::string_view key) const;
 
+  /// A copy with a member set, in `text_config` too if there is one.
+  Config with(const std::string& key, const Json& value) const;
+  /// The same unless the key is there. A null counts as there, since it often turns a feature off.
+  Config with_default(const std::string& key, const Json& value) const;
+  /// The same for each member of an object, given as text.
+  Config with_defaults(std::string_view object) const;
+
   /// Throws "<file>: '<key>' <problem>".
   [[noreturn]] void reject(std::string_view key, std::string_view problem) const;
 
  private:
-  int whole_number(std::string_view key, std::optional<int> fallback, int least) const;
+  int whole_number(std::string_view key, std::optional<int> fallback, int least, int most) const;
   [[noreturn]] void expected(std::string_view key, std::string_view what) const;
 
   Json object_;

@@ -1,5 +1,6 @@
 #include "checkpoint/matrix_source.h"
 
+#include <algorithm>
 #include <cmath>
 #include <mutex>
 #include <utility>
@@ -75,6 +76,59 @@ class TransposedSource : public MatrixSource {
   SharedSource source_;
   mutable std::once_flag loaded_;
   mutable RowBlock stored_;
+};
+
+void copy_rows(const RowBlock& from, int first, int count, RowBlock& to, int place) {
+  for (const auto array : {&RowBlock::values, &RowBlock::scales, &RowBlock::biases}) {
+    const size_t row_bytes = (from.*array).size() / from.rows;
+    std::copy_n((from.*array).data() + first * row_bytes, count * row_bytes,
+                (to.*array).data() + place * row_bytes);
+  }
+}
+
+class SelectedSource : public MatrixSource {
+ public:
+  SelectedSource(SharedSource source, std::vector<int> rows)
+      : MatrixSource(static_cast<int>(rows.size()), source->cols(), source->format()),
+        source_(std::move(source)),
+        stored_rows_(std::move(rows)) {}
+
+ private:
+  void fill(int first_row, RowBlock& block) const override {
+    const int* wanted = stored_rows_.data() + first_row;
+    // Reading past one unwanted row costs less than another read.
+    const auto is_near = [](int row, int next) { return next == row + 1 || next == row + 2; };
+    RowBlock stored;
+    for (int start = 0, end = 1; start < block.rows; start = end++) {
+      while (end < block.rows && is_near(wanted[end - 1], wanted[end])) ++end;
+      source_->read(wanted[start], wanted[end - 1] - wanted[start] + 1, stored);
+      for (int row = start; row < end; ++row) copy_rows(stored, wanted[row] - wanted[start], 1, block, row);
+    }
+  }
+
+  SharedSource source_;
+  std::vector<int> stored_rows_;
+};
+
+class StackedSource : public MatrixSource {
+ public:
+  explicit StackedSource(std::vector<SharedSource> sources)
+      : MatrixSource(static_cast<int>(sources.size()) * sources[0]->rows(), sources[0]->cols(),
+                     sources[0]->format()),
+        sources_(std::move(sources)) {}
+
+ private:
+  void fill(int first_row, RowBlock& block) const override {
+    const int height = sources_[0]->rows();
+    RowBlock stored;
+    for (int done = 0; done < block.rows; done += stored.rows) {
+      const int row = first_row + done;
+      sources_[row / height]->read(row % height, std::min(block.rows - done, height - row % height), stored);
+      copy_rows(stored, 0, stored.rows, block, done);
+    }
+  }
+
+  std::vector<SharedSource> sources_;
 };
 
 /// Xorshift64*: a benchmark draws billions of weights, so speed matters more than quality.
@@ -179,6 +233,18 @@ SharedSource with_scale_type(SharedSource source, DType dtype) {
 
 SharedSource transposed(SharedSource source) {
   return std::make_shared<TransposedSource>(std::move(source));
+}
+
+SharedSource selected_rows(SharedSource source, const std::vector<RowRun>& runs) {
+  std::vector<int> rows;
+  for (const auto [first, count] : runs) {
+    for (int row = first; row < first + count; ++row) rows.push_back(row);
+  }
+  return std::make_shared<SelectedSource>(std::move(source), std::move(rows));
+}
+
+SharedSource stacked(std::vector<SharedSource> sources) {
+  return std::make_shared<StackedSource>(std::move(sources));
 }
 
 SharedSource random_matrix(int rows, int cols, const WeightFormat& format, float deviation, uint64_t seed) {

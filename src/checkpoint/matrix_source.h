@@ -45,6 +45,17 @@ SharedSource with_scale_type(SharedSource source, DType dtype);
 /// For float matrices stored as [inputs, outputs]. The first read fetches the whole source.
 SharedSource transposed(SharedSource source);
 
+struct RowRun {
+  int first;
+  int count;
+};
+
+/// The given rows, in the given order.
+SharedSource selected_rows(SharedSource source, const std::vector<RowRun>& runs);
+
+/// The rows of matrices of one shape and format, one matrix after another.
+SharedSource stacked(std::vector<SharedSource> sources);
+
 /// Zero-centred weights with about the given standard deviation, the same for the same seed.
 SharedSource random_matrix(int rows, int cols, const WeightFormat& format, float deviation, uint64_t seed);
 

@@ -40,8 +40,7 @@ std::optional<DType> configured_dtype(const Config& config) {
 
 SharedSource converted_matrix(Checkpoint& checkpoint, const std::string& module,
                               const Conversion& conversion) {
-  const Checkpoint::MatrixShape shape = checkpoint.used_matrices().at(module);
-  SharedSource source = checkpoint.matrix(module, shape.rows, shape.cols);
+  SharedSource source = checkpoint.matrix(module, checkpoint.used_matrices().at(module));
   const DType dtype =
       conversion.dtype.value_or(source->format().is_mlx() ? source->format().dtype : DType::bf16);
   if (is_mlx_packed(source->format()) && !conversion.dequantize)
@@ -55,27 +54,30 @@ std::vector<Item> list_items(Checkpoint& checkpoint, const Conversion& conversio
   std::vector<Item> items;
   for (const auto& [module, shape] : checkpoint.used_matrices()) {
     const WeightFormat format = converted_matrix(checkpoint, module, conversion)->format();
-    Item& item = items.emplace_back(Item{
-        .name = module, .matrix_format = format, .parameters = static_cast<size_t>(shape.rows) * shape.cols});
+    Item& item = items.emplace_back(Item{.name = module,
+                                         .matrix_format = format,
+                                         .parameters = static_cast<size_t>(shape.all_rows()) * shape.cols});
     if (format.is_dense()) {
-      item.entries = {{module + ".weight", stored_name(format.dtype), {shape.rows, shape.cols}}};
+      item.entries = {{module + ".weight", stored_name(format.dtype), shape.with_width(shape.cols)}};
       continue;
     }
     const bool affine = format.kind == WeightFormat::Kind::affine;
-    const Shape groups = {shape.rows, shape.cols / format.group_size};
-    item.entries = {{module + ".weight", "U32", {shape.rows, int64_t{shape.cols} * format.bits / 32}},
+    const Shape groups = shape.with_width(shape.cols / format.group_size);
+    item.entries = {{module + ".weight", "U32", shape.with_width(int64_t{shape.cols} * format.bits / 32)},
                     {module + ".scales", affine ? stored_name(format.dtype) : "U8", groups}};
     if (affine) item.entries.push_back({module + ".biases", stored_name(format.dtype), groups});
   }
   for (const std::string& name : checkpoint.used_values()) {
     const StoredTensor& stored = checkpoint.tensors().at(name);
     const DType stored_type = stored.float_type().value_or(DType::f32);
-    const DType dtype = conversion.dtype.value_or(stored_type);
-    items.push_back({name,
-                     std::nullopt,
-                     dtype,
-                     {{name, stored_name(dtype), stored.shape}},
-                     stored.bytes / size_of(stored_type)});
+    const std::string_view uncast = checkpoint.quantisation_rules().never_cast;
+    const DType dtype =
+        !uncast.empty() && name.ends_with(uncast) ? stored_type : conversion.dtype.value_or(stored_type);
+    const Entry entry{name, stored_name(dtype), stored.shape};
+    items.push_back({name, std::nullopt, dtype, {entry}, entry.bytes() / size_of(dtype)});
+  }
+  for (Item& item : items) {
+    for (Entry& entry : item.entries) entry.name.insert(0, checkpoint.mlx_prefix());
   }
   std::ranges::sort(items, {}, &Item::name);
   return items;
@@ -97,10 +99,10 @@ void write_matrix(const MatrixSource& source, const Item& item, const Safetensor
 }
 
 void write_vector(Checkpoint& checkpoint, const Item& item, const SafetensorsWriter& writer) {
-  const std::vector<float> values = checkpoint.values(item.name, static_cast<int>(item.parameters));
+  const std::vector<float> values = checkpoint.values(item.name, item.entries[0].shape);
   std::vector<uint8_t> bytes(item.bytes());
   from_floats(item.vector_type, values.data(), values.size(), bytes.data());
-  writer.write(item.name, 0, bytes.data(), bytes.size());
+  writer.write(item.entries[0].name, 0, bytes.data(), bytes.size());
 }
 
 std::vector<std::span<const Item>> split_into_shards(std::span<const Item> items, size_t limit) {
@@ -122,7 +124,7 @@ Json describe(const WeightFormat& format) {
 }
 
 /// Null if nothing is packed. The format of the most weights is the general one.
-Json quantization_of(const std::vector<Item>& items) {
+Json quantization_of(const std::vector<Item>& items, const std::string& prefix) {
   std::map<std::string, size_t> weights_by_format;
   for (const Item& item : items) {
     if (item.matrix_format && !item.matrix_format->is_dense())
@@ -134,26 +136,28 @@ Json quantization_of(const std::vector<Item>& items) {
   Json result = general;
   for (const Item& item : items) {
     if (!item.matrix_format || item.matrix_format->is_dense()) continue;
-    if (const Json own = describe(*item.matrix_format); own != general) result.set(item.name, own);
+    if (const Json own = describe(*item.matrix_format); own != general) result.set(prefix + item.name, own);
   }
   return result;
 }
 
 Json config_for(const Checkpoint& checkpoint, const std::vector<Item>& items, const Conversion& conversion) {
-  Json config = checkpoint.config().json();
+  // Readers disagree on the default, so it is always stated.
+  const bool tied =
+      std::ranges::none_of(items, [](const Item& item) { return item.name.ends_with("lm_head"); });
+  Json config = checkpoint.config().with("tie_word_embeddings", tied).json();
+  if (Json* text = config.find("text_config"); text != nullptr && text->is_object())
+    text->erase("quantization_config");
   for (const char* key :
        {"quantization", "quantization_config", "compression_config", "_name_or_path", "vision_config"})
     config.erase(key);
-  if (const Json quantization = quantization_of(items); !quantization.is_null()) {
+  if (const Json quantization = quantization_of(items, checkpoint.mlx_prefix()); !quantization.is_null()) {
     config.set("quantization", quantization);
     config.set("quantization_config", quantization);
   }
   for (const char* key : {"torch_dtype", "dtype"}) {
     if (conversion.dtype && config.find(key) != nullptr) config.set(key, name_of(*conversion.dtype));
   }
-  // Readers disagree on the default, so it is always stated.
-  config.set("tie_word_embeddings",
-             std::ranges::none_of(items, [](const Item& item) { return item.name.ends_with("lm_head"); }));
   return config;
 }
 

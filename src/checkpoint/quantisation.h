@@ -13,6 +13,7 @@ namespace treadle {
 struct QuantisationRules {
   std::array<std::string_view, 2> routers{};  ///< 8-bit affine in groups of 64, unless a recipe decides.
   std::string_view always_float{};            ///< What mlx-lm cannot load in packed form.
+  std::string_view never_cast{};              ///< A tensor that keeps its stored type.
   std::string_view default_recipe{};          ///< For `convert`, when it is given no width or mode.
 };
 

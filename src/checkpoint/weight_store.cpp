@@ -6,7 +6,9 @@
 
 namespace treadle {
 
-SharedSource RandomWeights::matrix(const std::string& module, int rows, int cols) {
+SharedSource RandomWeights::matrix(const std::string& module, const MatrixShape& shape) {
+  const int rows = shape.all_rows();
+  const int cols = shape.cols;
   const float deviation = 1 / std::sqrt(static_cast<float>(cols));
   const uint64_t seed = std::hash<std::string>{}(module);
   SharedSource dense = random_matrix(rows, cols, WeightFormat::dense(DType::bf16), deviation, seed);
@@ -15,12 +17,18 @@ SharedSource RandomWeights::matrix(const std::string& module, int rows, int cols
                        : dense;
 }
 
-std::vector<float> RandomWeights::values(const std::string& tensor, int count) {
-  const double centre = tensor.ends_with(".weight") ? 1 : 0;
+std::vector<float> RandomWeights::values(const std::string& tensor, const Shape& shape) {
+  int count = 1;
+  for (const int64_t size : shape) count *= static_cast<int>(size);
+  const bool multiplies =
+      tensor.ends_with(".weight") || tensor.ends_with("scale") || tensor.ends_with("scalar");
+  const double centre = multiplies ? 1 : 0;
+  // Gemma 4 leaves it to the key norm of its wide heads to scale the attention scores down.
+  const double gain = tensor.ends_with(".k_norm.weight") && count >= 256 ? 0.125 : 1;
   const uint64_t seed = std::hash<std::string>{}(tensor);
   std::vector<float> values(count);
   for (int i = 0; i < count; ++i)
-    values[i] = static_cast<float>(centre + (philox_uniform(seed, i, 0) - 0.5) / 4);
+    values[i] = static_cast<float>(gain * (centre + (philox_uniform(seed, i, 0) - 0.5) / 4));
   return values;
 }
 

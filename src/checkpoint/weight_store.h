@@ -5,8 +5,21 @@
 #include <vector>
 
 #include "checkpoint/quantisation.h"
+#include "checkpoint/safetensors.h"
 
 namespace treadle {
+
+struct MatrixShape {
+  int rows = 0;
+  int cols = 0;
+  int experts = 0;  ///< If set, a stack of so many matrices, whose rows come one matrix after another.
+
+  int all_rows() const { return experts > 0 ? experts * rows : rows; }
+  /// The shape of a tensor that has `width` elements for each row.
+  Shape with_width(int64_t width) const {
+    return experts > 0 ? Shape{experts, rows, width} : Shape{rows, width};
+  }
+};
 
 /// Where a model's weights come from, under MLX's names. The model says what shape it expects, and anything
 /// else is an error that names the file and the tensor.
@@ -19,8 +32,8 @@ class WeightStore {
 
   virtual bool has(const std::string& tensor) const = 0;
   /// `module` is a tensor's name without ".weight".
-  virtual SharedSource matrix(const std::string& module, int rows, int cols) = 0;
-  virtual std::vector<float> values(const std::string& tensor, int count) = 0;
+  virtual SharedSource matrix(const std::string& module, const MatrixShape& shape) = 0;
+  virtual std::vector<float> values(const std::string& tensor, const Shape& shape) = 0;
 };
 
 /// Weights for benchmarks: any that are asked for, random but the same for the same name, and scaled so
@@ -30,8 +43,8 @@ class RandomWeights : public WeightStore {
   explicit RandomWeights(std::optional<Quantisation> quantisation) : quantisation_(quantisation) {}
 
   bool has(const std::string& /*tensor*/) const override { return false; }
-  SharedSource matrix(const std::string& module, int rows, int cols) override;
-  std::vector<float> values(const std::string& tensor, int count) override;
+  SharedSource matrix(const std::string& module, const MatrixShape& shape) override;
+  std::vector<float> values(const std::string& tensor, const Shape& shape) override;
 
  private:
   std::optional<Quantisation> quantisation_;

@@ -8,11 +8,19 @@ namespace treadle {
 namespace {
 
 std::vector<Linear::Part> qkv_parts(const AttentionShape& shape, const Weights& weights,
-                                    std::string_view fused) {
-  if (!fused.empty()) return {{weights[fused], shape.query_width() + 2 * shape.kv_width()}};
-  return {{weights["q_proj"], shape.query_width()},
-          {weights["k_proj"], shape.kv_width()},
-          {weights["v_proj"], shape.kv_width()}};
+                                    const Attention::Options& options) {
+  const int queries = shape.query_width();
+  if (!options.fused_qkv.empty()) return {{weights[options.fused_qkv], queries + 2 * shape.kv_width()}};
+  std::vector<Linear::Part> parts = {{weights["q_proj"], queries}};
+  if (options.gate == Attention::Gate::in_queries) {
+    parts[0].outputs *= 2;
+    parts[0].rows = sorted_by_field(shape.heads, {shape.kv.head_dim, shape.kv.head_dim});
+  }
+  if (options.gate == Attention::Gate::separate) parts.push_back({weights["gate_proj"], queries});
+  if (options.shared_kv) return parts;
+  parts.push_back({weights["k_proj"], shape.kv_width()});
+  if (!options.keys_are_values) parts.push_back({weights["v_proj"], shape.kv_width()});
+  return parts;
 }
 
 }  // namespace
@@ -41,41 +49,53 @@ void AttentionShape::check(const Config& config, std::string_view heads_key) con
 Attention::Attention(const AttentionShape& shape, const Weights& weights, CacheLayout& cache,
                      const Options& options)
     : shape_(shape),
-      qkv_(qkv_parts(shape, weights, options.fused_qkv), shape.width,
+      gated_(options.gate != Gate::none),
+      makes_keys_(!options.shared_kv),
+      makes_values_(makes_keys_ && !options.keys_are_values),
+      qkv_(qkv_parts(shape, weights, options), shape.width,
            {.norm = options.norm, .needs_bias = options.needs_qkv_bias}),
       output_({{weights[options.output], shape.width}}, shape.query_width(), {}),
-      slot_(cache.add_attention(shape.kv, options.window)) {
+      slot_(options.shared_kv ? *options.shared_kv : cache.add_attention(shape.kv, options.window)) {
   AttentionOp& op = slot_.op;
   op.heads = shape.heads;
   op.query_norm = options.query_norm;
   op.key_norm = options.key_norm;
+  op.value_norm = options.value_norm;
+  op.sinks = options.sinks;
+  op.query_growth = options.query_growth;
+  op.growth_period = options.growth_period;
   op.rope = options.rope;
   op.scale = options.scale != 0 ? options.scale : 1 / std::sqrt(static_cast<float>(shape.kv.head_dim));
 }
 
-void Attention::add_to(Step& step, const Tensor& hidden) const {
-  const Arena::Scope scope(step.arena());
-  const Tensor qkv = qkv_(step, hidden);
+void Attention::operator()(Step& step, const Tensor& input, const Destination& result) const {
+  Columns projected(qkv_(step, input));
   AttentionOp op = slot_.op;
   op.batch = step.batch(slot_.group);
-  op.queries = qkv.slice_cols(0, shape_.query_width());
-  op.keys = qkv.slice_cols(shape_.query_width(), shape_.kv_width());
-  op.values = qkv.slice_cols(shape_.query_width() + shape_.kv_width(), shape_.kv_width());
+  op.queries = projected.next(shape_.query_width());
+  const Tensor gate = gated_ ? projected.next(shape_.query_width()) : Tensor{};
+  if (makes_keys_) op.keys = projected.next(shape_.kv_width());
+  op.values = makes_values_ ? projected.next(shape_.kv_width()) : op.keys;
   op.output = step.activations(shape_.query_width());
   step.backend().attention(op);
-  output_.add_to(step, op.output, hidden);
+  if (gate) {
+    step.backend().elementwise(
+        {.input = op.output, .gate = gate, .gate_activation = Activation::sigmoid, .output = op.output});
+  }
+  output_(step, op.output, result);
+}
+
+bool has_layer_type(const Config& config, int layer, std::string_view special) {
+  const Json::Array types = config.list("layer_types");
+  if (static_cast<size_t>(layer) >= types.size())
+    config.reject("layer_types", "has fewer entries than the model has layers");
+  if (types[layer] != Json(special) && types[layer] != Json("full_attention"))
+    config.reject("layer_types", fmt::format("has {}, which this family does not know", types[layer].dump()));
+  return types[layer] == Json(special);
 }
 
 int window_of(const Config& config, int layer, bool slides) {
-  if (const Json::Array types = config.list("layer_types"); !types.empty()) {
-    if (static_cast<size_t>(layer) >= types.size())
-      config.reject("layer_types", "has fewer entries than the model has layers");
-    slides = types[layer] == Json("sliding_attention");
-    if (!slides && types[layer] != Json("full_attention")) {
-      config.reject("layer_types",
-                    fmt::format("has {}, which this family does not know", types[layer].dump()));
-    }
-  }
+  if (!config.list("layer_types").empty()) slides = has_layer_type(config, layer, "sliding_attention");
   return slides ? config.count("sliding_window", 0) : 0;
 }
 

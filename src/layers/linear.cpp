@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
+
 namespace treadle {
 
 Linear::Linear(const std::vector<Part>& parts, int inputs, const Options& options)
@@ -9,14 +11,19 @@ Linear::Linear(const std::vector<Part>& parts, int inputs, const Options& option
   std::vector<SharedSource> segments;
   std::vector<float> biases;
   bool any_bias = false;
-  for (const auto& [weights, outputs] : parts) {
-    segments.push_back(weights.source(outputs, inputs));
+  const int experts = options.stack.experts;
+  for (const auto& [weights, outputs, rows] : parts) {
+    const SharedSource source = weights.source(outputs, inputs, experts);
+    segments.push_back(rows.empty() ? source : selected_rows(source, rows));
     const bool has_bias = options.needs_bias || weights.has("bias");
-    const std::vector<float> bias = has_bias ? weights.values("bias", outputs) : std::vector<float>(outputs);
-    biases.insert(biases.end(), bias.begin(), bias.end());
+    const std::vector<float> bias =
+        has_bias ? weights.array("bias", experts > 0 ? Shape{experts, outputs} : Shape{outputs})
+                 : std::vector<float>(source->rows());
+    for (const auto [first, count] : rows.empty() ? std::vector<RowRun>{{0, source->rows()}} : rows)
+      biases.insert(biases.end(), bias.begin() + first, bias.begin() + first + count);
     any_bias |= has_bias;
   }
-  op_.matrix = parts[0].weights.load(segments, options.merge);
+  op_.matrix = parts[0].weights.load(segments, options.merge, options.stack);
   if (any_bias) op_.bias = parts[0].weights.upload(biases);
 }
 
@@ -26,11 +33,11 @@ Tensor Linear::operator()(Step& step, const Tensor& input) const {
   return output;
 }
 
-void Linear::add_to(Step& step, const Tensor& input, const Tensor& sum) const {
+void Linear::operator()(Step& step, const Tensor& input, const Destination& result) const {
   LinearOp op = op_;
   op.input = input;
-  op.output = sum;
-  op.accumulate = true;
+  op.output = result.tensor;
+  op.accumulate = result.accumulate;
   op.lora = step.adapted(op.lora);
   step.backend().linear(op);
 }
@@ -42,6 +49,17 @@ void Linear::write(Step& step, const Tensor& input, const int32_t* rows, const T
   op.output = output;
   op.lora = step.adapted(op.lora);
   step.backend().linear(op);
+}
+
+std::vector<RowRun> sorted_by_field(int records, std::initializer_list<int> field_widths) {
+  const int record_width = std::accumulate(field_widths.begin(), field_widths.end(), 0);
+  std::vector<RowRun> runs;
+  int offset = 0;
+  for (const int width : field_widths) {
+    for (int record = 0; record < records; ++record) runs.push_back({record * record_width + offset, width});
+    offset += width;
+  }
+  return runs;
 }
 
 Activation activation_of(const Config& config, std::string_view key, std::string_view fallback) {

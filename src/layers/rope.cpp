@@ -69,30 +69,57 @@ double scale_as_yarn(std::vector<double>& frequencies, const Config& config, con
   return scaling.positive("attention_factor", above != 0 && below != 0 ? gain(above) / gain(below) : gain(1));
 }
 
+/// Returns the factor on queries and keys. The list of factors follows from the context size and never from
+/// a position, so that keys stay valid in the cache and no row depends on another.
+double scale_as_longrope(std::vector<double>& frequencies, const Config& config, const Config& scaling) {
+  const int original = original_context(config, scaling);
+  const std::string_view key = context_in_use(config) > original ? "long_factor" : "short_factor";
+  const Json::Array factors = scaling.list(key);
+  const auto is_factor = [](const Json& one) { return one.is_number() && one.as_number() > 0; };
+  if (factors.size() != frequencies.size() || !std::ranges::all_of(factors, is_factor))
+    scaling.reject(key, fmt::format("must be a list of {} numbers above zero", frequencies.size()));
+  for (size_t pair = 0; pair < frequencies.size(); ++pair) frequencies[pair] /= factors[pair].as_number();
+
+  const double stretch = scaling.positive("factor", static_cast<double>(stated_context(config)) / original);
+  const double gain = stretch <= 1 ? 1 : std::sqrt(1 + std::log(stretch) / std::log(std::max(original, 2)));
+  return scaling.positive("attention_factor", gain);
+}
+
 }  // namespace
 
 RopeTable RopeTable::of(const Config& config, int head_dim) {
-  const Config scaling = config.child("rope_scaling");
-  const double theta = scaling.positive("rope_theta", config.positive("rope_theta", 1e4));
-  const double share = config.positive("partial_rotary_factor", 1);
-  if (share > 1) config.reject("partial_rotary_factor", "must be at most 1");
-  std::vector<double> frequencies(static_cast<int>(head_dim * share) / 2);
-  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
-    frequencies[pair] = std::pow(theta, -static_cast<double>(pair) / static_cast<double>(frequencies.size()));
-  }
+  return of(config, config.child("rope_scaling"), head_dim);
+}
+
+RopeTable RopeTable::of(const Config& config, const Config& parameters, int head_dim) {
+  const std::string_view key = type_key(parameters);
+  const std::string type = parameters.has("factor") ? parameters.text(key) : parameters.text(key, "default");
+  const double theta = parameters.positive("rope_theta", config.positive("rope_theta", 1e4));
+  const Config& partial = parameters.has("partial_rotary_factor") ? parameters : config;
+  const double share = partial.positive("partial_rotary_factor", 1);
+  if (share > 1) partial.reject("partial_rotary_factor", "must be at most 1");
+  const int turning = static_cast<int>(head_dim * share) / 2;
+  // The proportional kind pairs and spaces the dimensions as if all turned, and then stops the slow ones.
+  std::vector<double> frequencies(type == "proportional" ? head_dim / 2 : turning);
+  for (int pair = 0; pair < turning; ++pair)
+    frequencies[pair] = std::pow(theta, -pair / static_cast<double>(frequencies.size()));
 
   double scale = 1;
-  const std::string type =
-      scaling.has("factor") ? scaling.text(type_key(scaling)) : scaling.text(type_key(scaling), "default");
   if (type == "linear") {
-    for (double& frequency : frequencies) frequency /= scaling.positive("factor");
+    for (double& frequency : frequencies) frequency /= parameters.positive("factor");
+  } else if (type == "proportional") {
+    for (double& frequency : frequencies) frequency /= parameters.positive("factor", 1);
   } else if (type == "llama3") {
-    scale_as_llama3(frequencies, scaling, original_context(config, scaling));
+    scale_as_llama3(frequencies, parameters, original_context(config, parameters));
   } else if (type == "yarn") {
-    scale = scale_as_yarn(frequencies, config, scaling, theta);
+    scale = scale_as_yarn(frequencies, config, parameters, theta);
+  } else if (type == "longrope") {
+    scale = scale_as_longrope(frequencies, config, parameters);
   } else if (type != "default") {
-    scaling.reject(type_key(scaling),
-                   fmt::format("is the unknown RoPE type '{}'; use default, linear, llama3 or yarn", type));
+    parameters.reject(key,
+                      fmt::format("is the unknown RoPE type '{}'; use default, linear, llama3, longrope, "
+                                  "proportional or yarn",
+                                  type));
   }
   return {{frequencies.begin(), frequencies.end()},
           static_cast<float>(scale),
@@ -109,6 +136,10 @@ int trained_context(const Config& config) {
   // Users turn YaRN on by adding the scaling alone, and leave the stated length as it was.
   const double stretched = scaling.positive("factor", 1) * original_context(config, scaling);
   return std::max(stated_context(config), static_cast<int>(std::min(stretched, 1e8)));
+}
+
+int context_in_use(const Config& config) {
+  return config.size("treadle_context_size", trained_context(config));
 }
 
 }  // namespace treadle

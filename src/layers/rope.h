@@ -15,10 +15,15 @@ struct RopeTable {
   bool interleaved = false;
 
   static RopeTable of(const Config& config, int head_dim);
+  /// For families that have a set of parameters for each type of layer.
+  static RopeTable of(const Config& config, const Config& parameters, int head_dim);
   Rope upload(const Weights& weights) const;
 };
 
 /// The longest context that a model was made for, its RoPE scaling included.
 int trained_context(const Config& config);
+
+/// The longest context of this run: the user's choice, or else that one.
+int context_in_use(const Config& config);
 
 }  // namespace treadle

@@ -12,18 +12,23 @@ std::string Weights::name_of(std::string_view child) const {
   return (path_.empty() ? "" : path_ + ".") + std::string(child);
 }
 
-std::vector<float> Weights::values(std::string_view tensor, int count) const {
-  owner_->count += count;
-  return store_->values(name_of(tensor), count);
+std::vector<float> Weights::array(std::string_view tensor, const Shape& shape) const {
+  std::vector<float> values = store_->values(name_of(tensor), shape);
+  owner_->count += values.size();
+  return values;
 }
 
-const Matrix* Weights::load(const std::vector<SharedSource>& segments, Merge merge) const {
+const Matrix* Weights::load(const std::vector<SharedSource>& segments, Merge merge, Stack stack) const {
+  const bool stacked = stack.experts > 0;
   for (const SharedSource& segment : segments) {
     owner_->count += static_cast<size_t>(segment->rows()) * segment->cols();
     owner_->stored_bytes += segment->bytes();
-    owner_->step_bytes += segment->bytes();
+    owner_->step_bytes += stacked ? segment->bytes() / stack.experts * stack.chosen : segment->bytes();
   }
-  return owner_->matrices.emplace_back(backend_->load_matrix(segments, merge)).get();
+  owner_->has_experts |= stacked;
+  owner_->matrices.push_back(stacked ? backend_->load_experts(segments, merge, stack.experts)
+                                     : backend_->load_matrix(segments, merge));
+  return owner_->matrices.back().get();
 }
 
 const Matrix* Weights::load_table(int rows, int cols, bool also_multiplied) const {
@@ -40,7 +45,11 @@ const float* Weights::upload(const std::vector<float>& values) const {
 }
 
 Norm Weights::rms_norm(int width, float epsilon) const {
-  return {Norm::Kind::rms, upload(values("weight", width)), nullptr, epsilon};
+  return rms_norm(values("weight", width), epsilon);
+}
+
+Norm Weights::rms_norm(const std::vector<float>& weight, float epsilon) const {
+  return {Norm::Kind::rms, upload(weight), nullptr, epsilon};
 }
 
 Norm Weights::layer_norm(int width, float epsilon) const {

@@ -19,6 +19,12 @@ struct Parameters {
   bool has_experts = false;
 };
 
+/// Experts whose matrices lie one after another, of which a row uses a few.
+struct Stack {
+  int experts = 0;  ///< 0 for a plain matrix.
+  int chosen = 0;
+};
+
 /// A place in a checkpoint's tree of names, from which a layer loads its weights onto a back end.
 class Weights {
  public:
@@ -29,16 +35,20 @@ class Weights {
   Weights operator[](int index) const { return (*this)[std::to_string(index)]; }
   bool has(std::string_view tensor) const { return store_->has(name_of(tensor)); }
 
-  SharedSource source(int rows, int cols) const { return store_->matrix(path_, rows, cols); }
-  std::vector<float> values(std::string_view tensor, int count) const;
+  SharedSource source(int rows, int cols, int experts = 0) const {
+    return store_->matrix(path_, {rows, cols, experts});
+  }
+  std::vector<float> array(std::string_view tensor, const Shape& shape) const;
+  std::vector<float> values(std::string_view tensor, int count) const { return array(tensor, {count}); }
 
   /// A matrix that every step multiplies by.
-  const Matrix* load(const std::vector<SharedSource>& segments, Merge merge) const;
+  const Matrix* load(const std::vector<SharedSource>& segments, Merge merge, Stack stack = {}) const;
   /// A matrix of which a step reads single rows, unless it is `also_multiplied`.
   const Matrix* load_table(int rows, int cols, bool also_multiplied) const;
   const float* upload(const std::vector<float>& values) const;
 
   Norm rms_norm(int width, float epsilon) const;
+  Norm rms_norm(const std::vector<float>& weight, float epsilon) const;
   Norm layer_norm(int width, float epsilon) const;
 
  private:

@@ -1,15 +1,16 @@
 #include <cmath>
 
-#include "layers/pre_norm_block.h"
+#include "layers/attention.h"
+#include "layers/mlp.h"
 #include "models/family.h"
 #include "models/transformer.h"
 
 namespace treadle {
 namespace {
 
-class Gpt2 : public Transformer<PreNormBlock> {
+class Gpt2 : public Transformer {
  public:
-  Gpt2(const NetworkShape& shape, const Vocabulary& vocabulary, std::vector<PreNormBlock> blocks,
+  Gpt2(const NetworkShape& shape, const Vocabulary& vocabulary, std::vector<Block> blocks,
        const Matrix* positions)
       : Transformer(shape, vocabulary, std::move(blocks)), positions_(positions) {}
 
@@ -49,18 +50,19 @@ std::unique_ptr<Network> build(const Config& config, const Weights& weights, Cac
   const Weights model = weights["model"];
   const auto vocabulary =
       Vocabulary::load(config, shape.width, model["wte"], weights["lm_head"], norm(model["ln_f"]));
-  std::vector<PreNormBlock> blocks;
+  std::vector<Block> blocks;
   for (int index = 0; index < shape.layers; ++index) {
     const Weights layer = model["h"][index];
-    blocks.push_back({Attention(heads, layer["attn"], cache,
-                                {.norm = norm(layer["ln_1"]),
-                                 .scale = attention_scale(config, heads.kv.head_dim, index),
-                                 .needs_qkv_bias = true,
-                                 .fused_qkv = "c_attn",
-                                 .output = "c_proj"}),
-                      Mlp(Linear({{layer["mlp.c_fc"], inner}}, shape.width,
-                                 {.norm = norm(layer["ln_2"]), .activation = activation, .needs_bias = true}),
-                          Linear({{layer["mlp.c_proj"], shape.width}}, inner, {.needs_bias = true}))});
+    blocks.push_back(
+        {{Attention(heads, layer["attn"], cache,
+                    {.norm = norm(layer["ln_1"]),
+                     .scale = attention_scale(config, heads.kv.head_dim, index),
+                     .needs_qkv_bias = true,
+                     .fused_qkv = "c_attn",
+                     .output = "c_proj"})},
+         {Mlp(Linear({{layer["mlp.c_fc"], inner}}, shape.width,
+                     {.norm = norm(layer["ln_2"]), .activation = activation, .needs_bias = true}),
+              Linear({{layer["mlp.c_proj"], shape.width}}, inner, {.needs_bias = true}))}});
   }
   return std::make_unique<Gpt2>(shape, vocabulary, std::move(blocks),
                                 model["wpe"].load_table(shape.context, shape.width, false));

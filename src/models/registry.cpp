@@ -11,12 +11,36 @@ struct Entry {
   std::string_view model_type;
   std::string_view architecture;  ///< For old configs that have no model_type.
   const Family* family;
+  std::string_view mlx_type = {};  ///< Set if mlx-lm knows the model by another type.
 };
 
 constexpr Entry kRegistry[] = {
-    {"gpt2", "GPT2LMHeadModel", &kGpt2},          {"llama", "LlamaForCausalLM", &kLlama},
-    {"mistral", "MistralForCausalLM", &kMistral}, {"qwen2", "Qwen2ForCausalLM", &kQwen2},
+    {"afmoe", "AfmoeForCausalLM", &kAfmoe},
+    {"apertus", "ApertusForCausalLM", &kApertus},
+    {"bailing_moe_linear", "BailingMoeLinearV2ForCausalLM", &kBailingMoeLinear},
+    {"gemma3", "Gemma3ForConditionalGeneration", &kGemma3},
+    {"gemma3_text", "Gemma3ForCausalLM", &kGemma3},
+    {"gemma4", "Gemma4ForConditionalGeneration", &kGemma4},
+    {"gemma4_text", "Gemma4ForCausalLM", &kGemma4},
+    {"gemma4_unified", "Gemma4UnifiedForConditionalGeneration", &kGemma4Unified},
+    {"gemma4_unified_text", "Gemma4UnifiedForCausalLM", &kGemma4Unified, "gemma4_text"},
+    {"glm4_moe", "Glm4MoeForCausalLM", &kGlm4Moe},
+    {"gpt2", "GPT2LMHeadModel", &kGpt2},
+    {"gpt_oss", "GptOssForCausalLM", &kGptOss},
+    {"lfm2", "Lfm2ForCausalLM", &kLfm2},
+    {"llama", "LlamaForCausalLM", &kLlama},
+    {"ministral3", "Ministral3ForCausalLM", &kMinistral3},
+    {"mistral", "MistralForCausalLM", &kMistral},
+    {"mistral3", "Mistral3ForConditionalGeneration", &kMistral3},
+    {"phi3", "Phi3ForCausalLM", &kPhi3},
+    {"qwen2", "Qwen2ForCausalLM", &kQwen2},
     {"qwen3", "Qwen3ForCausalLM", &kQwen3},
+    {"qwen3_5", "Qwen3_5ForConditionalGeneration", &kQwen35},
+    {"qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", &kQwen35Moe},
+    {"qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", &kQwen35Moe, "qwen3_5_moe"},
+    {"qwen3_5_text", "Qwen3_5ForCausalLM", &kQwen35, "qwen3_5"},
+    {"qwen3_moe", "Qwen3MoeForCausalLM", &kQwen3Moe},
+    {"qwen3_next", "Qwen3NextForCausalLM", &kQwen3Next},
 };
 
 const Entry& find_entry(const Config& config) {
@@ -34,12 +58,19 @@ const Entry& find_entry(const Config& config) {
       fmt::format("is the unknown architecture '{}'; use a model of one of these types: {}", name, known));
 }
 
+Config completed(const Config& given) {
+  const Entry& entry = find_entry(given);
+  const Config config = entry.family->complete != nullptr ? entry.family->complete(given) : given;
+  return entry.mlx_type.empty() ? config : config.with("model_type", entry.mlx_type);
+}
+
 }  // namespace
 
 LoadedNetwork::LoadedNetwork(const Config& config, WeightStore& store, Backend& backend,
                              const CacheSettings& settings)
     : cache(backend, settings),
-      network(find_entry(config).family->build(config, Weights(store, backend, parameters), cache)) {}
+      network(
+          find_entry(config).family->build(completed(config), Weights(store, backend, parameters), cache)) {}
 
 std::string family_name(const Config& config) {
   return std::string(find_entry(config).model_type);
@@ -47,6 +78,7 @@ std::string family_name(const Config& config) {
 
 std::unique_ptr<Checkpoint> open_checkpoint(const std::string& folder) {
   auto checkpoint = std::make_unique<Checkpoint>(folder);
+  checkpoint->set_config(completed(checkpoint->config()));
   const Family& family = *find_entry(checkpoint->config()).family;
   checkpoint->set_quantisation_rules(family.quantisation);
   family.adapt(*checkpoint);

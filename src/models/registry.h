@@ -22,7 +22,7 @@ struct LoadedNetwork {
 /// The `model_type` under which the registry knows a config's family. Throws if there is none.
 std::string family_name(const Config& config);
 
-/// Opens a model folder and gives its tensors MLX's names.
+/// Opens a model folder, completes its config and gives its tensors MLX's names.
 std::unique_ptr<Checkpoint> open_checkpoint(const std::string& folder);
 
 }  // namespace treadle

@@ -14,6 +14,29 @@ constexpr std::pair<std::string_view, std::string_view> kShapes[] = {
       "model_type": "qwen3", "num_hidden_layers": 36, "hidden_size": 4096, "intermediate_size": 12288,
       "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
       "tie_word_embeddings": false, "rope_theta": 1e6, "max_position_embeddings": 40960})"},
+    {"qwen3-30b-a3b", R"({
+      "model_type": "qwen3_moe", "num_hidden_layers": 48, "hidden_size": 2048, "moe_intermediate_size": 768,
+      "num_experts": 128, "num_experts_per_tok": 8, "norm_topk_prob": true,
+      "num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128, "vocab_size": 151936,
+      "tie_word_embeddings": false, "rope_theta": 1e6, "max_position_embeddings": 40960})"},
+    {"qwen3.5-0.8b", R"({
+      "model_type": "qwen3_5", "num_hidden_layers": 24, "hidden_size": 1024, "intermediate_size": 3584,
+      "linear_num_key_heads": 16, "linear_num_value_heads": 16, "full_attention_interval": 4,
+      "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 256, "vocab_size": 248320,
+      "tie_word_embeddings": true, "rope_theta": 1e7, "max_position_embeddings": 262144})"},
+    {"qwen3.5-35b-a3b", R"({
+      "model_type": "qwen3_5_moe", "num_hidden_layers": 40, "hidden_size": 2048, "moe_intermediate_size": 512,
+      "num_experts": 256, "num_experts_per_tok": 8, "shared_expert_intermediate_size": 512,
+      "linear_num_key_heads": 16, "linear_num_value_heads": 32, "full_attention_interval": 4,
+      "num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 256, "vocab_size": 248320,
+      "tie_word_embeddings": false, "rope_theta": 1e7, "max_position_embeddings": 262144})"},
+    {"gemma4-26b-a4b", R"({
+      "model_type": "gemma4_text", "num_hidden_layers": 30, "hidden_size": 2816, "intermediate_size": 2112,
+      "enable_moe_block": true, "num_experts": 128, "top_k_experts": 8, "moe_intermediate_size": 704,
+      "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 256, "sliding_window": 1024,
+      "num_global_key_value_heads": 2, "global_head_dim": 512, "attention_k_eq_v": true,
+      "hidden_size_per_layer_input": 0, "final_logit_softcapping": 30.0, "vocab_size": 262144,
+      "tie_word_embeddings": true, "max_position_embeddings": 262144})"},
 };
 
 }  // namespace

@@ -11,4 +11,32 @@ Vocabulary Vocabulary::load(const Config& config, int width, const Weights& embe
           tied ? Linear(embedding, final_norm) : Linear({{head_weights, size}}, width, {.norm = final_norm})};
 }
 
+float logit_cap_of(const Config& config) {
+  constexpr std::string_view kKey = "final_logit_softcapping";
+  return config.has(kKey) ? static_cast<float>(config.positive(kKey)) : 0;
+}
+
+void Transformer::embed(Step& step, const Tensor& hidden) const {
+  step.embed({vocabulary_.embedding}, vocabulary_.embedding_scale, hidden);
+}
+
+void Transformer::forward(Step& step, const Tensor& hidden) const {
+  embed(step, hidden);
+  for (int index = 0; index < shape_.layers; ++index) {
+    blocks_[index](step, hidden);
+    step.tap(index, hidden);
+  }
+}
+
+void Transformer::logits(Step& step, const Tensor& hidden, const int32_t* rows, const Tensor& output) const {
+  vocabulary_.head.write(step, hidden, rows, output);
+  if (const float cap = vocabulary_.logit_cap; cap > 0) {
+    step.backend().elementwise({.input = output,
+                                .input_scale = 1 / cap,
+                                .activation = Activation::tanh,
+                                .scale = cap,
+                                .output = output});
+  }
+}
+
 }  // namespace treadle

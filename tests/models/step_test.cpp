@@ -35,7 +35,7 @@ TEST_P(Steps, RowsThatAreNotCommittedLeaveNoTrace) {
 
 TEST_P(Steps, EmbeddingsStandInForTokens) {
   RowBlock table;
-  model_.checkpoint->matrix("model.embed_tokens", 320, 64)->read(5, 2, table);
+  model_.checkpoint->matrix("model.embed_tokens", {320, 64})->read(5, 2, table);
   std::vector<float> rows(2L * 64);
   table.decode_row(0, rows.data());
   table.decode_row(1, &rows[64]);

@@ -1,12 +1,13 @@
 """golden.safetensors: a sequence of tokens, and an oracle's float32 logits at some of its positions."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedConfig
 
 Tokens = NDArray[np.int32]
 Logits = NDArray[np.float32]
@@ -24,11 +25,15 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def auto_class(config: PreTrainedConfig) -> Any:
+    return AutoModelForImageTextToText if hasattr(config, "text_config") else AutoModelForCausalLM
+
+
 @torch.no_grad()
 def transformers_logits(folder: Path, tokens: Tokens) -> Logits:
     """Loads the folder afresh, so that the logits follow from the stored values and nothing else."""
     torch.set_float32_matmul_precision("highest")
-    model: torch.nn.Module = AutoModelForCausalLM.from_pretrained(
+    model: torch.nn.Module = auto_class(AutoConfig.from_pretrained(folder)).from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager"
     )
     device = best_device()

@@ -8,12 +8,14 @@ from mlx_lm.convert import convert
 from mlx_lm.utils import load_model
 
 from .golden import Logits, Tokens
-from .recipes import MlxQuantization
+from .recipe import MlxQuantization
 
 
-def convert_with_mlx(source: Path, target: Path, quantization: MlxQuantization) -> None:
+def convert_with_mlx(source: Path, target: Path, quantization: MlxQuantization | None) -> None:
+    overrides = quantization.overrides if quantization else {}
+
     def choose(path: str, *_: object) -> bool | dict[str, int]:
-        for ending, choice in quantization.overrides.items():
+        for ending, choice in overrides.items():
             if path.endswith(ending):
                 return {"bits": choice[0], "group_size": choice[1]} if choice else False
         return True
@@ -21,10 +23,10 @@ def convert_with_mlx(source: Path, target: Path, quantization: MlxQuantization) 
     convert(
         str(source),
         str(target),
-        quantize=True,
-        q_bits=quantization.bits,
-        q_group_size=quantization.group_size,
-        quant_predicate=choose,
+        quantize=quantization is not None,
+        q_bits=quantization.bits if quantization else None,
+        q_group_size=quantization.group_size if quantization else None,
+        quant_predicate=choose if overrides else None,  # None leaves the family its own rule
     )
     (target / "README.md").unlink()
 

@@ -7,23 +7,52 @@ from transformers.pytorch_utils import Conv1D
 # Unit gain gives attention scores of unit spread: sharp enough that a wrong position shows. Layers write
 # into the residual stream more weakly, or they would magnify rounding up to the tuned back ends' bounds.
 RESIDUAL_GAIN = 0.3
-RESIDUAL_WRITERS = ("o_proj", "out_proj", "down_proj", "c_proj")
+RESIDUAL_WRITERS = ("o_proj", "out_proj", "down_proj", "c_proj", "dense", "w2")
 LOGIT_SPREAD = 2.0
+VOCABULARIES = ("embed_tokens", "word_embeddings", "wte", "wpe", "lm_head")
 VECTOR_SPREAD = 0.2
+# The mean and spread of vectors whose initial values would hide them.
+OWN_DISTRIBUTIONS = {
+    "A_log": (-2.5, 1.0),  # a memory of several tokens to a hundred
+    "dt_bias": (0.0, 0.5),
+    "sinks": (2.0, 1.0),
+    "gate_up_proj_bias": (0.0, 4.0),  # some reach the clamp
+    "down_proj_bias": (0.0, 0.1),
+    "layer_scalar": (0.8, 0.1),
+}
+LEARNED_BUFFERS = ("layer_scalar", "e_score_correction_bias", "expert_bias")
+
+
+def randomise_tensor(name: str, tensor: torch.Tensor, inputs_axis: int = -1) -> None:
+    noise = torch.randn_like(tensor)
+    owner = name.removesuffix(".weight").removesuffix(".bias").rpartition(".")[2]
+    if owner in OWN_DISTRIBUTIONS:
+        mean, spread = OWN_DISTRIBUTIONS[owner]
+        tensor.copy_(mean + noise * spread)
+    elif tensor.dim() < 2:
+        # Around the initial value, which is 1 for most norms but 0 for those that multiply by 1 + w.
+        tensor.add_(noise * VECTOR_SPREAD)
+    else:
+        tensor.copy_(noise * tensor.shape[inputs_axis] ** -0.5)
+    if owner in RESIDUAL_WRITERS:
+        tensor.mul_(RESIDUAL_GAIN)
+    if owner in VOCABULARIES:
+        tensor.mul_(LOGIT_SPREAD)
 
 
 @torch.no_grad()
 def randomise(model: nn.Module) -> None:
     for path, module in model.named_modules():
-        for parameter in module.parameters(recurse=False):
-            noise = torch.randn_like(parameter)
-            if parameter.dim() < 2:
-                # Around the initial value, which is 1 for most norms but 0 for those that multiply by 1 + w.
-                parameter.add_(noise * VECTOR_SPREAD)
-            else:
-                fan_in = parameter.shape[0 if isinstance(module, Conv1D) else -1]
-                parameter.copy_(noise * fan_in**-0.5)
-            if path.endswith(RESIDUAL_WRITERS):
-                parameter.mul_(RESIDUAL_GAIN)
-            if isinstance(module, nn.Embedding) or path.endswith("lm_head"):
-                parameter.mul_(LOGIT_SPREAD)
+        kind = type(module).__name__
+        inputs_axis = -2 if isinstance(module, Conv1D) or kind == "GptOssExperts" else -1
+        for name, parameter in module.named_parameters(path, recurse=False):
+            randomise_tensor(name, parameter, inputs_axis)
+        for name, buffer in module.named_buffers(path, recurse=False):
+            if name.endswith(LEARNED_BUFFERS):
+                randomise_tensor(name, buffer)
+        if kind == "GptOssExperts":
+            module.get_parameter("down_proj").div_(8)  # its inputs are that much larger
+    for module in model.modules():
+        # Gemma 4 leaves it to the key norm to scale the attention scores down.
+        if getattr(module, "scaling", None) == 1 and (norm := getattr(module, "k_norm", None)):
+            norm.weight.mul_(len(norm.weight) ** -0.5)

@@ -1,41 +1,53 @@
 """Turns a recipe into a folder."""
 
+import copy
 import json
 import shutil
 import tempfile
 from pathlib import Path
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
 from transformers.utils import logging
 
-from .golden import Tokens, best_device, random_tokens, transformers_logits, write_golden
+from .golden import Tokens, auto_class, best_device, random_tokens, transformers_logits, write_golden
 from .outliers import add_outliers
-from .recipes import Recipe
+from .recipe import Recipe
 from .tokenizer import TOKEN_IDS, write_tokenizer
 from .weights import randomise
 
 
-def respell_config(path: Path) -> None:
+def respell_config(path: Path, recipe: Recipe) -> None:
     config = json.loads(path.read_text())
-    config["torch_dtype"] = config.pop("dtype")
-    if rope := config.pop("rope_parameters", None):
-        config["rope_theta"] = rope.pop("rope_theta")
-        config["rope_scaling"] = None if rope["rope_type"] == "default" else rope
+    text = config.get("text_config", config)
+    if recipe.old_spelling:
+        config["torch_dtype"] = config.pop("dtype")
+        if rope := text.pop("rope_parameters", None):
+            text["rope_theta"] = rope.pop("rope_theta")
+            text["rope_scaling"] = None if rope["rope_type"] == "default" else rope
+    for key, value in recipe.published.items():
+        text[key] = value
+        if value is None:
+            del text[key]
     path.write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
 
 
 def write_with_transformers(recipe: Recipe, folder: Path, tokens: Tokens) -> None:
-    config = AutoConfig.for_model(recipe.model_type, **recipe.config, **TOKEN_IDS)
+    # transformers changes nested settings in place.
+    config = AutoConfig.for_model(recipe.model_type, **copy.deepcopy(recipe.config), **TOKEN_IDS)
+    if recipe.wrapper:
+        config = AutoConfig.for_model(
+            **copy.deepcopy(recipe.wrapper),
+            text_config=config,
+            tie_word_embeddings=config.tie_word_embeddings,
+        )
     with best_device():
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+        model = auto_class(config).from_config(config, dtype=torch.float32).eval()
         randomise(model)
         if recipe.outliers:
             add_outliers(model, torch.tensor(tokens).long())
     model.to(getattr(torch, recipe.dtype)).save_pretrained(folder, max_shard_size=recipe.max_shard_size)
-    if recipe.old_spelling:
-        respell_config(folder / "config.json")
-    write_tokenizer(folder, config.vocab_size)
+    respell_config(folder / "config.json", recipe)
 
 
 def write_checkpoint(recipe: Recipe, folder: Path, seed: int) -> None:
@@ -45,16 +57,20 @@ def write_checkpoint(recipe: Recipe, folder: Path, seed: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     # Files reach the folder only when all of them are written.
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        result = Path(scratch, "transformers")
-        write_with_transformers(recipe, result, tokens)
-        if recipe.mlx:
-            # Only these recipes need mlx to be installed.
+        result = Path(scratch, "hugging_face")
+        # Only some recipes need mlx to be installed.
+        if recipe.judged_by_mlx:
+            from .mlx_author import write_with_mlx
             from .mlx_layout import convert_with_mlx, mlx_logits
-
+        if recipe.author == "mlx-lm":
+            write_with_mlx(recipe, result)
+        else:
+            write_with_transformers(recipe, result, tokens)
+        write_tokenizer(result, recipe.config["vocab_size"])
+        if recipe.mlx:
             source, result = result, Path(scratch, "mlx")
             convert_with_mlx(source, result, recipe.mlx)
-            write_golden(result, tokens, mlx_logits(result, tokens))
-        else:
-            write_golden(result, tokens, transformers_logits(result, tokens))
+        oracle = mlx_logits if recipe.judged_by_mlx else transformers_logits
+        write_golden(result, tokens, oracle(result, tokens))
         for file in result.iterdir():
             shutil.move(file, folder)

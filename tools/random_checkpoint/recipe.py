@@ -1,0 +1,58 @@
+"""What a checkpoint is made of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class MlxQuantization:
+    """Affine quantisation by mlx-lm."""
+
+    bits: int
+    group_size: int
+    # From the end of a module's path to (bits, group size), or to None for a module that stays in floats.
+    overrides: Mapping[str, tuple[int, int] | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model_type: str
+    config: Mapping[str, Any]
+    dtype: str = "bfloat16"
+    max_shard_size: str = "5GB"
+    # Most published checkpoints say `rope_theta`, `rope_scaling` and `torch_dtype`, where
+    # transformers 5 says `rope_parameters` and `dtype`.
+    old_spelling: bool = True
+    # Further keys of the text model that published checkpoints spell otherwise. None removes a key.
+    published: Mapping[str, Any] = field(default_factory=dict)
+    # The multimodal model around the text model: its `model_type` and its other towers.
+    wrapper: Mapping[str, Any] | None = None
+    author: Literal["transformers", "mlx-lm"] = "transformers"
+    outliers: bool = False
+    mlx: MlxQuantization | None = None
+
+    @property
+    def judged_by_mlx(self) -> bool:
+        return self.mlx is not None or self.author == "mlx-lm"
+
+
+def decoder(**changes: Any) -> dict[str, Any]:
+    """The smallest Llama-like shape with grouped KV heads whose widths can be quantised."""
+    shape = {
+        "vocab_size": 320,
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 32,
+        "max_position_embeddings": 2048,
+        "rms_norm_eps": 1e-3,  # large enough to show when it is ignored
+        "tie_word_embeddings": True,
+    }
+    return {key: value for key, value in (shape | changes).items() if value is not None}
+
+
+def rope(theta: float, rope_type: str = "default", **scaling: Any) -> dict[str, Any]:
+    return {"rope_theta": theta, "rope_type": rope_type, **scaling}
