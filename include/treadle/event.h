@@ -28,6 +28,7 @@ struct Usage {
   int generated_tokens = 0;       ///< An end token counts.
   double prompt_seconds = 0;      ///< From submission to the first token.
   double generation_seconds = 0;  ///< From the first token to the latest.
+  int reasoning_tokens = 0;  ///< The part of the generated tokens that is reasoning, with its delimiters.
 
   /// Tokens a second, and 0 over no time. Cached tokens and the first generated one do not count.
   double prompt_rate() const {
@@ -43,6 +44,23 @@ enum class Finish {
   length,  ///< `max_tokens`, the end of the context, or the end of a prompt that was only to be read.
   cancelled,
   failed,
+  tool_calls,  ///< As `stop`, after at least one call; all of the reply's calls are complete.
+};
+
+struct ToolCall {
+  std::string id;
+  std::string name;
+  std::string arguments;  ///< A JSON object, or the start of one if the call is not complete.
+  bool complete = false;
+};
+
+/// A part of a tool call. One call's parts all come before the next call's.
+struct ToolCallDelta {
+  size_t index = 0;  ///< The call's place in the reply, from 0.
+  std::string id;    ///< The id and the name are in a call's first part, and in no other.
+  std::string name;
+  std::string arguments;  ///< More of the arguments, in valid UTF-8.
+  bool complete = false;  ///< Set in the last part, unless the call is cut short.
 };
 
 /// One thing that happened to a request. Later releases may add kinds; skip those that you do not know.
@@ -58,13 +76,18 @@ struct Event {
   size_t index = 0;  ///< The request's place among those submitted with it.
   Usage usage;
   Token token;
-  /// Of a token or the end: new text of the reply, always valid UTF-8. Text that may be the start of a
+  /// Of a token or the end: new text of the answer, always valid UTF-8. Text that may be the start of a
   /// character or a stop string comes with a later event.
   std::string text;
 
   Finish finish = Finish::stop;
   std::string stop_string;     ///< The one that matched, if any.
   std::optional<Error> error;  ///< Why it failed.
+
+  /// Of a token or the end, in the reply to a conversation. Within one event, the reasoning comes first, then
+  /// `text`, then the calls.
+  std::string reasoning;
+  std::vector<ToolCallDelta> tool_calls;
 };
 
 /// All of a request's events in one.
@@ -76,6 +99,8 @@ struct Reply {
   std::string stop_string;
   std::optional<Error> error;
   Usage usage;
+  std::string reasoning;
+  std::vector<ToolCall> tool_calls;
 
   void add(const Event& event);
 };

@@ -38,6 +38,7 @@ struct LoadOptions {
   std::string chat_template;           ///< Jinja text to use instead of the model's own.
   std::string fallback_chat_template;  ///< Jinja text to use if the model has none.
   std::function<void(std::string_view file, uint64_t done, uint64_t total)> on_download;
+  std::string tool_parser_type;  ///< The format of tool calls, instead of the one that the template shows.
 };
 
 }  // namespace treadle

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,6 +13,32 @@
 
 namespace treadle {
 
+/// How a model reasons before it answers. Where nothing is set, the chat template's own default holds.
+struct Reasoning {
+  std::optional<bool> enabled;
+  /// "none" (which turns reasoning off), "minimal", "low", "medium", "high", "xhigh" or "max". The template
+  /// gets the nearest level that it knows.
+  std::string effort;
+  int budget = -1;  ///< After so many tokens the reasoning is closed and the answer starts; -1 for none.
+  std::string start_token;  ///< Texts around the reasoning, instead of those that the template shows.
+  std::string end_token;
+  bool split = true;  ///< If false, the reasoning stays in the reply's text, with its delimiters.
+};
+
+/// Whether and how a reply calls the conversation's tools.
+struct ToolChoice {
+  enum class Mode {
+    automatic,
+    none,      ///< The tools stay in the prompt, but none can be called.
+    required,  ///< The answer is one or more calls.
+    named,     ///< The answer is one call, to `name`.
+  };
+
+  Mode mode = Mode::automatic;
+  std::string name;
+  bool parallel = true;  ///< If false, the reply ends with its first call.
+};
+
 /// A conversation for the model's chat template. Its parts are JSON texts in the shapes of OpenAI's chat
 /// API, so that every key reaches the template in its order; an empty text is an absent part.
 struct Chat {
@@ -20,6 +47,8 @@ struct Chat {
   std::string variables;  ///< An object of further template variables, such as `enable_thinking`.
   bool add_generation_prompt = true;
   bool continue_final_message = false;  ///< The model goes on with the last message instead of answering it.
+  Reasoning reasoning;
+  ToolChoice tool_choice;  ///< The arguments of a tool marked `strict` always follow its schema.
 
   /// Appends a message of plain text.
   Chat& add(std::string_view role, std::string_view content);

@@ -35,6 +35,12 @@ Finish finish_of(JobEnd end) {
 
 void Reply::add(const Event& event) {
   text += event.text;
+  reasoning += event.reasoning;
+  for (const ToolCallDelta& delta : event.tool_calls) {
+    if (delta.index == tool_calls.size()) tool_calls.push_back({delta.id, delta.name});
+    tool_calls.back().arguments += delta.arguments;
+    tool_calls.back().complete = delta.complete;
+  }
   usage = event.usage;
   if (event.kind == Event::Kind::token) tokens.push_back(event.token);
   if (event.kind == Event::Kind::prompt_token) prompt_tokens.push_back(event.token);

@@ -40,7 +40,7 @@ Json describe(const Slot& slot, size_t index) {
     return result;
   }
   result.set("text", reply.text);
-  result.set("finish_reason", reply.finish == Finish::stop ? "stop" : "length");
+  result.set("finish_reason", reply.finish == Finish::length ? "length" : "stop");
   result.set("prompt_tokens", reply.usage.prompt_tokens);
   result.set("completion_tokens", reply.usage.generated_tokens);
   Json& ids = result.set("token_ids", Json::array());
