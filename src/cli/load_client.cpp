@@ -1,9 +1,11 @@
 #include "cli/load_client.h"
 
 #include <curl/curl.h>
+#include <poll.h>
 
 #include <algorithm>
 #include <deque>
+#include <map>
 
 #include "core/error.h"
 #include "core/system.h"
@@ -111,13 +113,19 @@ struct LoadClient::State {
     headers.reset(curl_slist_append(headers.release(), line.c_str()));
   }
 
+  /// libcurl's simpler loop visits every transfer at each arrival, which would take a share of the cores.
   void finish_transfers() const {
-    for (int running = 1; running > 0;) {
-      CURLMcode code = curl_multi_perform(multi.get(), &running);
-      if (code == CURLM_OK && running > 0)
-        code = curl_multi_poll(multi.get(), nullptr, 0, kPollMilliseconds, nullptr);
-      if (code != CURLM_OK) fail(ErrorKind::internal, "libcurl failed: {}", curl_multi_strerror(code));
-    }
+    std::vector<pollfd> ready;
+    int running = 0;
+    do {
+      for (const pollfd& socket : ready) {
+        curl_multi_socket_action(
+            multi.get(), socket.fd,
+            (socket.revents & POLLOUT) != 0 ? CURL_CSELECT_OUT | CURL_CSELECT_IN : CURL_CSELECT_IN, &running);
+      }
+      curl_multi_socket_action(multi.get(), CURL_SOCKET_TIMEOUT, 0, &running);
+      if (running > 0) ready = await_sockets();
+    } while (running > 0);
     int left = 0;
     while (const CURLMsg* message = curl_multi_info_read(multi.get(), &left)) {
       if (message->data.result != CURLE_OK)
@@ -126,12 +134,35 @@ struct LoadClient::State {
     }
   }
 
+  std::vector<pollfd> await_sockets() const {
+    std::vector<pollfd> watched;
+    watched.reserve(sockets.size());
+    for (const auto& [socket, events] : sockets) watched.push_back({socket, events});
+    long milliseconds = -1;
+    curl_multi_timeout(multi.get(), &milliseconds);
+    poll(watched.data(), watched.size(),
+         milliseconds < 0 ? kPollMilliseconds : static_cast<int>(milliseconds));
+    std::erase_if(watched, [](const pollfd& socket) { return socket.revents == 0; });
+    return watched;
+  }
+
+  static int watch(CURL* /*transfer*/, curl_socket_t socket, int what, void* self, void* /*unused*/) {
+    auto& sockets = static_cast<State*>(self)->sockets;
+    sockets[socket] = static_cast<short>(((what & CURL_POLL_IN) != 0 ? POLLIN : 0) |
+                                         ((what & CURL_POLL_OUT) != 0 ? POLLOUT : 0));
+    if (what == CURL_POLL_REMOVE) sockets.erase(socket);
+    return 0;
+  }
+
   std::string base;
+  std::map<curl_socket_t, short> sockets;
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers{nullptr, curl_slist_free_all};
   std::unique_ptr<CURLM, CURLMcode (*)(CURLM*)> multi{curl_multi_init(), curl_multi_cleanup};
 };
 
 LoadClient::LoadClient(std::string url, const std::string& api_key) : state_(std::make_unique<State>()) {
+  curl_multi_setopt(state_->multi.get(), CURLMOPT_SOCKETFUNCTION, &State::watch);
+  curl_multi_setopt(state_->multi.get(), CURLMOPT_SOCKETDATA, state_.get());
   while (url.ends_with('/')) url.pop_back();
   state_->base = url.ends_with("/v1") ? url : url + "/v1";
   state_->add_header("Content-Type: application/json");

@@ -47,10 +47,12 @@ class Exchange {
 
   virtual ~Exchange() = default;
 
-  /// These four are for any thread.
+  /// Hands a task to the I/O thread from another, and waits if that has fallen far behind.
+  virtual void post(std::function<void()> task) = 0;
+
+  /// These three are for any thread.
   virtual const HttpRequest& request() const = 0;
   virtual bool over() const = 0;
-  virtual void post(std::function<void()> task) = 0;
   virtual void respond(HttpResponse response) = 0;
 
   /// Adds a header to whichever answer follows.

@@ -19,6 +19,7 @@
 #include "core/system.h"
 #include "server/api_error.h"
 #include "server/http.h"
+#include "server/inbox.h"
 
 namespace treadle {
 namespace {
@@ -46,6 +47,7 @@ struct HttpServer::State {
   HttpLimits limits;
   Handler handler;
   asio::io_context io{1};
+  Inbox inbox;
   tcp::acceptor acceptor{io};
   asio::steady_timer accept_pause{io};
   asio::steady_timer ticker{io};
@@ -59,12 +61,15 @@ namespace {
 
 class ConnectionExchange final : public Exchange, public std::enable_shared_from_this<ConnectionExchange> {
  public:
-  ConnectionExchange(Connection& connection, asio::io_context& io, HttpRequest request)
-      : connection_(&connection), work_(io.get_executor()), request_(std::move(request)) {}
+  ConnectionExchange(Connection& connection, HttpServer::State& server, HttpRequest request)
+      : connection_(&connection),
+        inbox_(server.inbox),
+        work_(server.io.get_executor()),
+        request_(std::move(request)) {}
 
   const HttpRequest& request() const override { return request_; }
   bool over() const override { return over_; }
-  void post(std::function<void()> task) override { asio::post(work_.get_executor(), std::move(task)); }
+  void post(std::function<void()> task) override;
   void respond(HttpResponse response) override;
 
   void add_header(std::string name, std::string value) override {
@@ -94,6 +99,7 @@ class ConnectionExchange final : public Exchange, public std::enable_shared_from
 
  private:
   Connection* connection_;  // Valid until the exchange is over.
+  Inbox& inbox_;
   // The server runs for as long as any thread holds an exchange, and so might post to it.
   asio::executor_work_guard<asio::io_context::executor_type> work_;
   HttpRequest request_;
@@ -247,7 +253,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
                         .arrived_at = since_};
     for (const auto& field : message)
       request.headers.emplace_back(ascii_lower(field.name_string()), field.value());
-    exchange_ = std::make_shared<ConnectionExchange>(*this, server_.io, std::move(request));
+    exchange_ = std::make_shared<ConnectionExchange>(*this, server_, std::move(request));
     server_.handler(exchange_);
   }
 
@@ -316,7 +322,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Phase phase_ = Phase::header;
   double since_ = 0;
 
-  std::array<char, 8192> received_{};
+  std::array<char, 4096> received_{};
   std::string input_;
   std::optional<http::request_parser<http::string_body>> parser_;
   bool reading_ = false;
@@ -332,6 +338,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   size_t sent_ = 0;
   double sent_at_ = 0;
 };
+
+void ConnectionExchange::post(std::function<void()> task) {
+  if (!inbox_.add(std::move(task))) return;
+  asio::post(work_.get_executor(), [&inbox = inbox_] {
+    for (const auto& next : inbox.take()) next();
+  });
+}
 
 void ConnectionExchange::respond(HttpResponse response) {
   asio::dispatch(work_.get_executor(), [self = shared_from_this(), answer = std::move(response)]() mutable {
