@@ -11,8 +11,13 @@ namespace {
 
 constexpr size_t kMegabyte = size_t{1} << 20;
 constexpr size_t kAlignment = 256;
-/// Below this the ordinary heap serves, where a sanitizer can watch the edges.
+/// Below this the ordinary heap serves. A sanitizer can watch the edges there, but glibc reuses aligned
+/// blocks so badly that a small model's cache pages would take 1.7 times their size.
+#ifdef __SANITIZE_ADDRESS__
 constexpr size_t kSmallBytes = size_t{128} << 10;
+#else
+constexpr size_t kSmallBytes = size_t{4} << 10;
+#endif
 constexpr int kPrefetchLines = 64;
 
 struct alignas(64) CacheLine {
