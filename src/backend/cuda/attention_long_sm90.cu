@@ -103,7 +103,7 @@ class Consumer {
  private:
   __device__ const Bf16* acquire(const RingCursor& cursor) {
     shared_.ring.filled[cursor.stage].wait(cursor.parity);
-    show_writes_to_async_units();
+    order_with_async_units();
     return shared_.stages[cursor.stage];
   }
 

@@ -360,6 +360,8 @@ __device__ void consume(const Work& work) {
       ring.filled[cursor.stage].wait(cursor.parity);
       multiply_stage<Decoder, kShape, Decoder::kCanRaise && kGrids == 1>(
           weights, work.shared + args.ring_offset + cursor.stage * stage_bytes, left, warp, inputs, sums);
+      // An arrival alone does not keep the next bulk copy from overtaking reads of the stage.
+      if (args.bulk_copies) order_with_async_units();
       __syncwarp();
       if (lane_index() == 0 || !args.bulk_copies) ring.drained[cursor.stage].arrive();
       inputs.release();

@@ -23,11 +23,10 @@ struct Arguments {
   Tiling tiling;
   int stages;
   int stage_blocks;
+  int steps;  ///< Copies beyond the last block bring zeros.
 
   constexpr int input_bytes() const { return stage_blocks * tiling.band_rows * kBlockColumns * sizeof(Bf16); }
   constexpr int weight_bytes() const { return stage_blocks * kPanelTiles * matmul.weights.block_bytes(); }
-  /// Copies beyond the last block bring zeros.
-  [[maybe_unused]] constexpr int steps() const { return divide_up(matmul.weights.blocks, stage_blocks); }
 };
 
 /// Narrow bands leave the tensor cores waiting on decoding, so more warps have to share them.
@@ -75,7 +74,7 @@ __device__ void produce(const Arguments& args, const Ring& ring) {
              barriers.filled[stage], weight_policy);
   };
 
-  const Unit first = args.tiling.unit(blockIdx.x, args.steps());
+  const Unit first = args.tiling.unit(blockIdx.x, args.steps);
   // More early stages would hold up the kernel before this one.
   int early = min(2, first.end_step - first.first_step);
   for (int stage = 0; stage < early; ++stage) load_weights(first, first.first_step + stage, stage);
@@ -84,7 +83,7 @@ __device__ void produce(const Arguments& args, const Ring& ring) {
 
   RingCursor cursor;
   for (int index = blockIdx.x; index < args.tiling.units(); index += gridDim.x) {
-    const Unit unit = args.tiling.unit(index, args.steps());
+    const Unit unit = args.tiling.unit(index, args.steps);
 #pragma unroll 1
     for (int step = unit.first_step; step < unit.end_step; ++step, cursor.advance(args.stages)) {
       if (early-- <= 0) {
@@ -105,7 +104,7 @@ __device__ void consume(const Arguments& args, const Ring& ring, int warp) {
   await_earlier_kernels();
   RingCursor cursor;
   for (int index = blockIdx.x; index < args.tiling.units(); index += gridDim.x) {
-    const Unit unit = args.tiling.unit(index, args.steps());
+    const Unit unit = args.tiling.unit(index, args.steps);
     float sums[kBandRows / 8][4] = {};
 #pragma unroll 1
     for (int step = unit.first_step; step < unit.end_step; ++step, cursor.advance(args.stages)) {
@@ -215,6 +214,7 @@ void multiply_tiles_sm90(Device& device, const Matmul& matmul) {
   reserve_partials(device, args.tiling);
   const int band_rows = args.tiling.band_rows;
   args.stage_blocks = stage_blocks(band_rows, weights.bits);
+  args.steps = divide_up(weights.blocks, args.stage_blocks);
   args.weight_map = make_map({weights.data, weights.tiles, weights.tile_bytes(), weights.blocks,
                               weights.block_bytes(), kPanelTiles, args.stage_blocks},
                              CU_TENSOR_MAP_SWIZZLE_NONE);

@@ -6,8 +6,8 @@
 
 namespace treadle::cuda {
 
-/// The copy engine and wgmma see ordinary writes to shared memory only after this.
-__device__ inline void show_writes_to_async_units() {
+/// Orders ordinary accesses to shared memory before those of the copy engine and wgmma.
+__device__ inline void order_with_async_units() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
@@ -65,7 +65,7 @@ struct RingBarriers {
     if (threadIdx.x < kMaxStages) {
       filled[threadIdx.x].reset(fillers);
       drained[threadIdx.x].reset(drainers);
-      show_writes_to_async_units();
+      order_with_async_units();
     }
     __syncthreads();
   }
