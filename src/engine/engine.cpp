@@ -153,8 +153,11 @@ void Engine::start_drawing(std::vector<SharedSequence> sequences, const Tensor& 
   for (int row = 0; row < logits.rows; ++row) {
     Sequence& sequence = *sequences[row];
     show_logits(sequences[row], sequence.length(), logits.slice_rows(row, 1));
+    std::span<const uint32_t> allowed;
+    guarded(sequences[row], [&] { allowed = sequence.job.listener->allowed_tokens(); });
     if (sequence.ended) continue;
     settings[row] = sequence.sampler.row_after(sequence.tokens);
+    settings[row].allowed = allowed;
     settings[row].top_logprobs = sequence.job.top_logprobs;
   }
   backend_.sample({logits, settings, sampled_.as<int32_t>()});

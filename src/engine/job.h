@@ -30,6 +30,9 @@ class JobListener {
   virtual void on_logits(std::span<const int32_t> /*tokens*/, std::span<float> /*logits*/) {}
   /// Called for each prompt token but the first.
   virtual void on_prompt_score(const Sample& /*sample*/) {}
+  /// The tokens that may come next, as SampleRow::allowed has them; empty for all. It is asked once the
+  /// token before has been delivered, perhaps more than once, and the bits must last until the next call.
+  virtual std::span<const uint32_t> allowed_tokens() { return {}; }
   /// Returns whether to go on.
   virtual bool on_token(const Sample& sample) = 0;
   /// Always the last call. `error` is set when the job failed.

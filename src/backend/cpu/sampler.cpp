@@ -1,5 +1,6 @@
 #include "backend/cpu/sampler.h"
 
+#include <bit>
 #include <cfloat>
 #include <cmath>
 
@@ -29,18 +30,20 @@ float middle_of(const ValueRange& range) {
 class RowSampler {
  public:
   static size_t scratch_bytes(size_t vocabulary, size_t adjustments) {
-    return sizeof(float) * (2 * padded(vocabulary) + padded(adjustments)) +
+    return sizeof(float) * (3 * padded(vocabulary) + padded(adjustments)) +
            sizeof(double) * padded(divide_up(vocabulary, kDrawBlock));
   }
 
   RowSampler(const KernelSet& kernels, std::span<float> logits, const SampleRow& row, std::byte* scratch)
       : kernels_(kernels),
         row_(row),
+        unmasked_(logits),
         logits_(logits),
         range_(kernels.range_of(logits)),
         weights_(reinterpret_cast<float*>(scratch), logits.size()),
         candidates_(weights_.data() + padded(logits.size())),
-        raw_adjusted_(candidates_ + padded(logits.size())),
+        masked_(candidates_ + padded(logits.size())),
+        raw_adjusted_(masked_ + padded(logits.size())),
         block_weights_(reinterpret_cast<double*>(raw_adjusted_ + padded(row.adjustments.size()))) {}
 
   Sample sample() {
@@ -122,7 +125,6 @@ class RowSampler {
   }
 
   void adjust() {
-    if (row_.adjustments.empty()) return;
     float* raw = raw_adjusted_;
     for (const LogitAdjustment& change : row_.adjustments) {
       float& logit = logits_[change.token];
@@ -132,7 +134,22 @@ class RowSampler {
       // Extreme settings can overflow, and the searches need numbers that compare.
       logit = std::isnan(logit) ? -INFINITY : std::min(logit, FLT_MAX);
     }
-    range_ = kernels_.range_of(logits_);
+    if (!row_.allowed.empty()) apply_mask();
+    if (!row_.allowed.empty() || !row_.adjustments.empty()) range_ = kernels_.range_of(logits_);
+  }
+
+  /// Works on a copy, since the chosen token is scored by its raw logit.
+  void apply_mask() {
+    for (int first = 0; first < size(); first += 32) {
+      const uint32_t bits = row_.allowed[first / 32];
+      const int count = std::min(32, size() - first);
+      std::fill_n(masked_ + first, count, -INFINITY);
+      for (uint32_t left = bits & (~0U >> (32 - count)); left != 0; left &= left - 1) {
+        const int token = first + std::countr_zero(left);
+        masked_[token] = std::max(logits_[token], -FLT_MAX);
+      }
+    }
+    logits_ = {masked_, logits_.size()};
   }
 
   const LogitAdjustment* adjustment_of(int32_t token) const {
@@ -142,7 +159,7 @@ class RowSampler {
 
   float raw_logit(int32_t token) const {
     const LogitAdjustment* change = adjustment_of(token);
-    return change == nullptr ? logits_[token] : raw_adjusted_[change - row_.adjustments.data()];
+    return change == nullptr ? unmasked_[token] : raw_adjusted_[change - row_.adjustments.data()];
   }
 
   int32_t choose() {
@@ -212,10 +229,12 @@ class RowSampler {
 
   const KernelSet& kernels_;
   const SampleRow& row_;
+  std::span<const float> unmasked_;
   std::span<float> logits_;
   ValueRange range_;
   std::span<float> weights_;
   float* candidates_;
+  float* masked_;
   float* raw_adjusted_;  // What the adjusted logits were, in the adjustments' order.
   double* block_weights_;
 };
