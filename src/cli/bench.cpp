@@ -126,7 +126,9 @@ int run_bench(Arguments arguments) {
       "--json\n");
   flags.section("Workload");
   flags.add("--model NAME", plan.source.name, "A folder or a Hugging Face id");
-  flags.add("--shape NAME", plan.source.name, "Random weights instead, shaped as qwen3-0.6b or qwen3-8b");
+  flags.add("--shape NAME", plan.source.name,
+            "Random weights instead, shaped as qwen3-0.6b, qwen3-8b, qwen3-30b-a3b, qwen3.5-0.8b, "
+            "qwen3.5-35b-a3b or gemma4-26b-a4b");
   flags.add_count("--prompt-tokens, -p N", plan.work.prompt_tokens, 0, "Default: 512");
   flags.add_count("--generation-tokens, -g N", plan.work.generation_tokens, 0,
                   "Generated after the prompt (default: 128)");

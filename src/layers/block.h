@@ -8,9 +8,15 @@ namespace treadle {
 
 /// What a block adds to the residual stream: attention, a recurrent mixer, an MLP or experts.
 struct Branch {
-  std::function<void(Step& step, const Tensor& input, const Destination& result)> layer;
-  Norm after = {};      ///< Some families normalise the layer's result as well as its input.
-  float sum_scale = 1;  ///< Multiplies the stream once a result that is normalised so has joined it.
+  using Layer = std::function<void(Step& step, const Tensor& input, const Destination& result)>;
+
+  // Not an aggregate: g++ 12 destroys the members of nested aggregates twice when an initialiser throws.
+  Branch(Layer inner, const Norm& result_norm = {}, float scale = 1)  // NOLINT(google-explicit-constructor)
+      : layer(std::move(inner)), after(result_norm), sum_scale(scale) {}
+
+  Layer layer;
+  Norm after;       ///< Some families normalise the layer's result as well as its input.
+  float sum_scale;  ///< Multiplies the stream once a result that is normalised so has joined it.
 
   void operator()(Step& step, const Tensor& input, const Destination& result) const;
 };
