@@ -1,4 +1,5 @@
 // The only file that includes Boost, which is slow to compile.
+#define BOOST_ASIO_NO_DEPRECATED
 
 #include <array>
 #include <atomic>
