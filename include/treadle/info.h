@@ -15,6 +15,7 @@ struct ModelInfo {
   std::string family;  ///< Such as "llama".
   std::string device;  ///< "cpu", "cuda" or "reference".
   std::string device_description;
+  std::vector<std::string> adapters;  ///< Their names.
 
   int layers = 0;
   int width = 0;

@@ -5,8 +5,15 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace treadle {
+
+/// A LoRA folder from mlx-lm or PEFT, and the name by which requests choose it.
+struct NamedAdapter {
+  std::string name;
+  std::string folder;
+};
 
 /// How a model is loaded and run. Zero or empty always means that Treadle chooses.
 struct LoadOptions {
@@ -19,6 +26,7 @@ struct LoadOptions {
   int quantize_bits = 0;
   std::string quantize_mode;  ///< "affine", "mxfp4", "nvfp4" or "mxfp8".
   int quantize_group_size = 0;
+  std::vector<NamedAdapter> adapters;  ///< Kept beside the weights, so that one batch can mix them.
 
   int context_size = 0;       ///< The most tokens of a prompt and its reply together.
   int prefill_step_size = 0;  ///< The most rows in a step, which bounds how long a prompt stalls others.

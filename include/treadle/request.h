@@ -61,6 +61,7 @@ struct Request {
   Prompt prompt;
   bool add_special_tokens = true;  ///< To a text prompt: whatever the tokenizer adds, such as BOS.
   Sampling sampling;
+  std::string adapter;  ///< The name of one that the model was loaded with; empty for the base model.
 
   /// Negative for no limit. Either way, generation ends where the context does.
   int max_tokens = -1;

@@ -56,6 +56,16 @@ Source open_source(const ModelSource& source, const LoadOptions& options) {
   return {folder, same->config(), std::move(checkpoint), same};
 }
 
+void open_adapters(Model::State& state, const Source& source, const LoadOptions& options) {
+  for (const auto& [name, folder] : options.adapters) {
+    if (name.empty()) fail("the adapter in {} needs a name", folder);
+    if (std::ranges::count(state.info.adapters, name) > 0) fail("two adapters are named '{}'", name);
+    state.info.adapters.push_back(name);
+    state.adapter_fingerprints.push_back(
+        source.store->adapters().emplace_back(folder, source.config).fingerprint());
+  }
+}
+
 /// At least `layers`, and enough to have one of each kind; all of them if the tensors depend on the count.
 int layers_to_keep(const Config& config, int layers) {
   if (config.count("hidden_size_per_layer_input", 0) > 0 || config.count("num_kv_shared_layers", 0) > 0)
@@ -211,8 +221,10 @@ std::unique_ptr<Model::State> prepare(const ModelSource& which, const LoadOption
   state->cache_settings = cache_settings_of(options);
   state->backend = open_backend(options.device, {options.threads, options.kernels, options.deterministic});
   Source source = open_source(which, options);
+  open_adapters(*state, source, options);
   source.config = adjusted(source.config, which, options);
   plan_model(*state, source, options);
+  if (which.max_layers == 0) std::ranges::for_each(source.store->adapters(), &Adapter::check_all_used);
   if (load_weights) check_fits(*state, options);
 
   std::future<TextCodec> codec;

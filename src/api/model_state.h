@@ -15,7 +15,8 @@ struct Model::State {
   std::optional<CacheIdentity> identity;
   std::shared_ptr<RoutingLog> routing;
   CacheSettings cache_settings;
-  size_t least_cache_bytes = 0;  ///< With less room than this, loading is pointless.
+  size_t least_cache_bytes = 0;                   ///< With less room than this, loading is pointless.
+  std::vector<std::string> adapter_fingerprints;  ///< Cached prefixes may outlive an adapter's name.
   EngineSettings settings;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<LoadedNetwork> network;
@@ -37,7 +38,12 @@ struct ModelSource {
 };
 
 /// Requests share cached prefixes only if this is equal.
-std::string cache_key_of(const Request& request);
+std::string cache_key_of(const Request& request, const Model::State& model);
+
+/// The adapter of a model that was loaded to be measured with one; else empty.
+inline std::string sole_adapter(const ModelInfo& info) {
+  return info.adapters.size() == 1 ? info.adapters[0] : "";
+}
 
 Model load_model(const ModelSource& source, const LoadOptions& options);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/model_state.h"
 #include "core/error.h"
 
 namespace treadle {
@@ -11,8 +12,9 @@ namespace {
 // The reference's logits wait in memory for the model's, so a long row is compared this many at a time.
 constexpr size_t kComparedBytes = size_t{256} << 20;
 
-Request scoring_request(std::span<const int32_t> tokens) {
+Request scoring_request(const Model& model, std::span<const int32_t> tokens) {
   return {.prompt = std::vector<int32_t>(tokens.begin(), tokens.end()),
+          .adapter = sole_adapter(model.info()),
           .prefill_only = true,
           .score_prompt = true,
           .use_cache = false};
@@ -47,7 +49,7 @@ void compare_row(Model& model, Model& reference, std::span<const int32_t> row, T
   const size_t stride = std::max<size_t>(512, kComparedBytes / sizeof(float) / model.info().vocabulary);
   for (size_t first = 1; first < row.size(); first += stride) {
     std::vector<std::vector<float>> kept;
-    Request request = scoring_request(row.first(std::min(row.size(), first + stride)));
+    Request request = scoring_request(reference, row.first(std::min(row.size(), first + stride)));
     request.on_logits = [&](std::span<const int32_t> before, std::span<float> logits) {
       if (before.size() >= first) kept.emplace_back(logits.begin(), logits.end());
     };
@@ -55,6 +57,7 @@ void compare_row(Model& model, Model& reference, std::span<const int32_t> row, T
     request.on_logits = [&](std::span<const int32_t> before, std::span<float> logits) {
       if (before.size() >= first) compare(kept[before.size() - first], logits, scores);
     };
+    request.adapter = sole_adapter(model.info());
     add_losses(model.generate(request), first, scores.loss);
   }
 }
@@ -86,7 +89,7 @@ TextScores score_rows(Model& model, Model* reference, std::span<const std::vecto
     }
     std::vector<Request> requests;
     while (done < rows.size() && std::ssize(requests) < batch_size)
-      requests.push_back(scoring_request(rows[done++]));
+      requests.push_back(scoring_request(model, rows[done++]));
     for (const Reply& reply : model.generate_batch(std::move(requests))) add_losses(reply, 1, scores.loss);
   }
   return scores;

@@ -30,7 +30,7 @@ struct TextScores {
   Estimate agreement;
 };
 
-/// Scores rows of tokens, `batch_size` at a time. `reference` may be null.
+/// Scores rows of tokens, `batch_size` at a time. `reference` may be null. A model with one adapter uses it.
 TextScores score_rows(Model& model, Model* reference, std::span<const std::vector<int32_t>> rows,
                       int batch_size, FunctionRef<void(size_t rows_done)> on_progress);
 

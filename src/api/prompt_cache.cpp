@@ -81,7 +81,7 @@ const CacheIdentity& Model::State::cache_identity() {
 }
 
 void Model::save_prompt_cache(const std::string& path, Request request, const std::string& note) {
-  CacheFileHeader header{.key = cache_key_of(request),
+  CacheFileHeader header{.key = cache_key_of(request, *state_),
                          .note = note,
                          .tokens = tokenize(request.prompt, request.add_special_tokens)};
   File::create(StagedPath::file(path).path());  // A path that cannot be written should fail before the work.

@@ -35,6 +35,17 @@ void check_ids(std::span<const int32_t> ids, std::string_view name, int vocabula
   }
 }
 
+/// -1 for the base model.
+int adapter_of(const Request& request, const ModelInfo& info) {
+  if (request.adapter.empty()) return -1;
+  std::string known;
+  for (size_t index = 0; index < info.adapters.size(); ++index) {
+    if (info.adapters[index] == request.adapter) return static_cast<int>(index);
+    known += (index > 0 ? ", " : "") + info.adapters[index];
+  }
+  fail("adapter '{}' is not loaded; this model has {}", request.adapter, known.empty() ? "none" : known);
+}
+
 void check_request(const Request& request, const ModelInfo& info) {
   if (request.max_tokens == 0 && !request.prefill_only) fail("max_tokens must not be 0; use -1 for no limit");
   const int most = std::min(kMaxTopLogprobs, info.vocabulary);
@@ -46,6 +57,7 @@ void check_request(const Request& request, const ModelInfo& info) {
   }
   check_ids(request.extra_end_tokens, "extra_end_tokens", info.vocabulary);
   check_sampling(request.sampling, info.vocabulary);
+  adapter_of(request, info);
 }
 
 std::vector<int32_t> tokens_of(const Request& request, const Model::State& model) {
@@ -86,8 +98,9 @@ Job make_job(const Request& request, size_t index, const Model::State& model,
           .top_logprobs = request.top_logprobs,
           .score_prompt = request.score_prompt,
           .wants_logits = static_cast<bool>(request.on_logits),
+          .adapter = adapter_of(request, model.info),
           .use_cache = request.use_cache,
-          .cache_key = cache_key_of(request)};
+          .cache_key = cache_key_of(request, model)};
   if (job.wants_logits && model.network->parameters.has_experts) job.routing = model.routing;
   job.max_tokens = room_for(request, job.prompt.size(), model);
   if (const auto* chat = std::get_if<Chat>(&request.prompt);
@@ -128,8 +141,10 @@ class EventQueue {
 
 }  // namespace
 
-std::string cache_key_of(const Request& request) {
-  return request.tenant;
+std::string cache_key_of(const Request& request, const Model::State& model) {
+  const int adapter = adapter_of(request, model.info);
+  const std::string weights = adapter < 0 ? "" : model.adapter_fingerprints[adapter];
+  return request.tenant.empty() ? weights : weights + ":" + request.tenant;
 }
 
 void Generation::cancel() const {

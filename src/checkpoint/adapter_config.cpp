@@ -15,7 +15,8 @@ namespace {
 constexpr std::string_view kUnsupportedSettings[] = {
     "use_dora",          "modules_to_save",         "lora_bias",  "trainable_token_indices",
     "layer_replication", "alora_invocation_tokens", "use_qalora", "use_bdlora",
-    "arrow_config",      "target_parameters"};
+    "arrow_config",
+};
 
 /// Ways to start training that also change the base model's weights.
 constexpr std::string_view kDecompositions[] = {"pissa", "olora", "corda", "loftq", "lora_ga"};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/module_name.h"
 #include "checkpoint/stored_matrix.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -13,13 +14,6 @@ Config read_config(const std::string& folder) {
   const std::string path = folder + "/config.json";
   if (!path_exists(path)) fail("{} is missing; give a model folder in Hugging Face or MLX layout", path);
   return Config::of_model(read_json_file(path), path);
-}
-
-/// The module that holds, in Hugging Face's layout, the experts of a stack with the given MLX name.
-std::string experts_home(const std::string& module) {
-  const std::string stack = module.substr(0, module.rfind('.'));
-  const std::string parent = stack.substr(0, stack.rfind('.'));
-  return parent.ends_with(".experts") ? parent : parent + ".experts";
 }
 
 }  // namespace

@@ -56,6 +56,7 @@ class Checkpoint : public WeightStore {
   /// A stack may be stored as MLX does, or under "experts", one by one or with gate and up fused.
   SharedSource matrix(const std::string& module, const MatrixShape& shape) override;
   std::vector<float> values(const std::string& tensor, const Shape& shape) override;
+  bool interleaves_experts() const override { return !interleaved_.empty(); }
 
   /// What a model has asked for so far.
   const std::map<std::string, UsedMatrix>& used_matrices() const { return used_matrices_; }

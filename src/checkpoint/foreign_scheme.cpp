@@ -14,11 +14,17 @@ constexpr Block kWholeTensor{0, 0};
 constexpr Block kWholeRow{1, 0};
 
 constexpr std::pair<std::string_view, std::string_view> kEndings[] = {
-    {".qweight", ".weight"},       {".weight_packed", ".weight"},
-    {".weight_scale", ".scales"},  {".weight_scale_inv", ".scales"},
-    {".qscale_weight", ".scales"}, {"_proj_scale_inv", "_proj.scales"},
-    {".qzeros", ".zeros"},         {".weight_zero_point", ".zeros"},
-    {".weight_g_idx", ".g_idx"},   {".weight_global_scale", ".global_scale"}};
+    {".qweight", ".weight"},
+    {".weight_packed", ".weight"},
+    {".weight_scale", ".scales"},
+    {".weight_scale_inv", ".scales"},
+    {".qscale_weight", ".scales"},
+    {"_proj_scale_inv", "_proj.scales"},
+    {"_proj_scale", "_proj.scales"},
+    {".qzeros", ".zeros"},
+    {".weight_zero_point", ".zeros"},
+    {".weight_g_idx", ".g_idx"},
+    {".weight_global_scale", ".global_scale"}};
 
 constexpr std::string_view kUnusedEndings[] = {".weight_shape",     ".input_scale",  ".input_global_scale",
                                                ".input_zero_point", ".output_scale", "activation_scale",

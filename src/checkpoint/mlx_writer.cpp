@@ -41,10 +41,14 @@ std::optional<DType> configured_dtype(const Config& config) {
 SharedSource converted_matrix(Checkpoint& checkpoint, const std::string& module,
                               const Conversion& conversion) {
   SharedSource source = checkpoint.matrix(module, checkpoint.used_matrices().at(module));
-  const DType dtype =
-      conversion.dtype.value_or(source->format().is_mlx() ? source->format().dtype : DType::bf16);
-  if (is_mlx_packed(source->format()) && !conversion.dequantize)
-    return with_scale_type(std::move(source), dtype);
+  WeightFormat format = source->format();
+  const DType dtype = conversion.dtype.value_or(format.is_mlx() ? format.dtype : DType::bf16);
+  for (Adapter& adapter : checkpoint.adapters()) source = adapter.fused(module, std::move(source));
+  if (is_mlx_packed(format) && !conversion.dequantize) {
+    format.dtype = dtype;
+    return source->format().is_dense() ? converted(std::move(source), format)
+                                       : with_scale_type(std::move(source), dtype);
+  }
   source = converted(std::move(source), WeightFormat::dense(dtype));
   if (!conversion.quantisation) return source;
   return checkpoint.quantised(module, std::move(source), *conversion.quantisation);

@@ -19,8 +19,9 @@ struct ConversionResult {
   size_t bytes = 0;
 };
 
-/// Writes the tensors that a model has asked `checkpoint` for, a slice at a time, as a new folder that mlx-lm
-/// loads. The folder appears whole or not at all. `on_progress(done, total)` may throw to give up.
+/// Writes the tensors that a model has asked `checkpoint` for, a slice at a time, with its adapters folded
+/// in, as a new folder that mlx-lm loads. The folder appears whole or not at all. `on_progress(done, total)`
+/// may throw to give up.
 ConversionResult write_mlx_folder(Checkpoint& checkpoint, const Conversion& conversion,
                                   const std::string& folder, FunctionRef<void(size_t, size_t)> on_progress);
 

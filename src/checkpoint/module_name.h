@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace treadle {
@@ -14,6 +15,13 @@ inline std::optional<int> layer_of(std::string_view module) {
       return layer;
   }
   return std::nullopt;
+}
+
+/// The module that holds, in Hugging Face's layout, the experts of a stack with the given MLX name.
+inline std::string experts_home(const std::string& module) {
+  const std::string stack = module.substr(0, module.rfind('.'));
+  const std::string parent = stack.substr(0, stack.rfind('.'));
+  return parent.ends_with(".experts") ? parent : parent + ".experts";
 }
 
 }  // namespace treadle

@@ -4,22 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/adapter.h"
 #include "checkpoint/quantisation.h"
-#include "checkpoint/safetensors.h"
 
 namespace treadle {
-
-struct MatrixShape {
-  int rows = 0;
-  int cols = 0;
-  int experts = 0;  ///< If set, a stack of so many matrices, whose rows come one matrix after another.
-
-  int all_rows() const { return experts > 0 ? experts * rows : rows; }
-  /// The shape of a tensor that has `width` elements for each row.
-  Shape with_width(int64_t width) const {
-    return experts > 0 ? Shape{experts, rows, width} : Shape{rows, width};
-  }
-};
 
 /// Where a model's weights come from, under MLX's names. The model says what shape it expects, and anything
 /// else is an error that names the file and the tensor.
@@ -34,6 +22,14 @@ class WeightStore {
   /// `module` is a tensor's name without ".weight".
   virtual SharedSource matrix(const std::string& module, const MatrixShape& shape) = 0;
   virtual std::vector<float> values(const std::string& tensor, const Shape& shape) = 0;
+  /// Whether Hugging Face's fused experts have gate and up rows in turn, as an adapter of them then has too.
+  virtual bool interleaves_experts() const { return false; }
+
+  /// A model that is built from these weights loads their factors too; a step names them by their index.
+  std::vector<Adapter>& adapters() { return adapters_; }
+
+ private:
+  std::vector<Adapter> adapters_;
 };
 
 /// Weights for benchmarks: any that are asked for, random but the same for the same name, and scaled so

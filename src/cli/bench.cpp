@@ -138,7 +138,8 @@ int run_bench(Arguments arguments) {
   flags.add("--delay SECONDS", plan.delay, "A pause before each trial");
   flags.add("--json", plan.json, "Print the results as JSON");
   flags.add("--verify", plan.verify, "Check the timed kernels against the reference back end");
-  const LoadFlags load(flags);
+  LoadFlags load(flags);
+  load.add_adapter_flag();
   add_sampling_flags(flags, plan.sampling);
   if (!flags.parse(arguments)) return 0;
 

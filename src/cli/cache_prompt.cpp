@@ -40,7 +40,9 @@ int run_cache_prompt(Arguments arguments) {
   flags.add("--prompt, -p TEXT", prompt, "The start of the user's turn; '-' reads standard input");
   flags.add("--prompt-cache-file FILE", path, "The file to write");
   style.add_flags(flags);
+  Request request;
   LoadFlags load(flags);
+  load.add_adapter_flag(&request);
   load.add_template_flags();
   load.add_rolling_window();
   if (!flags.parse(arguments)) return 0;
@@ -49,7 +51,8 @@ int run_cache_prompt(Arguments arguments) {
   const std::string text = read_prompt(prompt);
   Model model = Model::load(name, keeping_all_cache(load.options()));
   const std::vector<int32_t> tokens = settled_tokens(model, style, text);
-  model.save_prompt_cache(path, {.prompt = tokens}, describe_saved_prompt(text, name, flags));
+  request.prompt = tokens;
+  model.save_prompt_cache(path, request, describe_saved_prompt(text, name, flags));
   print(fmt::format("Wrote {}: {} tokens, {}\n", path, tokens.size(), format_bytes(File::open(path).size())));
   return 0;
 }

@@ -109,6 +109,7 @@ int run_chat(Arguments arguments) {
   flags.add("--verbose BOOL", settings.verbose, "true prints token counts and speed after each reply");
   add_sampling_flags(flags, settings.request.sampling);
   LoadFlags load(flags);
+  load.add_adapter_flag(&settings.request);
   load.add_template_flags();
   load.add_disk_cache();
   load.add_rolling_window();

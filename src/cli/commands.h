@@ -12,6 +12,7 @@ int run_bench(Arguments arguments);
 int run_cache_prompt(Arguments arguments);
 int run_chat(Arguments arguments);
 int run_convert(Arguments arguments);
+int run_fuse(Arguments arguments);
 int run_perplexity(Arguments arguments);
 int run_generate(Arguments arguments);
 int run_info(Arguments arguments);

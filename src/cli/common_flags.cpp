@@ -86,6 +86,16 @@ void LoadFlags::add_template_flags() {
       "--use-default-chat-template", [](std::string_view) {}, "Use ChatML if the model has no template");
 }
 
+void LoadFlags::add_adapter_flag(Request* request) {
+  const auto set_adapter = [this, request](std::string_view folder) {
+    if (folder.empty()) fail("the folder is empty");
+    if (!options_.adapters.empty()) fail("only 'treadle serve' takes several adapters");
+    options_.adapters.push_back({std::string(folder), std::string(folder)});
+    if (request != nullptr) request->adapter = folder;
+  };
+  flags_.add_action("--adapter-path FOLDER", set_adapter, "A LoRA adapter from mlx-lm or PEFT");
+}
+
 LoadOptions LoadFlags::options() const {
   for (const char* flag : {"--q-mode", "--q-bits", "--q-group-size"}) flags_.require_with(flag, "--quantize");
   flags_.forbid_with("--chat-template", "--use-default-chat-template");

@@ -19,6 +19,8 @@ class LoadFlags {
   void add_template_flags();
   void add_disk_cache();
   void add_rolling_window();
+  /// Adds --adapter-path, for commands that run one adapter. `request`, if any, is made to choose it.
+  void add_adapter_flag(Request* request = nullptr);
   /// After parsing. Downloads show a progress bar.
   LoadOptions options() const;
   Model load(const std::string& name) const;

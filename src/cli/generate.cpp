@@ -91,6 +91,7 @@ int run_generate(Arguments arguments) {
               "  treadle generate --prompts-file prompts.jsonl --max-tokens 200 > replies.jsonl\n");
   add_flags(flags, settings);
   LoadFlags load(flags);
+  load.add_adapter_flag(&settings.request);
   load.add_template_flags();
   load.add_disk_cache();
   load.add_rolling_window();

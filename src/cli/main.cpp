@@ -21,6 +21,7 @@ constexpr Command kCommands[] = {
     {"chat", run_chat, "Hold a conversation in the terminal"},
     {"cache-prompt", run_cache_prompt, "Save the cache of a long prompt for later"},
     {"convert", run_convert, "Quantise or dequantise a checkpoint"},
+    {"fuse", run_fuse, "Fold a LoRA adapter into its model"},
     {"perplexity", run_perplexity, "Score a text, or compare two models on it"},
     {"serve", run_serve, "Serve OpenAI's API over HTTP"},
     {"bench", run_bench, "Measure speed"},

@@ -73,7 +73,9 @@ std::optional<Model> load_reference(const Settings& settings, const LoadOptions&
       .device = settings.reference_device.empty() ? tested.device : settings.reference_device,
       .threads = tested.threads,
       .quantize_bits = same_model ? tested.quantize_bits : 0,
+      .quantize_mode = same_model ? tested.quantize_mode : "",
       .quantize_group_size = tested.quantize_group_size,
+      .adapters = same_model ? tested.adapters : std::vector<NamedAdapter>(),
       .context_size = tested.context_size,
       .on_download = tested.on_download};
   return Model::load(same_model ? settings.model : settings.reference_model, options);
@@ -128,11 +130,12 @@ int run_perplexity(Arguments arguments) {
   flags.add_count("--batch-size N", settings.batch_size, 1, "Rows at a time (default: 8)");
   flags.add("--seed N", settings.seed, "Pick rows at random instead of from the start");
   flags.add("--reference-model, --kl-model NAME", settings.reference_model,
-            "Also give the KL divergence from this model; -q does not apply to it");
+            "Also give the KL divergence from this model; -q and --adapter-path do not apply to it");
   flags.add("--reference-device NAME", settings.reference_device,
             "Where the second model runs; alone, it compares two devices");
   flags.add("--json", settings.json, "Print the results as JSON");
-  const LoadFlags load(flags);
+  LoadFlags load(flags);
+  load.add_adapter_flag();
   if (!flags.parse(arguments)) return 0;
   if (settings.path.empty()) fail("give a text file with --data-path");
   if (settings.samples == 0) fail("--num-samples must not be 0; use -1 for all");

@@ -55,6 +55,10 @@ void rewrite(Checkpoint& checkpoint, const Conversion& conversion, const std::st
   const auto backend = open_backend("reference", {.threads = 1});
   PlanningBackend planner(*backend);
   const LoadedNetwork plan(checkpoint.config(), checkpoint, planner);
+  for (const Adapter& adapter : checkpoint.adapters()) {
+    adapter.check_all_used();
+    adapter.check_fusable();
+  }
   report_surprises(checkpoint, conversion);
   if (!path_exists(checkpoint.folder() + "/tokenizer.json"))
     warn("{} has no tokenizer.json; copy one into {} before using it", checkpoint.folder(), target);

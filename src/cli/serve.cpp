@@ -50,6 +50,18 @@ LogLevel parse_log_level(std::string_view text) {
   fail("expected debug, info, warning, error or critical, not '{}'", text);
 }
 
+/// An adapter without a name takes its folder's. If it is also the only one it is the default, as in mlx-lm.
+void add_adapter(ServedModel& model, std::string_view text) {
+  const size_t equals = text.find('=');
+  const bool named = equals < text.find('/');
+  const std::string_view folder = named ? text.substr(equals + 1) : text;
+  const std::string_view trimmed = folder.substr(0, folder.find_last_not_of('/') + 1);
+  const std::string name(named ? text.substr(0, equals) : trimmed.substr(trimmed.rfind('/') + 1));
+  if (name.empty() || folder.empty()) fail("expected FOLDER or NAME=FOLDER, not '{}'", text);
+  model.default_adapter = !named && model.adapters.empty() ? name : "";
+  model.adapters.push_back({name, std::string(folder)});
+}
+
 void add_server_flags(Flags& flags, ServerSettings& settings) {
   // An alias may come first, when the model's name is in the environment.
   std::vector<ServedModel>& models = settings.models;
@@ -63,6 +75,9 @@ void add_server_flags(Flags& flags, ServerSettings& settings) {
   flags.add_action(
       "--alias NAME", [&models](std::string_view names) { into_list(models.back().aliases)(names); },
       "Another name for the model before it");
+  flags.add_action(
+      "--adapter-path [NAME=]FOLDER", [&models](std::string_view text) { add_adapter(models.back(), text); },
+      "A LoRA adapter for the model before it, which requests choose by name; repeatable");
   flags.add("--host ADDRESS", settings.host, "Default: 127.0.0.1");
   flags.add_action("--port N", into_range(settings.port, 0, 65535), "Default: 8080; 0 takes any free port");
   flags.add_action(

@@ -9,12 +9,16 @@ namespace treadle {
 Linear::Linear(const std::vector<Part>& parts, int inputs, const Options& options)
     : op_{.norm = options.norm, .activation = options.activation} {
   std::vector<SharedSource> segments;
+  std::vector<std::vector<LowRank>> changes;
   std::vector<float> biases;
   bool any_bias = false;
   const int experts = options.stack.experts;
   for (const auto& [weights, outputs, rows] : parts) {
     const SharedSource source = weights.source(outputs, inputs, experts);
     segments.push_back(rows.empty() ? source : selected_rows(source, rows));
+    for (LowRank& change : changes.emplace_back(weights.changes({outputs, inputs, experts}))) {
+      if (!rows.empty()) change.select_rows(rows);
+    }
     const bool has_bias = options.needs_bias || weights.has("bias");
     const std::vector<float> bias =
         has_bias ? weights.array("bias", experts > 0 ? Shape{experts, outputs} : Shape{outputs})
@@ -24,6 +28,7 @@ Linear::Linear(const std::vector<Part>& parts, int inputs, const Options& option
     any_bias |= has_bias;
   }
   op_.matrix = parts[0].weights.load(segments, options.merge, options.stack);
+  op_.lora = parts[0].weights.upload_changes(changes);
   if (any_bias) op_.bias = parts[0].weights.upload(biases);
 }
 

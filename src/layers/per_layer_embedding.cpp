@@ -42,7 +42,7 @@ void PerLayerEmbedding::add_layer(const Config& config, const Weights& layer, fl
 
 Tensor PerLayerEmbedding::slices(Step& step, const Tensor& embedded) const {
   const Tensor sum = step.arena().take(step.rows(), projection_.outputs(), DType::f32);
-  step.look_up({table_}, std::sqrt(static_cast<float>(slice_width_)), sum);
+  step.look_up(table_, std::sqrt(static_cast<float>(slice_width_)), sum);
   const Arena::Scope scope(step.arena());
   const Tensor projected = step.arena().take(sum.rows, sum.cols, DType::f32);
   projection_(step, embedded, {projected});

@@ -24,7 +24,7 @@ class PerLayerEmbedding {
 
   int slice_width_;
   float epsilon_;
-  const Matrix* table_;
+  Projection table_;
   Linear projection_;
   Norm projection_norm_;
   std::vector<Layer> layers_;

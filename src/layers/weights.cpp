@@ -31,17 +31,57 @@ const Matrix* Weights::load(const std::vector<SharedSource>& segments, Merge mer
   return owner_->matrices.back().get();
 }
 
-const Matrix* Weights::load_table(int rows, int cols, bool also_multiplied) const {
+Projection Weights::load_table(int rows, int cols, bool also_multiplied) const {
   const SharedSource table = source(rows, cols);
   const Matrix* matrix = load({table}, Merge::concatenate);
   if (!also_multiplied) owner_->step_bytes -= table->bytes();
-  return matrix;
+  return {matrix, nullptr, upload_changes({changes_for({{rows, cols}, true, also_multiplied})})};
+}
+
+Projection Weights::tie(const Weights& embedding, const Matrix* table) const {
+  std::vector<LowRank> changes;
+  for (Adapter& adapter : store_->adapters()) {
+    const bool shared = adapter.follows_ties();
+    changes.push_back(adapter.change_to(shared ? embedding.path_ : path_,
+                                        {{table->outputs(), table->inputs()}, shared, true}));
+  }
+  return {table, nullptr, upload_changes({changes})};
+}
+
+std::vector<LowRank> Weights::changes(const MatrixShape& shape) const {
+  return changes_for({shape, false, false, store_->interleaves_experts()});
+}
+
+std::vector<LowRank> Weights::changes_for(const Adapter::Use& use) const {
+  std::vector<LowRank> changes;
+  for (Adapter& adapter : store_->adapters()) changes.push_back(adapter.change_to(path_, use));
+  return changes;
+}
+
+Lora Weights::upload_changes(const std::vector<std::vector<LowRank>>& segments) const {
+  Lora lora;
+  std::vector<LoraFactors> factors;
+  for (size_t adapter = 0; adapter < store_->adapters().size(); ++adapter) {
+    for (const std::vector<LowRank>& segment : segments) {
+      const auto& [rank, a, b] = segment[adapter];
+      factors.push_back(rank > 0 ? LoraFactors{upload(a), upload(b), rank} : LoraFactors{});
+      lora.max_rank = std::max(lora.max_rank, rank);
+    }
+  }
+  if (lora.max_rank > 0)
+    lora.factors =
+        static_cast<const LoraFactors*>(upload_bytes(factors.data(), factors.size() * sizeof(LoraFactors)));
+  return lora;
 }
 
 const float* Weights::upload(const std::vector<float>& values) const {
-  const Buffer& buffer = owner_->vectors.emplace_back(backend_->allocate(values.size() * sizeof(float)));
-  backend_->upload(buffer.data(), values.data(), buffer.bytes());
-  return buffer.as<float>();
+  return static_cast<const float*>(upload_bytes(values.data(), values.size() * sizeof(float)));
+}
+
+const void* Weights::upload_bytes(const void* data, size_t bytes) const {
+  const Buffer& buffer = owner_->vectors.emplace_back(backend_->allocate(bytes));
+  backend_->upload(buffer.data(), data, bytes);
+  return buffer.data();
 }
 
 Norm Weights::rms_norm(int width, float epsilon) const {

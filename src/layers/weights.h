@@ -44,7 +44,14 @@ class Weights {
   /// A matrix that every step multiplies by.
   const Matrix* load(const std::vector<SharedSource>& segments, Merge merge, Stack stack = {}) const;
   /// A matrix of which a step reads single rows, unless it is `also_multiplied`.
-  const Matrix* load_table(int rows, int cols, bool also_multiplied) const;
+  Projection load_table(int rows, int cols, bool also_multiplied) const;
+  /// For a head that is tied to `table`, which lies under `embedding`.
+  Projection tie(const Weights& embedding, const Matrix* table) const;
+
+  /// What each adapter changes in this module.
+  std::vector<LowRank> changes(const MatrixShape& shape) const;
+  /// From those of each segment of a matrix. Off if nothing changes.
+  Lora upload_changes(const std::vector<std::vector<LowRank>>& segments) const;
   const float* upload(const std::vector<float>& values) const;
 
   Norm rms_norm(int width, float epsilon) const;
@@ -53,6 +60,8 @@ class Weights {
 
  private:
   std::string name_of(std::string_view child) const;
+  std::vector<LowRank> changes_for(const Adapter::Use& use) const;
+  const void* upload_bytes(const void* data, size_t bytes) const;
 
   WeightStore* store_;
   Backend* backend_;

@@ -11,17 +11,20 @@ namespace {
 class Gpt2 : public Transformer {
  public:
   Gpt2(const NetworkShape& shape, const Vocabulary& vocabulary, std::vector<Block> blocks,
-       const Matrix* positions)
+       const Projection& positions)
       : Transformer(shape, vocabulary, std::move(blocks)), positions_(positions) {}
 
  private:
   void embed(Step& step, const Tensor& hidden) const override {
     Transformer::embed(step, hidden);
-    step.backend().embed(
-        {.table = positions_, .ids = step.batch(0).positions, .output = hidden, .accumulate = true});
+    step.backend().embed({.table = positions_.matrix,
+                          .ids = step.batch(0).positions,
+                          .output = hidden,
+                          .accumulate = true,
+                          .lora = step.adapted(positions_.lora)});
   }
 
-  const Matrix* positions_;
+  Projection positions_;
 };
 
 float attention_scale(const Config& config, int head_dim, int layer) {

@@ -58,10 +58,10 @@ void adapt(Checkpoint& checkpoint) {
   const Config& config = checkpoint.config();
   for (int layer = 0; layer < layer_count(config); ++layer) {
     const std::string experts = "model.layers." + std::to_string(layer) + ".mlp.experts.";
+    checkpoint.mark_interleaved(experts + "gate_up_proj");
     if (!checkpoint.has(experts + "gate_up_proj.weight")) continue;
     adapt_stack(checkpoint, experts + "gate_up_proj");
     adapt_stack(checkpoint, experts + "down_proj");
-    checkpoint.mark_interleaved(experts + "gate_up_proj");
     const StoredTensor& bias =
         checkpoint.find(experts + "gate_up_proj.bias",
                         {config.size("num_local_experts"), int64_t{2} * config.size("intermediate_size")});

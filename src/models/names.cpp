@@ -15,8 +15,7 @@ constexpr std::string_view kOtherParts[] = {
 
 /// From what follows the name of fused experts' bare parameter to the member of a module.
 constexpr std::pair<std::string_view, std::string_view> kExpertMembers[] = {
-    {"", ".weight"},    {"_blocks", ".weight"},      {"_scales", ".scales"},
-    {"_bias", ".bias"}, {"_scale", ".weight_scale"}, {"_scale_inv", ".weight_scale_inv"}};
+    {"", ".weight"}, {"_blocks", ".weight"}, {"_scales", ".scales"}, {"_bias", ".bias"}};
 
 std::string_view unwrapped(std::string_view name) {
   for (const std::string_view wrapper : kWrappers) {

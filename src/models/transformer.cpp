@@ -6,9 +6,9 @@ Vocabulary Vocabulary::load(const Config& config, int width, const Weights& embe
                             const Weights& head_weights, const Norm& final_norm) {
   const int size = config.size("vocab_size");
   const bool tied = config.flag("tie_word_embeddings", !head_weights.has("weight"));
-  const Matrix* embedding = embedding_weights.load_table(size, width, tied);
-  return {embedding,
-          tied ? Linear(embedding, final_norm) : Linear({{head_weights, size}}, width, {.norm = final_norm})};
+  const Projection embedding = embedding_weights.load_table(size, width, tied);
+  return {embedding, tied ? Linear(head_weights.tie(embedding_weights, embedding.matrix), final_norm)
+                          : Linear({{head_weights, size}}, width, {.norm = final_norm})};
 }
 
 float logit_cap_of(const Config& config) {
@@ -17,7 +17,7 @@ float logit_cap_of(const Config& config) {
 }
 
 void Transformer::embed(Step& step, const Tensor& hidden) const {
-  step.embed({vocabulary_.embedding}, vocabulary_.embedding_scale, hidden);
+  step.embed(vocabulary_.embedding, vocabulary_.embedding_scale, hidden);
 }
 
 void Transformer::forward(Step& step, const Tensor& hidden) const {

@@ -9,7 +9,7 @@ namespace treadle {
 
 /// The two ends of a language model: tokens in and logits out.
 struct Vocabulary {
-  const Matrix* embedding;
+  Projection embedding;
   Linear head;
   float embedding_scale = 1;
   float logit_cap = 0;  ///< If set, a logit x becomes cap * tanh(x / cap).

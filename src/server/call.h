@@ -29,6 +29,7 @@ struct Call {
   Json json;         ///< The body, on routes that read one.
   ModelLease model;  ///< On routes that use one.
   std::string model_name;
+  std::string adapter;  ///< Empty for the base model.
 
   const HttpRequest& request() const { return exchange->request(); }
   const ServerSettings& settings() const { return service.settings; }

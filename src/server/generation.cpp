@@ -191,6 +191,7 @@ std::vector<Request> requests_of(const Call& call, Order& order) {
     Request request = order.settings;
     request.prompt = std::move(prompt);
     request.tenant = tenant;
+    request.adapter = call.adapter;
     if (const int budget = call.settings().max_kv_size; budget > 0)
       apply_strict_budget(request, *call.model, budget);
     for (int choice = 0; choice < order.choices; ++choice) {

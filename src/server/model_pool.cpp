@@ -16,13 +16,18 @@ ModelPool::ModelPool(const std::vector<ServedModel>& models, LoadOptions options
     for (const std::string& name : served.aliases.empty() ? std::vector{served.source} : served.aliases) {
       if (!names.insert(name).second) fail("the name '{}' is given twice; each --model needs its own", name);
     }
+    for (const NamedAdapter& adapter : served.adapters) {
+      if (!names.insert(adapter.name).second)
+        fail("the name '{0}' is given twice; name the adapter with --adapter-path NAME={1}", adapter.name,
+             adapter.folder);
+    }
     entries_.push_back({served});
   }
   for (size_t index = 1; index < entries_.size(); ++index)
-    entries_[index].info = Model::inspect(entries_[index].served.source, options_);
+    entries_[index].info = Model::inspect(entries_[index].served.source, options_for(entries_[index]));
 
   Entry& first = entries_.at(0);
-  first.model = std::make_unique<Model>(Model::load(first.served.source, options_));
+  first.model = std::make_unique<Model>(Model::load(first.served.source, options_for(first)));
   first.info = first.model->info();
   // What one model takes by default is what all of them get together.
   const ModelStats stats = first.model->stats();
@@ -30,16 +35,27 @@ ModelPool::ModelPool(const std::vector<ServedModel>& models, LoadOptions options
   if (!cache_limit_ && options_.memory_limit == 0 && entries_.size() > 1) cache_limit_ = stats.cache_limit;
 }
 
+LoadOptions ModelPool::options_for(const Entry& entry) const {
+  LoadOptions options = options_;
+  options.adapters = entry.served.adapters;
+  return options;
+}
+
 size_t ModelPool::find(std::string_view name) const {
   for (size_t index = 0; index < entries_.size(); ++index) {
-    if (std::ranges::count(entries_[index].served.aliases, name) > 0) return index;
+    const ServedModel& served = entries_[index].served;
+    if (std::ranges::count(served.aliases, name) > 0 || served.has_adapter(name)) return index;
   }
   std::string known;
   for (size_t index = 0; index < entries_.size(); ++index) {
     if (entries_[index].served.source == name) return index;
     known += (index > 0 ? ", " : "") + entries_[index].served.id();
+    for (const NamedAdapter& adapter : entries_[index].served.adapters) known += ", " + adapter.name;
   }
-  if (entries_.size() == 1 || name.empty() || name == "default_model") return 0;
+  // With a choice of adapters, a misspelt name must not fall back on the base model.
+  const ServedModel& first = entries_[0].served;
+  const bool no_choice = entries_.size() == 1 && (first.adapters.empty() || !first.default_adapter.empty());
+  if (no_choice || name.empty() || name == "default_model") return 0;
   throw ApiError(404, fmt::format("model '{}' is not served here; the models are {}", name, known), "model",
                  "model_not_found");
 }
@@ -91,7 +107,7 @@ ModelLease ModelPool::load(size_t index) {
   divide_memory(&entry);
   try {
     // By its folder, so that no request ever starts a download.
-    auto model = std::make_unique<Model>(Model::load(entry.info.folder, options_));
+    auto model = std::make_unique<Model>(Model::load(entry.info.folder, options_for(entry)));
     const std::lock_guard lock(mutex_);
     entry.model = std::move(model);
     entry.at_cache_reset = {};

@@ -55,6 +55,7 @@ class ModelPool {
     size_t assured_bytes() const { return info.weight_bytes + info.scratch_bytes + info.context_bytes; }
   };
 
+  LoadOptions options_for(const Entry& entry) const;
   void make_room(const Entry& newcomer);
   void remove(Entry& entry);
   /// Among the loaded models, and one that is about to join them.

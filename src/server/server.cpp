@@ -76,11 +76,23 @@ void read_body(Call& call) {
                    fmt::format("the request's body must be a JSON object, not {}", call.json.type_name()));
 }
 
+/// Only ever a name from the command line, so that a request cannot make the server open a file.
+std::string choose_adapter(const Call& call, const ServedModel& served, const std::string& model) {
+  const std::optional<std::string> asked = call.body()["adapter"].string();
+  if (!asked) return served.has_adapter(model) ? model : served.default_adapter;
+  if (served.has_adapter(model) && *asked != model)
+    reject("adapter", "differs from '{}', which model names", model);
+  if (!asked->empty() && !served.has_adapter(*asked))
+    reject("adapter", "must name an adapter of this model, as /v1/models lists them");
+  return *asked;
+}
+
 void run_with_model(const SharedCall& call, const Route& route) {
   Service& service = call->service;
   const std::string name = call->body()["model"].string().value_or(call->request().parameter("model"));
   const size_t index = service.models.find(name);
   call->model_name = service.settings.models[index].name_for(name);
+  call->adapter = choose_adapter(*call, service.settings.models[index], name);
   call->model = service.models.try_lease(index);
   if (call->model) return route.handler(call);
   attempt_on(service.loader, call, [index, &route](const SharedCall& waiting) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -14,15 +15,22 @@ constexpr int kMostTopLogprobs = 20;
 struct ServedModel {
   std::string source;  ///< A folder or a Hugging Face id.
   std::vector<std::string> aliases;
+  std::vector<NamedAdapter> adapters;
+  std::string default_adapter;  ///< For requests that name none; empty for the base model.
+
+  bool has_adapter(std::string_view name) const {
+    return std::ranges::count(adapters, name, &NamedAdapter::name) > 0;
+  }
 
   /// The name that replies and figures carry.
   const std::string& id() const { return aliases.empty() ? source : aliases[0]; }
-  /// The alias that was asked for, or else the id.
+  /// The alias or the adapter that was asked for, or else the id.
   const std::string& name_for(std::string_view asked) const {
     for (const std::string& alias : aliases) {
       if (alias == asked) return alias;
     }
-    return id();
+    const auto adapter = std::ranges::find(adapters, asked, &NamedAdapter::name);
+    return adapter == adapters.end() ? id() : adapter->name;
   }
 };
 

@@ -17,12 +17,14 @@ T sum(const Models& models, T ModelStats::*field) {
 }
 
 Json describe_model(const Call& call, const ModelStatus& model, std::string_view name) {
-  return Json::object({{"id", name},
-                       {"object", "model"},
-                       {"created", call.service.started_at},
-                       {"owned_by", "treadle"},
-                       {"max_model_len", model.info->context_size},
-                       {"status", Json::object({{"value", model.stats ? "loaded" : "unloaded"}})}});
+  Json json = Json::object({{"id", name},
+                            {"object", "model"},
+                            {"created", call.service.started_at},
+                            {"owned_by", "treadle"},
+                            {"max_model_len", model.info->context_size},
+                            {"status", Json::object({{"value", model.stats ? "loaded" : "unloaded"}})}});
+  if (model.served->has_adapter(name)) json.set("parent", model.served->id());
+  return json;
 }
 
 Json describe_memory(const Models& models) {
@@ -85,6 +87,7 @@ Json describe_server(const Models& models, const ServerSettings& settings) {
   if (first == models.end()) return json;
   const int longest = first->stats->longest_sequence;
   json.set("loaded_model", first->served->id());
+  if (!first->served->default_adapter.empty()) json.set("loaded_adapter", first->served->default_adapter);
   json.set("loaded_context_size", first->info->context_size);
   json.set("effective_context_limit",
            settings.max_kv_size > 0 ? std::min(longest, settings.max_kv_size) : longest);
@@ -109,6 +112,8 @@ void list_models(const SharedCall& call) {
     if (model.served->aliases.empty()) data.push_back(describe_model(*call, model, model.served->source));
     for (const std::string& alias : model.served->aliases)
       data.push_back(describe_model(*call, model, alias));
+    for (const NamedAdapter& adapter : model.served->adapters)
+      data.push_back(describe_model(*call, model, adapter.name));
   }
   call->respond(Json::object({{"object", "list"}, {"data", data}}));
 }
