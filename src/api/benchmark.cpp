@@ -20,15 +20,14 @@ int prompt_length(const Workload& work) {
 }
 
 std::vector<Request> random_requests(const Model& model, int streams, int length, int max_tokens) {
-  std::vector<Request> requests(streams, {.sampling = {.temperature = 0},
-                                          .adapter = sole_adapter(model.info()),
-                                          .max_tokens = max_tokens,
-                                          .ignore_eos = true});
+  std::vector<Request> requests(
+      streams, {.sampling = {.temperature = 0}, .max_tokens = max_tokens, .ignore_eos = true});
   for (int stream = 0; stream < streams; ++stream) {
     std::vector<int32_t> tokens(length);
     for (int i = 0; i < length; ++i)
       tokens[i] = static_cast<int32_t>(philox(stream, i, 0) % model.info().vocabulary);
     requests[stream].prompt = std::move(tokens);
+    requests[stream].adapter = sole_adapter(model.info());
   }
   return requests;
 }

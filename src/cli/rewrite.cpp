@@ -20,6 +20,9 @@ void check_recipe(const Checkpoint& checkpoint, Quantisation::Recipe recipe) {
   if (recipe == Quantisation::Recipe::mixed &&
       std::ranges::none_of(checkpoint.used_matrices(), is_down_projection))
     fail("--quant-predicate: {} has no down_proj matrices to favour; use --q-bits", checkpoint.folder());
+  const auto is_stack = [](const auto& matrix) { return matrix.second.experts > 0; };
+  if (recipe == Quantisation::Recipe::moe && std::ranges::none_of(checkpoint.used_matrices(), is_stack))
+    fail("--quant-predicate: {} has no routed experts; use --q-bits", checkpoint.folder());
 }
 
 void report_surprises(const Checkpoint& checkpoint, const Conversion& conversion) {

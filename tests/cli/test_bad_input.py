@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+
 from model_files import TEXT, edit_json, read_tensors, write_tensors
 
 SHARD = "model-00002-of-00002.safetensors"

@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+
 from model_files import TEXT, read_tensors, write_tensors
 
 SAMPLED = ("--temp", 2, "--seed", 5, "--ignore-eos", "-m", 20)
@@ -52,7 +53,9 @@ def test_a_saved_prompt_refuses_another_model_or_other_flags(cli, llama, model, 
 
 def test_other_kernels_read_the_prompt_again(cli, llama, tmp_path):
     path = save(cli, llama, tmp_path / "saved", "--device", "reference")
-    result = cli.run("generate", "--prompt-cache-file", path, "--device", "cpu", "--verbose", "false", *SAMPLED)
+    result = cli.run(
+        "generate", "--prompt-cache-file", path, "--device", "cpu", "--verbose", "false", *SAMPLED
+    )
     assert "read again" in result.stderr
     assert result.stdout == cli.reply(llama, "-p", TEXT, "--device", "cpu", *SAMPLED) + "\n"
 

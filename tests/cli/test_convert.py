@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from model_files import TEXT, floats, read_json, read_tensors, weights_of
 
 FLOAT_MODELS = ["llama", "llama_yarn", "mistral", "qwen2", "qwen3", "gpt2"]
@@ -97,6 +98,10 @@ def test_warnings(cli, goldens, model, tmp_path):
         ("llama", "--q-bits 8", "without --quantize"),
         ("llama", "-q --q-bits 1", "2, 3, 4, 5, 6 or 8"),
         ("llama", "-q --q-mode loom", "--q-mode"),
+        ("llama", "-q --q-mode mxfp4 --q-bits 8", "mxfp4 has 4 bits"),
+        ("llama", "-q --q-mode nvfp4 --q-group-size 32", "group size of 16"),
+        ("llama", "-q --q-mode mxfp8 --quant-predicate mixed_2_6", "for the affine mode"),
+        ("llama", "-q --quant-predicate moe_4_8", "no routed experts"),
         ("llama", "--dtype int8", "float16, bfloat16 or float32"),
         ("llama", "-q --quant-predicate mixed", "mixed_2_6"),
         ("llama", "-q --quant-predicate mixed_2_6 --q-bits 3", "cannot be used together"),
@@ -107,6 +112,17 @@ def test_warnings(cli, goldens, model, tmp_path):
 def test_refusals_write_nothing(cli, goldens, tmp_path, name, flags, message):
     assert message in cli.error("convert", "--hf-path", goldens / name, *flags.split(), cwd=tmp_path)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("mode", ["affine", "mxfp4", "nvfp4", "mxfp8"])
+def test_quantising_while_loading_equals_converting(cli, goldens, tmp_path, mode):
+    flags = ("-q", "--q-mode", mode)
+    packed = cli.convert(goldens / "qwen3_moe", tmp_path / "packed", *flags)
+    stored, loaded, floats = (
+        cli.scores(model, TEXT, "--device", "reference", *more)["perplexity"]
+        for model, *more in [(packed,), (goldens / "qwen3_moe", *flags), (goldens / "qwen3_moe",)]
+    )
+    assert stored == loaded != floats
 
 
 def test_a_source_is_needed_and_is_not_quantised_twice(cli, llama, tmp_path):

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from model_files import read_json, read_tensors, write_tensors
 
 SAMPLED = ("--temp", 2, "--seed", 5, "--ignore-eos", "-m", 12)

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+
 from model_files import TEXT, edit_json, read_json, read_tensors, write_tensors
 
 INDEX = "model.safetensors.index.json"

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "engine/recorder.h"
+#include "support/support.h"
 
 namespace treadle {
 namespace {
@@ -41,7 +42,7 @@ struct Case {
 };
 
 /// Prompts are new, or go on from any point of an earlier prompt and its reply, as conversations do.
-std::vector<Case> make_cases(Dice& dice, Engine& solo_engine) {
+std::vector<Case> make_cases(Dice& dice, Engine& solo_engine, int adapters) {
   std::vector<Case> cases;
   std::vector<std::vector<int32_t>> histories = {random_tokens(150, 1)};
   for (int index = 0; index < kJobs; ++index) {
@@ -58,6 +59,8 @@ std::vector<Case> make_cases(Dice& dice, Engine& solo_engine) {
                 .cache_key = dice.one_in(6) ? "other" : "",
                 .resume_points = {shared}};
     if (dice.one_in(3)) test.stop_after = dice.between(1, 40);
+    if (adapters > 0) test.job.adapter = dice.between(-1, adapters - 1);
+    test.job.cache_key += std::to_string(test.job.adapter);
 
     Job cold = test.job;
     cold.use_cache = false;
@@ -89,11 +92,18 @@ void expect_same(const Recorder& actual, const Recorder& solo) {
   }
 }
 
-void run_schedule(const TestDevice& device, const std::string& folder,
-                  std::optional<Quantisation> quantisation, const std::vector<Case>& cases, Dice& dice,
-                  Happenings& happenings) {
+struct Subject {
+  std::string folder;
+  std::optional<Quantisation> quantisation;
+  std::vector<std::string> adapters;
+
+  TestModel load(Backend& backend) const { return {backend, folder, quantisation, {}, adapters}; }
+};
+
+void run_schedule(const TestDevice& device, const Subject& subject, const std::vector<Case>& cases,
+                  Dice& dice, Happenings& happenings) {
   const auto backend = device.open(dice.between(1, 3), true);
-  const TestModel model(*backend, folder, quantisation);
+  const TestModel model = subject.load(*backend);
   const int step_rows = dice.between(5, 120);
   Engine engine(*backend, model.loaded,
                 {.scheduler = {dice.between(4, 12), step_rows, dice.between(3, step_rows)},
@@ -128,28 +138,57 @@ void run_schedule(const TestDevice& device, const std::string& folder,
   happenings.preemptions += engine.scheduler().preemptions();
 }
 
+void run_schedules(const TestDevice& device, const Subject& subject, uint64_t seed) {
+  SCOPED_TRACE(subject.folder);
+  Dice dice(seed);
+  const auto backend = device.open(1, true);
+  const TestModel model = subject.load(*backend);
+  Engine solo_engine(*backend, model.loaded, {});
+  const int adapters = static_cast<int>(subject.adapters.size());
+  const auto logits_with = [&](int adapter) {
+    return teacher_forced_logits(*backend, model.loaded, random_tokens(4, 1), {4}, nullptr, adapter);
+  };
+  for (int adapter = 0; adapter < adapters; ++adapter)
+    ASSERT_NE(logits_with(adapter), logits_with(adapter - 1));
+
+  const std::vector<Case> cases = make_cases(dice, solo_engine, adapters);
+  // Schedules are drawn until each kind of event has really happened.
+  Happenings seen;
+  for (int round = 0;
+       std::min({seen.hits, seen.evictions, seen.preemptions, seen.cancellations}) == 0 || round < 2;
+       ++round) {
+    ASSERT_LT(round, 10) << seen.hits << " hits, " << seen.evictions << " evictions, " << seen.preemptions
+                         << " pre-emptions";
+    run_schedule(device, subject, cases, dice, seen);
+    if (testing::Test::HasFailure()) return;
+  }
+}
+
+std::optional<Quantisation> every_other(uint64_t seed) {
+  return seed % 2 == 0 ? std::optional(Quantisation{}) : std::nullopt;
+}
+
 class Schedules : public testing::TestWithParam<TestDevice> {};
 
 TEST_P(Schedules, EveryJobGetsTheBitsOfItsSoloRun) {
   uint64_t seed = 0;
   for (const std::string& folder : committed_golden_folders()) {
-    SCOPED_TRACE(folder);
-    Dice dice(++seed);
-    const auto quantisation = seed % 2 == 0 ? std::optional(Quantisation{}) : std::nullopt;
-    const auto backend = GetParam().open(1, true);
-    const TestModel model(*backend, folder, quantisation);
-    Engine solo_engine(*backend, model.loaded, {});
-    const std::vector<Case> cases = make_cases(dice, solo_engine);
-    // Schedules are drawn until each kind of event has really happened.
-    Happenings seen;
-    for (int round = 0;
-         std::min({seen.hits, seen.evictions, seen.preemptions, seen.cancellations}) == 0 || round < 2;
-         ++round) {
-      ASSERT_LT(round, 10) << seen.hits << " hits, " << seen.evictions << " evictions, " << seen.preemptions
-                           << " pre-emptions";
-      run_schedule(GetParam(), folder, quantisation, cases, dice, seen);
-      if (HasFailure()) return;
-    }
+    ++seed;
+    run_schedules(GetParam(), {folder, every_other(seed)}, seed);
+    if (HasFailure()) return;
+  }
+}
+
+TEST_P(Schedules, JobsWithDifferentAdaptersAndNoneShareBatches) {
+  uint64_t seed = 0;
+  for (const char* name : {"llama", "qwen3", "gpt2", "qwen3_next"}) {
+    ++seed;
+    const TemporaryFolder whole;
+    const TemporaryFolder sparse;
+    write_random_adapter(golden_folder(name), whole.path(), 8, 1);
+    write_random_adapter(golden_folder(name), sparse.path(), 3, 3);
+    run_schedules(GetParam(), {golden_folder(name), every_other(seed), {whole.path(), sparse.path()}}, seed);
+    if (HasFailure()) return;
   }
 }
 

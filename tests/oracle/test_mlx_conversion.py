@@ -93,6 +93,30 @@ def test_each_mixed_recipe(check, source, recipe):
     check(source("llama"), quantize=True, quant_predicate=recipe)
 
 
+@pytest.mark.parametrize("mode", ["mxfp4", "nvfp4", "mxfp8"])
+@pytest.mark.parametrize("name", ["llama", "qwen3_moe"])
+def test_each_float_mode(check, source, name, mode):
+    check(source(name), quantize=True, q_mode=mode, dtype="float32")
+
+
+@pytest.mark.parametrize("name", ["qwen3_moe", "qwen3_next", "qwen3_5_moe", "glm4_moe", "gemma4_moe"])
+@pytest.mark.parametrize("options", [{}, {"quant_predicate": "mixed_3_6"}], ids=["router rule", "mixed"])
+def test_experts_and_routers(check, cli, goldens, tmp_path, name, options):
+    # mlx-lm does not read every spelling that transformers writes, so both start from MLX's layout.
+    check(cli.convert(goldens / name, tmp_path / name), quantize=True, **options)
+
+
+def test_afmoe_defaults_to_its_recipe(cli, goldens, tmp_path):
+    def widths(*flags):
+        model, _ = load(str(cli.convert(goldens / "afmoe", tmp_path / str(len(flags)), "-q", *flags)))
+        return {name: module.bits for name, module in model.named_modules() if "scales" in module}
+
+    by_recipe = widths()
+    assert by_recipe == {name: 4 if ".experts." in name else 8 for name in by_recipe}
+    assert widths("--q-bits", 3) == {name: 8 if ".router." in name else 3 for name in by_recipe}
+    assert set(by_recipe.values()) == {4, 8}
+
+
 def test_dequantising(check, source):
     # In narrower types MLX rounds the product and then the sum, where Treadle rounds once.
     check(source("qwen3_mlx"), dequantize=True, dtype="float32")

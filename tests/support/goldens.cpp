@@ -3,7 +3,9 @@
 #include <filesystem>
 #include <sstream>
 
+#include "backend/devices.h"
 #include "backend/inspect.h"
+#include "core/philox.h"
 #include "engine/kv_cache.h"
 
 namespace treadle {
@@ -17,9 +19,11 @@ std::vector<int32_t> read_integers(const StoredTensor& tensor) {
   return values;
 }
 
-std::unique_ptr<Checkpoint> open_quantised(const std::string& folder,
-                                           std::optional<Quantisation> quantisation) {
+std::unique_ptr<Checkpoint> open_with(const std::string& folder, std::optional<Quantisation> quantisation,
+                                      const std::vector<std::string>& adapters) {
   auto checkpoint = open_checkpoint(folder);
+  for (const std::string& adapter : adapters)
+    checkpoint->adapters().emplace_back(adapter, checkpoint->config());
   if (quantisation) checkpoint->quantise(*quantisation);
   return checkpoint;
 }
@@ -46,9 +50,33 @@ std::string golden_folder(std::string_view name) {
 }
 
 TestModel::TestModel(Backend& backend, const std::string& folder, std::optional<Quantisation> quantisation,
-                     const CacheSettings& cache)
-    : checkpoint(open_quantised(folder, quantisation)),
+                     const CacheSettings& cache, const std::vector<std::string>& adapters)
+    : checkpoint(open_with(folder, quantisation, adapters)),
       loaded(checkpoint->config(), *checkpoint, backend, cache) {}
+
+void write_random_adapter(const std::string& folder, const std::string& target, int rank, int period) {
+  const auto backend = open_backend("reference", {.threads = 1});
+  const TestModel model(*backend, folder);
+  std::vector<SafetensorsWriter::Entry> entries;
+  int index = 0;
+  for (const auto& [module, shape] : model.checkpoint->used_matrices()) {
+    if (index++ % period != 0) continue;
+    const auto [rows, cols, experts] = static_cast<const MatrixShape&>(shape);
+    const bool is_table = module.find("embed_tokens") != std::string::npos || module.ends_with(".wte") ||
+                          module.ends_with(".wpe");
+    entries.push_back({module + ".lora_a", "F32",
+                       experts > 0 ? Shape{experts, rank, cols} : Shape{is_table ? rows : cols, rank}});
+    entries.push_back({module + ".lora_b", "F32",
+                       experts > 0 ? Shape{experts, rows, rank} : Shape{rank, is_table ? cols : rows}});
+  }
+  const SafetensorsWriter writer(target + "/adapters.safetensors", entries);
+  for (const SafetensorsWriter::Entry& entry : entries) {
+    std::vector<float> values(entry.bytes() / sizeof(float));
+    for (float& value : values) value = static_cast<float>(philox_uniform(rank, index++, 0) - 0.5) / 4;
+    writer.write(entry.name, 0, values.data(), entry.bytes());
+  }
+  write_file(target + "/adapter_config.json", Json::object({{"rank", rank}, {"alpha", rank}}).dump());
+}
 
 Golden::Golden(const std::string& folder) {
   const TensorMap tensors = read_safetensors(folder + "/golden.safetensors");

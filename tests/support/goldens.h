@@ -16,7 +16,7 @@ std::string golden_folder(std::string_view name);
 /// A checkpoint loaded onto a back end.
 struct TestModel {
   TestModel(Backend& backend, const std::string& folder, std::optional<Quantisation> quantisation = {},
-            const CacheSettings& cache = {});
+            const CacheSettings& cache = {}, const std::vector<std::string>& adapters = {});
 
   std::unique_ptr<Checkpoint> checkpoint;
   LoadedNetwork loaded;
@@ -24,6 +24,9 @@ struct TestModel {
   int vocabulary() const { return loaded.network->shape().vocabulary; }
   bool quantised() const { return loaded.parameters.stored_bytes < loaded.parameters.count * 3 / 2; }
 };
+
+/// Fills `target` with a random adapter of every `period`th matrix of the model in `folder`.
+void write_random_adapter(const std::string& folder, const std::string& target, int rank, int period);
 
 /// What an outside implementation made of a checkpoint.
 struct Golden {

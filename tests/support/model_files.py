@@ -52,3 +52,18 @@ def weights_of(folder):
 def floats(tensor):
     dtype, array = tensor
     return (array.astype("<u4") << 16).view("<f4") if dtype == "BF16" else array.astype("<f4")
+
+
+def write_adapter(folder, seed=0):
+    """A random LoRA folder in mlx-lm's layout, for the golden Llama."""
+    random = np.random.default_rng(seed)
+    tensors = {}
+    for layer in range(2):
+        for factor, shape in (("a", (64, 4)), ("b", (4, 128))):
+            values = random.normal(0, 0.2, shape).astype("<f4")
+            tensors[f"model.layers.{layer}.mlp.up_proj.lora_{factor}"] = "F32", values
+    folder.mkdir()
+    write_tensors(folder / "adapters.safetensors", tensors)
+    config = {"fine_tune_type": "lora", "num_layers": 2, "lora_parameters": {"rank": 4, "scale": 2.0}}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    return folder
