@@ -1,5 +1,9 @@
 #include "backend/cpu/attention.h"
 
+#include <climits>
+#include <cmath>
+#include <utility>
+
 namespace treadle::cpu {
 namespace {
 
@@ -18,8 +22,22 @@ float* head_of(const AttentionOp& op, const Tensor& tensor, int row, int head) {
   return tensor.row<float>(row) + static_cast<ptrdiff_t>(head) * op.kv.head_dim;
 }
 
-KvHead cache_of(const AttentionOp& op, const Span& span, int kv_head) {
-  return {span.pages, op.page_offset + kv_head * KvHead::bytes(op.kv.head_dim), op.kv.head_dim};
+bool is_packed(const KvShape& shape) {
+  return shape.format.scheme != KvFormat::Scheme::plain;
+}
+
+/// With TurboQuant all of attention runs on transformed heads, in plain pages too, which changes no score.
+bool is_scrambled(const AttentionOp& op) {
+  return op.kv.format.scheme == KvFormat::Scheme::turboquant;
+}
+
+/// The first row from `row` on whose token shares no word of a page with the row before it.
+int next_boundary(const Batch& batch, int row) {
+  if (row >= batch.rows) return batch.rows;
+  const Span& span = batch.spans[batch.span_of_row[row]];
+  if (row == span.first_row) return row;
+  const int token = round_up(span.past + row - span.first_row, PackedSide::kWordBits);
+  return span.first_row + std::min(span.rows, token - span.past);
 }
 
 /// Queries count through the KV head's group, and then through the span's rows.
@@ -34,7 +52,12 @@ Query query_of(const AttentionOp& op, const Span& span, int kv_head, int query) 
 
 }  // namespace
 
+size_t Attention::page_bytes(const KvShape& shape) {
+  return shape.heads * (is_packed(shape) ? PackedLayout(shape).bytes() : KvHead::plain_bytes(shape.head_dim));
+}
+
 void Attention::run(const AttentionOp& op) {
+  describe_pages(op);
   write_cache(op);
   const size_t partials = plan(op);
   partials_ = reinterpret_cast<PartialAttention*>(
@@ -44,32 +67,70 @@ void Attention::run(const AttentionOp& op) {
                     [&](int task, int) { merge_pieces(op, blocks_[split_blocks_[task]]); });
 }
 
-void Attention::write_cache(const AttentionOp& op) const {
+void Attention::describe_pages(const AttentionOp& op) {
+  if (is_packed(op.kv)) layout_ = PackedLayout(op.kv);
+  if (!is_scrambled(op)) return;
+  std::copy_n(op.turbo.key_centroids, 1 << layout_.keys.bits, key_centroids_.begin());
+  std::copy_n(op.turbo.value_centroids, 1 << layout_.values.bits, value_centroids_.begin());
+  layout_.keys.centroids = key_centroids_.data();
+  layout_.values.centroids = value_centroids_.data();
+}
+
+KvHead Attention::cache_of(const AttentionOp& op, const Span& span, int kv_head) const {
+  const bool packed = is_packed(op.kv);
+  return {.pages = span.pages,
+          .dim = op.kv.head_dim,
+          .plain_pages = packed ? op.plain_pages : INT_MAX,
+          .plain_offset = (packed ? op.plain_page_offset : op.page_offset) + kv_head * KvHead::plain_bytes(op.kv.head_dim),
+          .packed_offset = op.page_offset + kv_head * layout_.bytes(),
+          .layout = &layout_};
+}
+
+void Attention::prepare_row(const AttentionOp& op, int row, int first_head, int heads) const {
   const KernelSet& kernels = context_.kernels;
+  const int dim = op.kv.head_dim;
+  const Span& span = op.batch.spans[op.batch.span_of_row[row]];
+  const int position = op.batch.positions[row];
+  const int periods = position / op.growth_period;
+  const float growth = op.query_growth == 0 ? 1 : 1 + op.query_growth * std::log1p(static_cast<float>(periods));
+  float table[2 * kMaxHeadDim];
+  kernels.rope_table(op.rope, position, table);
+  const auto prepare = [&](const Norm& norm, const Rope& rope, const float* source, float* head) {
+    if (norm.kind != Norm::Kind::none) {
+      kernels.normalize(norm, source, dim, head);
+    } else if (source != head) {
+      std::copy_n(source, dim, head);
+    }
+    kernels.rotate(rope, table, head);
+    if (is_scrambled(op)) kernels.scramble(op.turbo.signs, false, head, dim);
+  };
+  for (int kv_head = first_head; kv_head < first_head + heads; ++kv_head) {
+    if (op.keys) {
+      alignas(kCacheLine) float key[kMaxHeadDim];
+      alignas(kCacheLine) float value[kMaxHeadDim];
+      prepare(op.key_norm, op.rope, head_of(op, op.keys, row, kv_head), key);
+      prepare(op.value_norm, {}, head_of(op, op.values, row, kv_head), value);
+      kernels.cache_token(cache_of(op, span, kv_head), span.past + row - span.first_row, key, value);
+    }
+    for (int member = 0; member < group_size(op); ++member) {
+      float* query = head_of(op, op.queries, row, kv_head * group_size(op) + member);
+      prepare(op.query_norm, op.rope, query, query);
+      if (growth == 1) continue;
+#pragma omp simd
+      for (int i = 0; i < dim; ++i) query[i] *= growth;
+    }
+  }
+}
+
+void Attention::write_cache(const AttentionOp& op) const {
+  constexpr int kTaskRows = PackedSide::kWordBits;
   // With few rows the heads are shared out instead, each to the thread that will probably attend to it.
-  const int row_blocks = divide_up(op.batch.rows, kStripTokens);
+  const int row_blocks = divide_up(op.batch.rows, kTaskRows);
   const int task_heads = row_blocks >= 2 * context_.pool.size() ? op.kv.heads : 1;
   context_.pool.run(op.kv.heads / task_heads * row_blocks, [&](int task, int) {
-    const int first_head = task / row_blocks;
-    const int first = task % row_blocks * kStripTokens;
-    float table[2 * kMaxHeadDim];
-    const auto prepare = [&](const Norm& norm, float* head) {
-      if (norm.kind != Norm::Kind::none) kernels.normalize(norm, head, op.kv.head_dim, head);
-      kernels.rotate(op.rope, table, head);
-    };
-    for (int row = first; row < std::min(op.batch.rows, first + kStripTokens); ++row) {
-      kernels.rope_table(op.rope, op.batch.positions[row], table);
-      const Span& span = op.batch.spans[op.batch.span_of_row[row]];
-      for (int kv_head = first_head; kv_head < first_head + task_heads; ++kv_head) {
-        float* key = head_of(op, op.keys, row, kv_head);
-        prepare(op.key_norm, key);
-        kernels.cache_token(cache_of(op, span, kv_head), span.past + row - span.first_row, key,
-                            head_of(op, op.values, row, kv_head));
-        for (int i = 0; i < group_size(op); ++i) {
-          prepare(op.query_norm, head_of(op, op.queries, row, kv_head * group_size(op) + i));
-        }
-      }
-    }
+    const int first = task % row_blocks * kTaskRows;
+    const int end = next_boundary(op.batch, first + kTaskRows);
+    for (int row = next_boundary(op.batch, first); row < end; ++row) prepare_row(op, row, task / row_blocks, task_heads);
   });
 }
 
@@ -84,15 +145,16 @@ int Attention::plan(const AttentionOp& op) {
       const int queries = span.rows * group_size(op);
       for (int first = 0; first < queries; first += kBlockQueries) {
         const int count = std::min(kBlockQueries, queries - first);
-        const int first_piece = query_of(op, span, kv_head, first).begin / kPieceTokens;
-        const int pieces =
-            divide_up(query_of(op, span, kv_head, first + count - 1).end, kPieceTokens) - first_piece;
+        const Query last = query_of(op, span, kv_head, first + count - 1);
+        const bool pinned = op.pinned > 0 && last.begin > 0;
+        const int first_piece = query_of(op, span, kv_head, first).begin / kPieceTokens - (pinned ? 1 : 0);
+        const int pieces = divide_up(last.end, kPieceTokens) - first_piece;
         // A long span has enough blocks to occupy the threads. Splitting never changes a result.
         const bool split =
             pieces > 1 && count == queries && split_partials + pieces * count <= kMaxSplitPartials;
         const auto index = static_cast<int>(blocks_.size());
         blocks_.push_back(
-            {&span, kv_head, first, count, first_piece, pieces, split ? own_partials + split_partials : -1});
+            {&span, kv_head, first, count, first_piece, pieces, pinned, split ? own_partials + split_partials : -1});
         for (int piece = 0; piece < (split ? pieces : 1); ++piece) tasks_.push_back({index, piece});
         if (!split) continue;
         split_blocks_.push_back(index);
@@ -103,25 +165,28 @@ int Attention::plan(const AttentionOp& op) {
   return own_partials + split_partials;
 }
 
-const uint16_t* Attention::first_keys(const AttentionOp& op, const Task& task) const {
+const std::byte* Attention::first_keys(const AttentionOp& op, const Task& task) const {
   const Block& block = blocks_[task.block];
   const int token = std::max((block.first_piece + task.piece) * kPieceTokens,
                              query_of(op, *block.span, block.kv_head, block.first_query).begin);
-  return cache_of(op, *block.span, block.kv_head).keys(token / kPageTokens);
+  return cache_of(op, *block.span, block.kv_head).keys(block.pinned && task.piece == 0 ? 0 : token / kPageTokens);
 }
 
 void Attention::attend(const AttentionOp& op, size_t index, int thread) const {
   const Task& task = tasks_[index];
   const Block& block = blocks_[task.block];
   Query queries[kBlockQueries];
-  for (int i = 0; i < block.queries; ++i)
-    queries[i] = query_of(op, *block.span, block.kv_head, block.first_query + i);
   const auto attend_to = [&](int piece, int first_result) {
+    const bool pinned = block.pinned && piece == 0;
+    for (int i = 0; i < block.queries; ++i) {
+      Query& query = queries[i] = query_of(op, *block.span, block.kv_head, block.first_query + i);
+      if (pinned) query.end = std::min(op.pinned, std::exchange(query.begin, 0));
+    }
     const Task next = block.first_partial < 0 && piece + 1 < block.pieces
                           ? Task{task.block, piece + 1}
                           : tasks_[std::min(index + 1, tasks_.size() - 1)];
     context_.kernels.attend({cache_of(op, *block.span, block.kv_head),
-                             block.first_piece + piece,
+pinned ? 0 : block.first_piece + piece,
                              {queries, static_cast<size_t>(block.queries)},
                              op.scale,
                              first_keys(op, next)},
@@ -155,10 +220,12 @@ void Attention::write_output(const AttentionOp& op, const Block& block, const Pa
   for (int query = 0; query < block.queries; ++query, sums += PartialAttention::stride(dim)) {
     float* output = query_of(op, *block.span, block.kv_head, block.first_query + query).output;
     const float* values = sums->values();
-    const float factor = 1 / sums->total;
+    const int head = block.kv_head * group_size(op) + (block.first_query + query) % group_size(op);
+    const float factor = 1 / (sums->total + (op.sinks == nullptr ? 0 : std::exp(op.sinks[head] - sums->largest)));
     // Adding zero clears the sign of a zero, which tokens of no weight could otherwise change.
 #pragma omp simd
     for (int i = 0; i < dim; ++i) output[i] = values[i] * factor + 0.0F;
+    if (is_scrambled(op)) context_.kernels.scramble(op.turbo.signs, true, output, dim);
   }
 }
 

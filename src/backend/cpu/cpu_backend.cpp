@@ -3,6 +3,9 @@
 #include "backend/cpu/attention.h"
 #include "backend/cpu/instruction_sets.h"
 #include "backend/cpu/linear.h"
+#include "backend/cpu/moe.h"
+#include "backend/cpu/recurrent.h"
+#include "backend/cpu/row_ops.h"
 #include "backend/cpu/packed_matrix.h"
 #include "backend/cpu/sampler.h"
 #include "backend/host_backend.h"
@@ -21,7 +24,7 @@ class CpuBackend : public HostBackend {
       : HostBackend(threads),
         set_name_(set.name),
         context_(*this, pool(), set.kernels()),
-        attention_(context_) {}
+        multiplier_(context_), attention_(context_), moe_(*this, context_, multiplier_) {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
@@ -31,13 +34,24 @@ class CpuBackend : public HostBackend {
   }
 
   std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) override {
-    return std::make_unique<cpu::PackedMatrix>(*this, context_, segments, merge);
+    return load_experts(segments, merge, 1);
+  }
+  std::unique_ptr<Matrix> load_experts(std::span<const SharedSource> segments, Merge merge, int experts) override {
+    return std::make_unique<cpu::PackedMatrix>(*this, context_, segments, merge, experts);
   }
   size_t page_bytes(const KvShape& shape) const override { return cpu::Attention::page_bytes(shape); }
 
   void embed(const EmbedOp& op) override { cpu::embed(context_, op); }
-  void linear(const LinearOp& op) override { cpu::linear(context_, op); }
+  void linear(const LinearOp& op) override {
+multiplier_.add({op});
+multiplier_.run();
+}
+  void elementwise(const ElementwiseOp& op) override { cpu::elementwise(context_, op); }
   void attention(const AttentionOp& op) override { attention_.run(op); }
+  void moe(const MoeOp& op) override { moe_.run(op); }
+  void convolution(const ConvolutionOp& op) override { cpu::convolution(context_, op); }
+  void delta_rule(const DeltaRuleOp& op) override { cpu::delta_rule(context_, op); }
+  void linear_attention(const LinearAttentionOp& op) override { cpu::linear_attention(context_, op); }
 
   void sample(const SampleOp& op) override {
     samples_.resize(op.rows.size());
@@ -48,7 +62,9 @@ class CpuBackend : public HostBackend {
  private:
   const char* set_name_;
   cpu::Context context_;
+  cpu::Multiplier multiplier_;
   cpu::Attention attention_;
+  cpu::Moe moe_;
   std::vector<Sample> samples_;
 };
 

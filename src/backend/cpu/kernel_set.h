@@ -2,7 +2,8 @@
 
 #include <span>
 
-#include "backend/cpu/layout.h"
+#include "backend/cpu/kv_layout.h"
+#include "backend/recurrent_ops.h"
 
 namespace treadle::cpu {
 
@@ -10,6 +11,7 @@ namespace treadle::cpu {
 struct Epilogue {
   const float* bias;
   Activation activation;
+  float limit;  ///< Of clamped_swiglu.
   const float* gate_sums;  ///< If set, these are what is activated, and the panel's own sums multiply them.
   const float* gate_bias;
   Tensor output;
@@ -24,7 +26,7 @@ struct PanelProduct {
   const std::byte* inputs;
   int rows;                  ///< At most kBlockRows.
   float* sums;               ///< Receives [row][panel output], for the spare rows of the last tile too.
-  const Epilogue* epilogue;  ///< Null if the sums are only a gate's.
+  const Epilogue* epilogue;  ///< Null to leave the sums as they are.
 };
 
 /// A query and the tokens that it sees.
@@ -41,8 +43,42 @@ struct PieceWork {
   int piece;
   std::span<const Query> queries;
   float scale;
-  const uint16_t* next_keys;  ///< The page that this thread will probably start on next.
+  const std::byte* next_keys;  ///< The page that this thread will probably start on next.
 };
+
+/// One adapter's share of some rows' sums for one panel.
+struct LoraProduct {
+  const float* b;  ///< [outputs][rank]
+  int outputs;
+  int rank;
+  Tensor narrow;  ///< The rows times the adapter's other factor.
+  float* sums;
+};
+
+/// One row's step of a recurrence: S = decay * S + u k^T, and output = S q, where the key and the query are
+/// taken times their scales. u is the value, or for the delta rule strength * (value - decay * S k).
+struct RecurrentStep {
+  const float* query;
+  const float* key;
+  const float* value;
+  float* output;
+  float decay;
+  float query_scale;
+  float key_scale = 1;
+  float strength = 1;
+};
+
+/// One head's state and its next steps.
+struct Recurrence {
+  float* state;
+  int key_dim;
+  int value_dim;
+  bool delta_rule;
+  std::span<const RecurrentStep> steps;
+};
+
+/// The most channels that one call convolves.
+constexpr int kConvolvedChannels = 256;
 
 /// How many values there are, and their extremes.
 struct ValueRange {
@@ -59,6 +95,8 @@ struct LinearKernels {
   void (*stage)(const WeightFormat& format, std::span<const float> input, std::byte* tile, int height,
                 int slot);
   void (*multiply)(const PanelProduct& product);
+  /// Writes what `stage` rounds away, perhaps in place. Null if that is nothing.
+  void (*remainder)(const WeightFormat& format, std::span<const float> input, float* lost) = nullptr;
 };
 
 /// The inner loops for one instruction set. None of them allocates or starts a thread.
@@ -67,10 +105,22 @@ struct KernelSet {
   LinearKernels (*linear)(const WeightFormat& format);
   /// `output` may be `input`.
   void (*normalize)(const Norm& norm, const float* input, int count, float* output);
+  void (*finish)(const Epilogue& epilogue, const float* sums, int first_row, int end_row);
+  void (*add_lora)(const LoraProduct& product);
+  float (*dot)(const float* left, const float* right, int count);
+  void (*add_scaled)(float* sums, const float* values, float scale, int count);
+  /// Does some columns of one row, and normalises them as one run.
+  void (*elementwise)(const ElementwiseOp& op, int row, int first, int count);
+
+  void (*convolve)(const ConvolutionOp& op, const Span& span, int first_channel, int channels);
+  void (*recur)(const Recurrence& recurrence);
 
   /// Writes rope.dims cosines and then as many sines, which `rotate` applies to each head of a row.
   void (*rope_table)(const Rope& rope, int position, float* table);
   void (*rotate)(const Rope& rope, const float* table, float* head);
+  /// TurboQuant's orthonormal transform, or its inverse.
+  void (*scramble)(const float* signs, bool inverse, float* head, int dim);
+  /// Tokens of one head that share a run of 32 may share words, so only one thread may write them.
   void (*cache_token)(const KvHead& head, int token, const float* key, const float* value);
   void (*attend)(const PieceWork& work, PartialAttention* results);
   void (*merge)(PartialAttention& sum, const PartialAttention& piece, int dim);

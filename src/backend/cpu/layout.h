@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "backend/attention_op.h"
 #include "checkpoint/weight_format.h"
 #include "core/arithmetic.h"
 
-// Where weights, staged inputs and cached keys and values lie in memory. docs/cpu.md gives the reasons.
+// Where weights and staged inputs lie in memory. docs/cpu.md gives the reasons.
 
 namespace treadle::cpu {
 
@@ -19,6 +18,8 @@ constexpr int kCacheLine = 64;
 constexpr int kStepColumns = 4;
 constexpr int kUnitSteps = 8;
 constexpr int kUnitColumns = kStepColumns * kUnitSteps;
+/// A group of 16 columns is one unit of half the length.
+constexpr int kShortUnitSteps = kUnitSteps / 2;
 /// Dense rows are padded to a multiple of this.
 constexpr int kDenseColumns = 32;
 
@@ -41,19 +42,30 @@ constexpr BitPlane high_plane(int bits) {
   return {low_plane(bits).width, bits - low_plane(bits).width};
 }
 
+/// Whether the weights meet int8 inputs. Twice an fp4 value is a whole number.
+inline bool has_integer_codes(const WeightFormat& format) {
+  return format.kind == WeightFormat::Kind::affine || format.kind == WeightFormat::Kind::fp4;
+}
+
 /// The columns that a panel and a tile of inputs advance by together.
 inline int group_columns(const WeightFormat& format) {
   return format.is_dense() ? kDenseColumns : format.group_size;
 }
 
-/// One output's share of a group in a panel: its values, or its codes with a scale and a bias.
-inline int group_bytes(const WeightFormat& format) {
-  const auto element = static_cast<int>(size_of(format.dtype));
-  return format.is_dense() ? kDenseColumns * element : format.group_size * format.bits / 8 + 2 * element;
+inline int scale_bytes(const WeightFormat& format) {
+  return format.scale == WeightFormat::Scale::in_dtype ? static_cast<int>(size_of(format.dtype)) : 1;
 }
 
-// Inputs are staged in tiles of a few rows, group by group. A dense group is [row][column]. An affine one is
-// [unit][row][column] in int8, then each row's scale, then each row's scaled sum.
+/// One output's share of a group in a panel: its values, or its codes with a scale and, if affine, a bias.
+inline int group_bytes(const WeightFormat& format) {
+  if (format.is_dense()) return kDenseColumns * static_cast<int>(size_of(format.dtype));
+  const int factors = format.kind == WeightFormat::Kind::affine ? 2 : 1;
+  return format.group_size * format.bits / 8 + factors * scale_bytes(format);
+}
+
+// Inputs are staged in tiles of a few rows, group by group. For dense and fp8 weights every 32 columns are
+// [row][column]. For the others a group is [unit][row][column] in int8, then each row's scale, then each row's
+// scaled sum.
 
 /// What a row of an affine group holds beside its columns.
 constexpr int kStagedFactorBytes = 2 * sizeof(float);
@@ -66,39 +78,5 @@ constexpr int tile_height(int rows, int full_height) {
 /// The most rows that one pass over a panel serves.
 constexpr int kBlockRows = 128;
 constexpr int kMaxPanelOutputs = 32;
-
-/// Keys are transposed in strips of this many tokens, so that writing one touches few cache lines.
-constexpr int kStripTokens = 16;
-
-/// One KV head of a sequence. Its part of a page is values as [token][dim], then keys as [strip][dim][token],
-/// in float16. Values come first so that a vector that overhangs their last row stays within the page.
-struct KvHead {
-  void* const* pages;
-  size_t offset;
-  int dim;
-
-  static size_t bytes(int dim) { return sizeof(uint16_t) * 2 * kPageTokens * dim; }
-  uint16_t* values(int page) const {
-    return reinterpret_cast<uint16_t*>(static_cast<std::byte*>(pages[page]) + offset);
-  }
-  uint16_t* keys(int page) const { return values(page) + static_cast<ptrdiff_t>(kPageTokens) * dim; }
-  /// Where a slot's key starts among a page's keys.
-  int key_offset(int slot) const { return slot / kStripTokens * kStripTokens * dim + slot % kStripTokens; }
-};
-
-constexpr int kMaxHeadDim = 512;
-/// Attention takes its softmax over pieces that start at multiples of this, and merges them in order.
-constexpr int kPieceTokens = 256;
-
-/// Attention of one query over some tokens, not yet divided by the total weight. The values follow it.
-struct alignas(kCacheLine) PartialAttention {
-  float largest;
-  float total;
-
-  /// In units of this header. Kernels write up to 64 values at a time.
-  static int stride(int dim) { return 1 + round_up(dim, 64) * 4 / kCacheLine; }
-  float* values() { return reinterpret_cast<float*>(this + 1); }
-  const float* values() const { return reinterpret_cast<const float*>(this + 1); }
-};
 
 }  // namespace treadle::cpu

@@ -1,176 +1,209 @@
 #include "backend/cpu/linear.h"
 
-#include <array>
-
-#include "backend/cpu/packed_matrix.h"
+#include <utility>
 
 namespace treadle::cpu {
 namespace {
 
 /// A task reads at least this much, so that claiming it costs little beside its work.
 constexpr size_t kTaskBytes = size_t{32} << 10;
-/// Longer inputs are staged and multiplied in several passes, which bounds the scratch memory.
-constexpr int kPassRows = 4 * kBlockRows;
-/// Staging fewer values than this is quicker than handing them to other threads.
-constexpr int kParallelValues = 8192;
 
-size_t row_scratch_bytes(int columns) {
-  return round_up<size_t>(columns * sizeof(float), kCacheLine);
+int form_of(const WeightFormat& format) {
+  if (has_integer_codes(format)) return 3 + std::countr_zero<unsigned>(format.group_size / 16);
+  return static_cast<int>(format.is_dense() ? format.dtype : DType::f32);
 }
 
-/// The input rows, normalised and laid out once for each form that some segment multiplies with.
-class StagedInputs {
- public:
-  StagedInputs(Context& context, const LinearOp& op, const PackedMatrix& matrix) {
-    const int rows = op.output.rows;
-    size_t bytes = context.pool.size() * row_scratch_bytes(matrix.inputs());
-    int task_rows = 1;
-    for (const Segment& segment : matrix.segments()) {
-      Form& form = forms_[form_of(segment.format)];
-      if (form.segment != nullptr) continue;
-      form = {&segment, segment.kernels.tile_rows, bytes,
-              static_cast<size_t>(segment.groups) * segment.kernels.staged_group_bytes};
-      bytes += round_up<size_t>(round_up(rows, form.tile_rows) * form.row_bytes, kCacheLine);
-      task_rows = std::max(task_rows, form.tile_rows);
-    }
-    memory_ = context.scratch(bytes);
-
-    // Rows of a tile share cache lines, so a task takes whole tiles.
-    task_rows *= divide_up(kParallelValues, task_rows * matrix.inputs());
-    context.pool.run(divide_up(rows, task_rows), [&](int task, int thread) {
-      auto* normalised = reinterpret_cast<float*>(memory_ + thread * row_scratch_bytes(matrix.inputs()));
-      for (int row = task * task_rows; row < std::min(rows, (task + 1) * task_rows); ++row) {
-        const float* input = op.input.row<float>(op.input_rows == nullptr ? row : op.input_rows[row]);
-        if (op.norm.kind != Norm::Kind::none) {
-          context.kernels.normalize(op.norm, input, matrix.inputs(), normalised);
-          input = normalised;
-        }
-        stage({input, static_cast<size_t>(matrix.inputs())}, row, rows);
-      }
-    });
-  }
-
-  /// `row` starts a tile.
-  const std::byte* from_row(const WeightFormat& format, int row) const {
-    return tile(forms_[form_of(format)], row);
-  }
-
- private:
-  struct Form {
-    const Segment* segment;  ///< The first that uses it.
-    int tile_rows;
-    size_t offset;
-    size_t row_bytes;
-  };
-
-  /// One for each dense type, and one for each group size.
-  static int form_of(const WeightFormat& format) {
-    return format.is_dense() ? static_cast<int>(format.dtype) : 3 + format.group_size / 64;
-  }
-
-  std::byte* tile(const Form& form, int row) const { return memory_ + form.offset + row * form.row_bytes; }
-
-  void stage(std::span<const float> input, int row, int rows) const {
-    for (const Form& form : forms_) {
-      if (form.segment == nullptr) continue;
-      const int slot = row % form.tile_rows;
-      const int height = tile_height(rows - (row - slot), form.tile_rows);
-      for (int copy = slot; copy < (row + 1 == rows ? height : slot + 1); ++copy) {
-        form.segment->kernels.stage(form.segment->format, input, tile(form, row - slot), height, copy);
-      }
-    }
-  }
-
-  std::array<Form, 6> forms_{};
-  std::byte* memory_;
-};
-
-/// One pass of a linear op. A task is a block of rows times a few neighbouring panels.
-class LinearPass {
- public:
-  LinearPass(Context& context, const LinearOp& op)
-      : context_(context),
-        op_(op),
-        matrix_(static_cast<const PackedMatrix&>(*op.matrix)),
-        inputs_(context, op, matrix_) {}
-
-  void run() const {
-    const std::span<const Segment> segments = matrix_.segments();
-    int panels = 0;
-    for (const Segment& segment : matrix_.gated() ? segments.first(1) : segments) panels += segment.panels;
-    const auto task_panels = static_cast<int>(divide_up(kTaskBytes, segments[0].panel_stride));
-    const int block_tasks = divide_up(panels, task_panels);
-    context_.pool.run(divide_up(op_.output.rows, kBlockRows) * block_tasks, [&](int task, int) {
-      const int first = task % block_tasks * task_panels;
-      for (int panel = first; panel < std::min(panels, first + task_panels); ++panel) {
-        compute(task / block_tasks * kBlockRows, panel);
-      }
-    });
-  }
-
- private:
-  void compute(int first_row, int panel) const {
-    const Segment* segment = matrix_.segments().data();
-    for (; panel >= segment->panels; ++segment) panel -= segment->panels;
-    const int rows = std::min(kBlockRows, op_.output.rows - first_row);
-    const int width = context_.kernels.panel_outputs;
-    const int first = panel * width;
-
-    const auto multiply = [&](const Segment& own, float* sums, const Epilogue* epilogue) {
-      own.kernels.multiply({own.format, own.panel(panel), own.groups, inputs_.from_row(own.format, first_row),
-                            rows, sums, epilogue});
-    };
-    const auto bias_of = [&](const Segment& own) {
-      return op_.bias == nullptr ? nullptr : op_.bias + own.first_output + first;
-    };
-
-    alignas(kCacheLine) float sums[kBlockRows * kMaxPanelOutputs];
-    alignas(kCacheLine) float gate_sums[kBlockRows * kMaxPanelOutputs];
-    Epilogue epilogue = {
-        .activation = op_.activation,
-        .output = op_.output.slice_rows(first_row, rows)
-                      .slice_cols(segment->first_output + first, std::min(width, segment->outputs - first)),
-        .accumulate = op_.accumulate};
-    if (matrix_.gated()) {
-      multiply(*segment, gate_sums, nullptr);
-      epilogue.gate_sums = gate_sums;
-      epilogue.gate_bias = bias_of(*segment++);
-    }
-    epilogue.bias = bias_of(*segment);
-    multiply(*segment, sums, &epilogue);
-  }
-
-  Context& context_;
-  const LinearOp& op_;
-  const PackedMatrix& matrix_;
-  StagedInputs inputs_;
-};
+size_t staged_row_bytes(const Segment& segment) {
+  return static_cast<size_t>(segment.groups) * segment.kernels.staged_group_bytes;
+}
 
 }  // namespace
 
-void embed(Context& context, const EmbedOp& op) {
-  const size_t row_bytes = row_scratch_bytes(op.table->inputs());
-  std::byte* scratch = context.scratch(context.pool.size() * row_bytes);
-  context.pool.run(op.output.rows, [&](int row, int thread) {
-    auto* weights = reinterpret_cast<float*>(scratch + thread * row_bytes);
-    const int32_t id = op.ids[row] < 0 ? op.sampled[~op.ids[row]] : op.ids[row];
-    static_cast<const PackedMatrix*>(op.table)->decode_row(id, weights);
-    auto* output = op.output.row<float>(row);
-    for (int i = 0; i < op.output.cols; ++i)
-      output[i] = (op.accumulate ? output[i] : 0) + weights[i] * op.scale;
+int Multiplier::Block::panels() const {
+  int count = 0;
+  for (const Segment& segment : matrix().segments()) count += segment.panels;
+  return matrix().gated() ? count / 2 : count;
+}
+
+const LoraFactors* Multiplier::Block::factors(int row, int segment) const {
+  const int adapter = op.lora.adapter_of_row[adapter_rows == nullptr ? input_row(row) : adapter_rows[first_row + row]];
+  if (adapter < 0) return nullptr;
+  const LoraFactors& found = op.lora.factors[adapter * matrix().segments().size() + segment];
+  return found.rank > 0 ? &found : nullptr;
+}
+
+bool Multiplier::Block::has_the_inputs_of(const Block& other) const {
+  return rows == 1 && other.rows == 1 && op.matrix == other.op.matrix && remainder == other.remainder &&
+         op.norm.weight == other.op.norm.weight &&
+         op.input.row<float>(input_row(0)) == other.op.input.row<float>(other.input_row(0));
+}
+
+void Multiplier::add(const Product& product) {
+  for (int first = 0; first < product.op.output.rows; first += kBlockRows) {
+    const int rows = std::min(kBlockRows, product.op.output.rows - first);
+    if (rows_ + rows > kPassRows) run();
+    // What an earlier pass left is dropped only here, so that one that failed leaves nothing behind either.
+    if (rows_ == 0) blocks_.clear();
+    blocks_.push_back({product, first, rows});
+    rows_ += rows;
+  }
+}
+
+void Multiplier::run() {
+  if (std::exchange(rows_, 0) == 0) return;
+  size_t columns = 0;
+  int values = 0;
+  for (const Block& block : blocks_) {
+    columns = std::max<size_t>(columns, padded_columns(block.matrix().inputs()));
+    if (values <= kParallelValues) values += block.rows * block.matrix().inputs() * (block.op.lora ? 1 + block.op.lora.max_rank : 1);
+  }
+  const size_t bytes = plan();
+  memory_ = context_.scratch(bytes + context_.pool.size() * columns * sizeof(float));
+  auto* spare_rows = reinterpret_cast<float*>(memory_ + bytes);
+
+  const int staging_tasks = blocks_.back().end_staging_task;
+  if (values <= kParallelValues) {
+    for (int task = 0; task < staging_tasks; ++task) prepare(task, spare_rows);
+  } else {
+    context_.pool.run(staging_tasks, [&](int task, int thread) { prepare(task, spare_rows + thread * columns); });
+  }
+  // A task is a block of rows times a few neighbouring panels.
+  context_.pool.run(blocks_.back().end_task, [&](int task, int) {
+    const Block& block = *std::ranges::upper_bound(blocks_, task, {}, &Block::end_task);
+    const int panels = block.panels();
+    const int first = (divide_up(panels, block.task_panels) - (block.end_task - task)) * block.task_panels;
+    for (int panel = first; panel < std::min(panels, first + block.task_panels); ++panel) compute(block, panel);
   });
 }
 
-void linear(Context& context, const LinearOp& op) {
-  for (int first = 0; first < op.output.rows; first += kPassRows) {
-    LinearOp pass = op;
-    pass.output = op.output.slice_rows(first, std::min(kPassRows, op.output.rows - first));
-    if (op.input_rows != nullptr) {
-      pass.input_rows += first;
-    } else {
-      pass.input = op.input.slice_rows(first, pass.output.rows);
+size_t Multiplier::plan() {
+  size_t bytes = 0;
+  const auto reserve = [&](size_t size) { return std::exchange(bytes, bytes + round_up<size_t>(size, kCacheLine)); };
+  const Block* previous = nullptr;
+  for (Block& block : blocks_) {
+    const std::span<const Segment> segments = block.matrix().segments();
+    int tile_rows = 1;
+    const bool borrows = previous != nullptr && block.has_the_inputs_of(*previous);
+    if (borrows) block.staged = previous->staged;
+    for (const Segment& segment : segments) {
+      const int form = form_of(segment.format);
+      if (borrows || block.stagers[form] != nullptr) continue;
+      block.stagers[form] = &segment;
+      block.staged[form] = reserve(round_up(block.rows, segment.kernels.tile_rows) * staged_row_bytes(segment));
+      tile_rows = std::max(tile_rows, segment.kernels.tile_rows);
     }
-    LinearPass(context, pass).run();
+    if (block.op.lora) block.narrow = reserve(sizeof(float) * segments.size() * block.rows * block.op.lora.max_rank);
+    // Rows of a tile share cache lines, so a task takes whole tiles.
+    block.staged_rows = tile_rows * divide_up(kParallelValues, tile_rows * block.matrix().inputs());
+    block.task_panels = static_cast<int>(divide_up(kTaskBytes, segments[0].panel_stride));
+    const int parts = block.op.lora ? 1 + static_cast<int>(segments.size()) : 1;
+    block.end_staging_task = (previous == nullptr ? 0 : previous->end_staging_task) + parts * divide_up(block.rows, block.staged_rows);
+    block.end_task = (previous == nullptr ? 0 : previous->end_task) + divide_up(block.panels(), block.task_panels);
+    previous = &block;
+  }
+  return bytes;
+}
+
+Tensor Multiplier::narrow_of(const Block& block, int segment) const {
+  const int ranks = block.op.lora.max_rank;
+  return Tensor{memory_ + block.narrow, DType::f32, 0, ranks, ranks}.slice_rows(segment * block.rows, block.rows);
+}
+
+/// The first part of a task's rows stages them, and each further one applies one segment's adapters.
+void Multiplier::prepare(int task, float* spare_row) const {
+  const auto block = std::ranges::upper_bound(blocks_, task, {}, &Block::end_staging_task);
+  if (block != blocks_.begin()) task -= block[-1].end_staging_task;
+  const LinearOp& op = block->op;
+  const int parts = op.lora ? 1 + static_cast<int>(block->matrix().segments().size()) : 1;
+  const int segment = task % parts - 1;
+  const int first = task / parts * block->staged_rows;
+  const int columns = block->matrix().inputs();
+  for (int row = first; row < std::min(block->rows, first + block->staged_rows); ++row) {
+    if (segment >= 0 && block->factors(row, segment) == nullptr) continue;
+    std::span<const float> input(op.input.row<float>(block->input_row(row)), columns);
+    if (op.norm.kind != Norm::Kind::none) {
+      context_.kernels.normalize(op.norm, input.data(), columns, spare_row);
+      input = {spare_row, input.size()};
+    }
+    if (block->remainder) {
+      const Segment& only = block->matrix().segments()[0];
+      only.kernels.remainder(only.format, input, spare_row);
+      input = {spare_row, input.size()};
+    }
+    segment < 0 ? stage(*block, row, input) : narrow(*block, row, segment, input.data());
+  }
+}
+
+void Multiplier::stage(const Block& block, int row, std::span<const float> input) const {
+  for (int form = 0; form < kForms; ++form) {
+    const Segment* segment = block.stagers[form];
+    if (segment == nullptr) continue;
+    const int slot = row % segment->kernels.tile_rows;
+    const int height = tile_height(block.rows - (row - slot), segment->kernels.tile_rows);
+    std::byte* tile = memory_ + block.staged[form] + (row - slot) * staged_row_bytes(*segment);
+    for (int copy = slot; copy < (row + 1 == block.rows ? height : slot + 1); ++copy)
+      segment->kernels.stage(segment->format, input, tile, height, copy);
+  }
+}
+
+void Multiplier::narrow(const Block& block, int row, int segment, const float* input) const {
+  const LoraFactors& factors = *block.factors(row, segment);
+  const int columns = block.matrix().inputs();
+  const float* a = factors.a + static_cast<size_t>(block.expert) * factors.rank * columns;
+  auto* results = narrow_of(block, segment).row<float>(row);
+  for (int rank = 0; rank < factors.rank; ++rank, a += columns) results[rank] = context_.kernels.dot(a, input, columns);
+}
+
+void Multiplier::compute(const Block& block, int panel) const {
+  const LinearOp& op = block.op;
+  const std::span<const Segment> segments = block.matrix().segments();
+  int index = 0;
+  for (; panel >= segments[index].panels; ++index) panel -= segments[index].panels;
+  const int width = context_.kernels.panel_outputs;
+  const int first = panel * width;
+
+  const auto multiply = [&](int segment, float* sums, const Epilogue* epilogue) {
+    const Segment& own = segments[segment];
+    own.kernels.multiply({own.format, own.panel(block.expert, panel), own.groups, memory_ + block.staged[form_of(own.format)],
+                          block.rows, sums, op.lora ? nullptr : epilogue});
+    if (!op.lora) return;
+    add_adapters(block, segment, first, sums);
+    if (epilogue != nullptr) context_.kernels.finish(*epilogue, sums, 0, block.rows);
+  };
+  const auto bias_of = [&](const Segment& own) {
+    const int row = own.first_output * block.matrix().experts() + block.expert * own.outputs + first;
+    return op.bias == nullptr ? nullptr : op.bias + row;
+  };
+
+  alignas(kCacheLine) float sums[kBlockRows * kMaxPanelOutputs];
+  alignas(kCacheLine) float gate_sums[kBlockRows * kMaxPanelOutputs];
+  Epilogue epilogue = {
+      .activation = op.activation,
+      .limit = block.limit,
+      .output = op.output.slice_rows(block.first_row, block.rows)
+                    .slice_cols(segments[index].first_output + first, std::min(width, segments[index].outputs - first)),
+      .accumulate = op.accumulate};
+  if (block.matrix().gated()) {
+    multiply(index, gate_sums, nullptr);
+    epilogue.gate_sums = gate_sums;
+    epilogue.gate_bias = bias_of(segments[index++]);
+  }
+  epilogue.bias = bias_of(segments[index]);
+  multiply(index, sums, &epilogue);
+}
+
+void Multiplier::add_adapters(const Block& block, int segment, int first_output, float* sums) const {
+  const int outputs = block.matrix().segments()[segment].outputs;
+  const ptrdiff_t width = context_.kernels.panel_outputs;
+  for (int first = 0, end = 0; first < block.rows; first = end) {
+    const LoraFactors* factors = block.factors(first, segment);
+    for (end = first + 1; end < block.rows && block.factors(end, segment) == factors;) ++end;
+    if (factors == nullptr) continue;
+    context_.kernels.add_lora({.b = factors->b + (static_cast<size_t>(block.expert) * outputs + first_output) * factors->rank,
+                               .outputs = outputs - first_output,
+                               .rank = factors->rank,
+                               .narrow = narrow_of(block, segment).slice_rows(first, end - first),
+                               .sums = sums + first * width});
   }
 }
 

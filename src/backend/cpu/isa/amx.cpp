@@ -8,7 +8,7 @@ TREADLE_BEGIN_TARGET(
 #include "backend/cpu/isa/avx512.h"
 #include "backend/cpu/kernels/multiply.h"
 
-// Intel's tile registers, for affine weights with many rows and for bfloat16 weights. Half a panel already
+// Intel's tile registers, for integer codes with many rows and for bfloat16 weights. Half a panel already
 // has the layout that they expect of a right-hand operand.
 
 namespace treadle::cpu::amx {
@@ -140,16 +140,15 @@ void multiply_affine_tile(const TileProduct& product) {
   for (int half = 0; half < 2; ++half) AffineHalfTile(product, half).add_to(product.sums + half * kLanes);
 }
 
-template <int kBits>
-struct TiledAffinePanels {
+template <typename Codes>
+struct TiledIntegerPanels {
   static constexpr int kFullHeight = kTileSide;
 
   static void multiply(const PanelProduct& product) {
-    TileKernels kernels = kTileKernels<AffineTiles<kBits>>;
+    TileKernels kernels = integer_tile_kernels<Codes>(product.format);
     const int staged_bytes = product.format.group_size + kStagedFactorBytes;
     if (product.rows <= kTileRows) return multiply_panel(product, kernels, staged_bytes);
     kernels.full_height = kTileSide;
-    kernels.widen = AffineTiles<kBits>::widen;
     kernels.wide_tile = multiply_affine_tile;
     kernels.min_wide_rows = 0;
     const TileShapes shapes(kTileSide, std::min(product.format.group_size, kTileRowBytes));
@@ -204,9 +203,9 @@ void multiply_bf16(const PanelProduct& product) {
 }
 
 LinearKernels linear_kernels(const WeightFormat& format) {
-  if (!format.is_dense()) return affine_kernels<TiledAffinePanels>(format);
+  if (has_integer_codes(format)) return integer_kernels<TiledIntegerPanels>(format);
   LinearKernels kernels = avx512_bf16_kernels().linear(format);
-  if (format.dtype == DType::bf16) {
+  if (format == WeightFormat::dense(DType::bf16)) {
     kernels.tile_rows = 2 * kTileSide;
     kernels.multiply = multiply_bf16;
   }

@@ -28,6 +28,24 @@ TREADLE_INLINE void store_low_bytes(void* target, U32 value) {
   store(target, _mm_cvtsi128_si64(joined));
 }
 
+TREADLE_INLINE U32 load_bytes(const void* source) {
+  return as<U32>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(source))));
+}
+
+TREADLE_INLINE F32 look_up(const float* table, int size, U32 index) {
+  if (size > 4 * kLanes) return look_up_by_lane(table, index);
+  F32 found = _mm256_permutevar8x32_ps(load(table), as<__m256i>(index));
+  for (int first = kLanes; first < size; first += kLanes) {
+    const F32 later = _mm256_permutevar8x32_ps(load(table + first), as<__m256i>(index));
+    found = as<I32>(index) < first ? found : later;
+  }
+  return found;
+}
+
+TREADLE_INLINE U32 fp4_levels(U32 codes) {
+  return as<U32>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(kFp4Levels)), as<__m256i>(codes)));
+}
+
 TREADLE_INLINE bool any(I32 holds) {
   return _mm256_movemask_ps(as<F32>(holds)) != 0;
 }

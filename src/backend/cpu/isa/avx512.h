@@ -27,6 +27,25 @@ TREADLE_INLINE void store_low_bytes(void* target, U32 value) {
   store(target, _mm512_maskz_cvtepi32_epi8(kAllLanes, as<__m512i>(value)));
 }
 
+TREADLE_INLINE U32 load_bytes(const void* source) {
+  return as<U32>(_mm512_maskz_cvtepu8_epi32(kAllLanes, load<__m128i>(source)));
+}
+
+TREADLE_INLINE F32 look_up(const float* table, int size, U32 index) {
+  const auto lanes = as<__m512i>(index);
+  F32 found = _mm512_maskz_permutexvar_ps(kAllLanes, lanes, load(table));
+  for (int first = kLanes; first < size; first += kLanes) {
+    const __mmask16 later = _mm512_cmpge_epi32_mask(lanes, _mm512_set1_epi32(first));
+    found = _mm512_mask_permutexvar_ps(found, later, lanes, load(table + first));
+  }
+  return found;
+}
+
+TREADLE_INLINE U32 fp4_levels(U32 codes) {
+  const __m512i table = _mm512_maskz_broadcast_i32x4(kAllLanes, load<__m128i>(kFp4Levels));
+  return as<U32>(_mm512_shuffle_epi8(table, as<__m512i>(codes)));
+}
+
 TREADLE_INLINE bool any(I32 holds) {
   return _mm512_movepi32_mask(as<__m512i>(holds)) != 0;
 }

@@ -25,6 +25,15 @@ void stage_bf16(const WeightFormat& /*format*/, std::span<const float> row, std:
   }
 }
 
+void remainder_of_bf16(const WeightFormat& /*format*/, std::span<const float> row, float* lost) {
+  const int count = static_cast<int>(row.size());
+  for (int i = 0; i < count; i += kLanes) {
+    const F32 value = load_up_to(row.data() + i, count - i);
+    const U32 bits = as<U32>(value);
+    store_up_to(lost + i, count - i, value - high_bf16(bits + 0x7fff + (bits >> 16 & 1)));
+  }
+}
+
 struct PairTiles {
   template <int kRows>
   static void multiply(const TileProduct& product) {
@@ -61,7 +70,7 @@ void multiply_bf16(const PanelProduct& product) {
 
 LinearKernels linear_kernels(const WeightFormat& format) {
   if (format != WeightFormat::dense(DType::bf16)) return avx512_kernels().linear(format);
-  return {kTileRows, kStagedBytes, stage_bf16, multiply_bf16};
+  return {kTileRows, kStagedBytes, stage_bf16, multiply_bf16, remainder_of_bf16};
 }
 
 }  // namespace

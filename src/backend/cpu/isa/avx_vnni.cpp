@@ -31,7 +31,7 @@ namespace treadle::cpu::avx_vnni {
 namespace {
 
 LinearKernels linear_kernels(const WeightFormat& format) {
-  return format.is_dense() ? avx2_kernels().linear(format) : affine_kernels<AffinePanels>(format);
+  return has_integer_codes(format) ? integer_kernels<IntegerPanels>(format) : avx2_kernels().linear(format);
 }
 
 }  // namespace

@@ -32,6 +32,18 @@ TREADLE_INLINE void store_low_bytes(void* target, U32 value) {
   store(target, vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(halves, halves))), 0));
 }
 
+TREADLE_INLINE U32 load_bytes(const void* source) {
+  return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load<uint32_t>(source)))));
+}
+
+TREADLE_INLINE F32 look_up(const float* table, int /*size*/, U32 index) {
+  return look_up_by_lane(table, index);
+}
+
+TREADLE_INLINE U32 fp4_levels(U32 codes) {
+  return as<U32>(vqtbl1q_u8(load<uint8x16_t>(kFp4Levels), as<uint8x16_t>(codes)));
+}
+
 TREADLE_INLINE bool any(I32 holds) {
   return vmaxvq_u32(as<U32>(holds)) != 0;
 }

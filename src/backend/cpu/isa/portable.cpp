@@ -8,9 +8,6 @@ namespace treadle::cpu::portable {
 
 constexpr int kTileRows = 4;
 
-using I16 = int16_t __attribute__((vector_size(kVectorBytes)));
-using U16 = uint16_t __attribute__((vector_size(kVectorBytes)));
-
 TREADLE_INLINE F32 fma(F32 a, F32 b, F32 c) {
   return a * b + c;
 }
@@ -31,6 +28,22 @@ TREADLE_INLINE void store_f16(void* target, F32 value) {
 
 TREADLE_INLINE void store_low_bytes(void* target, U32 value) {
   for (int i = 0; i < kLanes; ++i) static_cast<uint8_t*>(target)[i] = static_cast<uint8_t>(value[i]);
+}
+
+TREADLE_INLINE U32 load_bytes(const void* source) {
+  const auto* bytes = static_cast<const uint8_t*>(source);
+  return U32{bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+TREADLE_INLINE F32 look_up(const float* table, int /*size*/, U32 index) {
+  return look_up_by_lane(table, index);
+}
+
+TREADLE_INLINE U32 fp4_levels(U32 codes) {
+  using I8 = int8_t __attribute__((vector_size(kVectorBytes)));
+  const I8 rank = as<I8>(codes) & 7;
+  const I8 size = rank + ((rank - 4) & (rank > 4)) + ((rank == 7) & 2);
+  return as<U32>((as<I8>(codes) > 7 ? -size : size) + 12);
 }
 
 TREADLE_INLINE bool any(I32 holds) {

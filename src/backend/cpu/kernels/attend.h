@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernels/math.h"
+#include "backend/cpu/kernels/packed_kv.h"
 
 namespace treadle::cpu::TREADLE_ISA {
 
@@ -8,17 +8,17 @@ namespace treadle::cpu::TREADLE_ISA {
 class Lookahead {
  public:
   struct Stretch {
-    const uint16_t* begin;
-    const uint16_t* end;
+    const std::byte* begin;
+    const std::byte* end;
   };
 
   /// The last stretch is repeated for as long as the kernel goes on.
   Lookahead(const Stretch* first, const Stretch* last) : now_(*first), stretch_(first), last_(last) {}
 
-  template <int kValues>
+  template <int kBytes>
   TREADLE_INLINE void advance() {
-    prefetch<2 * kValues>(now_.begin);
-    now_.begin += kValues;
+    prefetch<kBytes>(now_.begin);
+    now_.begin += kBytes;
     if (now_.begin < now_.end) [[likely]] {
       return;
     }
@@ -44,7 +44,7 @@ class PieceAttention {
         begin_(std::max(origin_, queries.front().begin)),
         end_(std::min(origin_ + kPieceTokens, queries.back().end)) {}
 
-  void run(float scale, const uint16_t* next_keys, PartialAttention* results) {
+  void run(float scale, const std::byte* next_keys, PartialAttention* results) {
     const int count = static_cast<int>(queries_.size());
     const int stride = PartialAttention::stride(head_.dim);
     for (int row = 0; row < count; ++row) {
@@ -53,8 +53,7 @@ class PieceAttention {
       for (int i = 0; i < round_up(head_.dim, kWidth); i += kLanes) store(result.values() + i, F32{});
     }
     if (begin_ >= end_) return;
-    Lookahead::Stretch stretches[2 * kPieceTokens / kPageTokens];
-    Lookahead lookahead = plan_reads(next_keys, stretches);
+    Lookahead lookahead = plan_reads(next_keys);
     score(scale, lookahead);
     for (int row = 0; row < kRows; ++row) weigh(row, results[query_of(row) * stride]);
     mix(results, lookahead);
@@ -69,6 +68,12 @@ class PieceAttention {
   /// line spreads them over the cache's sets.
   static constexpr int kRowStride = kMaxHeadDim + kCacheLine / 4;
 
+  TREADLE_INLINE static void add_products(Sums& sums, const float* left, const F32 (&right)[kVectors]) {
+    TREADLE_UNROLL
+    for (int j = 0; j < kRows * kVectors; ++j)
+      sums[j] = fma(right[j % kVectors], splat(left[j / kVectors * kRowStride]), sums[j]);
+  }
+
   /// sums += left * right, where each vector of a row of `right` lies at its own offset.
   TREADLE_INLINE static void accumulate(Sums& sums, const float* left, const uint16_t* right,
                                         const int (&offsets)[kVectors], ptrdiff_t right_stride, int depth,
@@ -77,15 +82,12 @@ class PieceAttention {
       F32 cached[kVectors];
       TREADLE_UNROLL
       for (int part = 0; part < kVectors; ++part) cached[part] = load_f16(right + offsets[part]);
-      TREADLE_UNROLL
-      for (int j = 0; j < kRows * kVectors; ++j)
-        sums[j] = fma(cached[j % kVectors], splat(left[j / kVectors * kRowStride]), sums[j]);
-      ++left;
+      add_products(sums, left++, cached);
       right += right_stride;
     };
     Lookahead lookahead = shared_lookahead;
     for (int pairs = depth / 2; pairs > 0; --pairs) {
-      lookahead.advance<2 * kWidth>();
+      lookahead.advance<2 * kWidth * sizeof *right>();
       step();
       step();
     }
@@ -100,17 +102,67 @@ class PieceAttention {
 
   int slots_in(int page) const { return std::min(kPageTokens, end_ - page * kPageTokens); }
 
+  Lookahead::Stretch stretch_of(const std::byte* start, int page, int slots, const PackedSide& side) const {
+    return {start, start + (head_.is_plain(page) ? slots * head_.dim * sizeof(uint16_t) : side.bytes)};
+  }
+
   /// The first page of keys is left out: the work before this one asked for it.
-  Lookahead plan_reads(const uint16_t* next_keys, Lookahead::Stretch* stretches) const {
-    Lookahead::Stretch* last = stretches;
-    for (int page = first_page() + 1; page <= last_page(); ++page) {
-      *last++ = {head_.keys(page), head_.keys(page) + round_up(slots_in(page), kStripTokens) * head_.dim};
+  Lookahead plan_reads(const std::byte* next_keys) {
+    Lookahead::Stretch* last = upcoming_;
+    for (int page = first_page() + 1; page <= last_page(); ++page)
+      *last++ = stretch_of(head_.keys(page), page, round_up(slots_in(page), kStripTokens), head_.layout->keys);
+    for (int page = first_page(); page <= last_page(); ++page)
+      *last++ = stretch_of(head_.values(page), page, slots_in(page), head_.layout->values);
+    *last = stretch_of(next_keys, last_page(), kPageTokens, head_.layout->keys);
+    return {upcoming_, last};
+  }
+
+  /// Scores kWidth tokens of a page. `add` adds the products to the sums.
+  template <typename Add>
+  TREADLE_INLINE void score_tokens(int first_token, const Add& add) {
+    Sums sums;
+    TREADLE_UNROLL
+    for (F32& sum : sums) sum = F32{};
+    add(sums);
+    TREADLE_UNROLL
+    for (int j = 0; j < kRows * kVectors; ++j)
+      store(weights_ + j / kVectors * kRowStride + first_token - origin_ + j % kVectors * kLanes, sums[j]);
+  }
+
+  void score_plain(const float* left, int page, Lookahead& lookahead) {
+    const auto* keys = reinterpret_cast<const uint16_t*>(head_.keys(page));
+    for (int slot = 0; slot < slots_in(page); slot += kWidth) {
+      // Vectors past the last token repeat the last one, so as to fetch nothing more.
+      int offsets[kVectors];
+      TREADLE_UNROLL
+      for (int part = 0; part < kVectors; ++part)
+        offsets[part] = head_.key_offset(std::min(slot + part * kLanes, (slots_in(page) - 1) / kLanes * kLanes));
+      score_tokens(page * kPageTokens + slot, [&](Sums& sums) __attribute__((always_inline)) {
+        accumulate(sums, left, keys, offsets, kStripTokens, head_.dim, lookahead);
+      });
     }
-    for (int page = first_page(); page <= last_page(); ++page) {
-      *last++ = {head_.values(page), head_.values(page) + slots_in(page) * head_.dim};
+  }
+
+  void score_packed(const float* left, int page) {
+    const PackedSide side = head_.layout->keys;
+    const PackedReader reader(side, head_.keys(page), upcoming_[page - first_page()].begin);
+    for (int slot = 0; slot < slots_in(page); slot += kWidth) {
+      score_tokens(page * kPageTokens + slot, [&](Sums& sums) __attribute__((always_inline)) {
+        CodeStreams<kVectors> streams = reader.streams<kVectors>(slot, 0);
+        for (int group = 0, i = 0; i < head_.dim; ++group) {
+          Grid grids[kVectors];
+          TREADLE_UNROLL
+          for (int part = 0; part < kVectors; ++part) grids[part] = reader.grid(group, slot + part * kLanes);
+          for (const int end = i + side.group_size; i < end; ++i) {
+            F32 keys[kVectors];
+            streams.read(keys);
+            TREADLE_UNROLL
+            for (int part = 0; part < kVectors; ++part) keys[part] = fma(keys[part], grids[part].scale, grids[part].bias);
+            add_products(sums, left + i, keys);
+          }
+        }
+      });
     }
-    *last = {next_keys, next_keys + kPageTokens * head_.dim};
-    return {stretches, last};
   }
 
   void score(float scale, Lookahead& lookahead) {
@@ -120,27 +172,8 @@ class PieceAttention {
       for (int i = 0; i < head_.dim; i += kLanes)
         store(left + row * kRowStride + i, load_up_to(query + i, head_.dim - i) * scale);
     }
-    for (int page = first_page(); page <= last_page(); ++page) {
-      const int start = page * kPageTokens;
-      for (int slot = 0; slot < slots_in(page); slot += kWidth) {
-        // Vectors past the last token repeat the last one, so as to fetch nothing more.
-        int offsets[kVectors];
-        TREADLE_UNROLL
-        for (int part = 0; part < kVectors; ++part) {
-          offsets[part] =
-              head_.key_offset(std::min(slot + part * kLanes, (slots_in(page) - 1) / kLanes * kLanes));
-        }
-        Sums sums;
-        TREADLE_UNROLL
-        for (F32& sum : sums) sum = F32{};
-        accumulate(sums, left, head_.keys(page), offsets, kStripTokens, head_.dim, lookahead);
-        TREADLE_UNROLL
-        for (int j = 0; j < kRows * kVectors; ++j) {
-          store(weights_ + j / kVectors * kRowStride + start + slot - origin_ + j % kVectors * kLanes,
-                sums[j]);
-        }
-      }
-    }
+    for (int page = first_page(); page <= last_page(); ++page)
+      head_.is_plain(page) ? score_plain(left, page, lookahead) : score_packed(left, page);
   }
 
   /// Turns a row's scores into weights.
@@ -171,30 +204,75 @@ class PieceAttention {
     result = {largest, sum_of_lanes(total)};
   }
 
-  void mix(PartialAttention* results, Lookahead& lookahead) {
-    const int dim = head_.dim;
+  /// The tokens of a page that some query sees, and where their weighted values go.
+  struct Mixture {
+    int page;
+    int first_slot;
+    int slots;
+    const float* weights;
     float* outputs[kRows];
-    for (int row = 0; row < kRows; ++row)
-      outputs[row] = results[query_of(row) * PartialAttention::stride(dim)].values();
+
+    /// Updates kWidth dimensions of the outputs. `add` adds the products to the sums.
+    template <typename Add>
+    TREADLE_INLINE void update(int first, const Add& add) const {
+      Sums sums;
+      TREADLE_UNROLL
+      for (int j = 0; j < kRows * kVectors; ++j) sums[j] = load(outputs[j / kVectors] + first + j % kVectors * kLanes);
+      add(sums);
+      TREADLE_UNROLL
+      for (int j = 0; j < kRows * kVectors; ++j) store(outputs[j / kVectors] + first + j % kVectors * kLanes, sums[j]);
+    }
+  };
+
+  void mix_plain(const Mixture& mixture, Lookahead& lookahead) const {
+    const int dim = head_.dim;
+    const auto* values = reinterpret_cast<const uint16_t*>(head_.values(mixture.page)) + mixture.first_slot * dim;
     int offsets[kVectors];
     TREADLE_UNROLL
     for (int part = 0; part < kVectors; ++part) offsets[part] = part * kLanes;
-    for (int page = first_page(); page <= last_page(); ++page) {
-      const int first = std::max(begin_, page * kPageTokens);
-      const int depth = std::min(end_, (page + 1) * kPageTokens) - first;
-      const uint16_t* values = head_.values(page) + first % kPageTokens * dim;
-      for (int i = 0; i < dim; i += kWidth) {
-        Sums sums;
-        TREADLE_UNROLL
-        for (int j = 0; j < kRows * kVectors; ++j) {
-          sums[j] = load(outputs[j / kVectors] + i + j % kVectors * kLanes);
-        }
-        accumulate(sums, weights_ + (first - origin_), values + i, offsets, dim, depth, lookahead);
-        TREADLE_UNROLL
-        for (int j = 0; j < kRows * kVectors; ++j) {
-          store(outputs[j / kVectors] + i + j % kVectors * kLanes, sums[j]);
+    for (int i = 0; i < dim; i += kWidth) {
+      mixture.update(i, [&](Sums& sums) __attribute__((always_inline)) {
+        accumulate(sums, mixture.weights, values + i, offsets, dim, mixture.slots, lookahead);
+      });
+    }
+  }
+
+  void mix_packed(const Mixture& mixture) const {
+    const PackedSide side = head_.layout->values;
+    const int earlier_reads = last_page() + 1 - first_page() + mixture.page - first_page();
+    const PackedReader reader(side, head_.values(mixture.page), upcoming_[earlier_reads].begin);
+    for (int i = 0; i < head_.dim; i += kWidth) {
+      alignas(kCacheLine) float grids[kVectors][2][kPageTokens];
+      for (int part = 0; part < kVectors; ++part) {
+        const int group = std::min(i + part * kLanes, head_.dim - 1) / side.group_size;
+        for (int slot = 0; slot < kPageTokens; slot += kLanes) {
+          const Grid grid = reader.grid(group, slot);
+          store(&grids[part][0][slot], grid.scale);
+          store(&grids[part][1][slot], grid.bias);
         }
       }
+      mixture.update(i, [&](Sums& sums) __attribute__((always_inline)) {
+        CodeStreams<kVectors> streams = reader.streams<kVectors>(i, mixture.first_slot);
+        const float* weights = mixture.weights;
+        for (int slot = mixture.first_slot, end = slot + mixture.slots; slot < end; ++slot) {
+          F32 values[kVectors];
+          streams.read(values);
+          TREADLE_UNROLL
+          for (int part = 0; part < kVectors; ++part)
+            values[part] = fma(values[part], splat(grids[part][0][slot]), splat(grids[part][1][slot]));
+          add_products(sums, weights++, values);
+        }
+      });
+    }
+  }
+
+  void mix(PartialAttention* results, Lookahead& lookahead) {
+    for (int page = first_page(); page <= last_page(); ++page) {
+      const int first = std::max(begin_, page * kPageTokens);
+      Mixture mixture = {page, first % kPageTokens, slots_in(page) - first % kPageTokens, weights_ + (first - origin_)};
+      for (int row = 0; row < kRows; ++row)
+        mixture.outputs[row] = results[query_of(row) * PartialAttention::stride(head_.dim)].values();
+      head_.is_plain(page) ? mix_plain(mixture, lookahead) : mix_packed(mixture);
     }
   }
 
@@ -203,6 +281,7 @@ class PieceAttention {
   int origin_;
   int begin_;  // The tokens of the piece that some query sees.
   int end_;
+  Lookahead::Stretch upcoming_[2 * kPieceTokens / kPageTokens];  // What follows each page that is read.
   alignas(kCacheLine) float weights_[kRows * kRowStride];
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernels/math.h"
+#include "backend/cpu/kernels/packed_kv.h"
 
 // What attention does to a new token: turning its heads and caching them.
 
@@ -47,12 +47,17 @@ inline void to_saturated_f16(const float* source, int count, uint16_t* target) {
 
 inline void cache_token(const KvHead& head, int token, const float* key, const float* value) {
   const int dim = head.dim;
+  const int page = token / kPageTokens;
   const int slot = token % kPageTokens;
+  if (!head.is_plain(page)) {
+    pack_value(head.layout->values, head.values(page), slot, value, dim);
+    return pack_key(head.layout->keys, head.keys(page), slot, key, dim);
+  }
   uint16_t halves[kMaxHeadDim];
   to_saturated_f16(value, dim, halves);
-  std::memcpy(head.values(token / kPageTokens) + slot * dim, halves, dim * sizeof halves[0]);
+  std::memcpy(head.values(page) + slot * dim * sizeof halves[0], halves, dim * sizeof halves[0]);
   to_saturated_f16(key, dim, halves);
-  uint16_t* keys = head.keys(token / kPageTokens) + head.key_offset(slot);
+  uint16_t* keys = reinterpret_cast<uint16_t*>(head.keys(page)) + head.key_offset(slot);
 #pragma GCC unroll 4
   for (int i = 0; i < dim; ++i) keys[i * kStripTokens] = halves[i];
 }

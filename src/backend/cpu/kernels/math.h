@@ -5,6 +5,12 @@ namespace treadle::cpu::TREADLE_ISA {
 /// Adding this to a float below 2^22 rounds it to a whole number, which is then in the sum's low bits.
 constexpr float kRounder = 0x1.8p23F;
 
+/// Makes scale * code + bias of a code.
+struct Grid {
+  F32 scale;
+  F32 bias;
+};
+
 /// The coefficients come highest power first.
 template <typename... Rest>
 TREADLE_INLINE F32 polynomial(F32 x, float highest, Rest... rest) {
@@ -42,6 +48,10 @@ TREADLE_INLINE F32 activate(Activation activation, F32 x) {
   switch (activation) {
     default:
       break;
+    case Activation::sigmoid:
+      return times_sigmoid(splat(1), x);
+    case Activation::tanh:
+      return times_sigmoid(splat(2), 2 * x) - 1.F;
     case Activation::silu:
       return times_sigmoid(x, x);
     case Activation::gelu:
@@ -50,6 +60,11 @@ TREADLE_INLINE F32 activate(Activation activation, F32 x) {
       return times_sigmoid(x, 2 * 0.7978845608F * fma(0.044715F * x * x, x, x));
   }
   return x;
+}
+
+TREADLE_INLINE F32 clamped_swiglu(F32 gate, F32 value, float limit) {
+  gate = min(splat(limit), gate);
+  return times_sigmoid(gate, 1.702F * gate) * (min(splat(limit), max(splat(-limit), value)) + 1.F);
 }
 
 struct Turn {

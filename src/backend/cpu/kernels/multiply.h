@@ -12,6 +12,7 @@ struct TileKernels {
   /// If set, many rows are served faster by widening the weights once and running `wide_tile` on those.
   void (*widen)(const WeightFormat& format, const std::byte* weights, int groups, std::byte* wide) = nullptr;
   TileKernel wide_tile = nullptr;
+  int wide_group_bytes = 0;  ///< One output's share of a widened group.
   int min_wide_rows = 4 * kTileRows;
 };
 
@@ -29,10 +30,9 @@ inline void multiply_in_chunks(const PanelProduct& product, const TileKernels& k
   constexpr int kChunkBytes = 20 * 1024;
   alignas(kCacheLine) std::byte wide[kChunkBytes];
   const WeightFormat& format = product.format;
-  const WeightFormat wide_format = {format.kind, DType::f32, 8, format.group_size};
   const bool widened = kernels.widen != nullptr && product.rows >= kernels.min_wide_rows;
   const ptrdiff_t stride = kPanelOutputs * group_bytes(format);
-  const int most_groups = kChunkBytes / (kPanelOutputs * group_bytes(widened ? wide_format : format));
+  const int most_groups = kChunkBytes / (kPanelOutputs * (widened ? kernels.wide_group_bytes : group_bytes(format)));
   const int chunk = divide_up(product.groups, divide_up(product.groups, most_groups));
   const ptrdiff_t share = divide_up<ptrdiff_t>(chunk * stride, divide_up(product.rows, kernels.full_height));
 
@@ -53,7 +53,7 @@ inline void multiply_in_chunks(const PanelProduct& product, const TileKernels& k
       if (first == 0) clear_sums(sums, height);
       if (epilogue != nullptr) prefetch_output(epilogue->output, row, row + height);
       if (widened && height == kernels.full_height) {
-        kernels.wide_tile({&wide_format, wide, groups, inputs, sums});
+        kernels.wide_tile({&format, wide, groups, inputs, sums});
       } else {
         kernels.by_height[std::countr_zero<unsigned>(height)]({&format, weights, groups, inputs, sums});
       }
@@ -77,26 +77,45 @@ void multiply_dense(const PanelProduct& product) {
   multiply_panel(product, kTileKernels<DenseTiles<kType>>, kDenseColumns * sizeof(float));
 }
 
-template <int kBits>
-struct AffinePanels {
+/// All but the kernel for the widened codes.
+template <typename Codes>
+TREADLE_INLINE TileKernels integer_tile_kernels(const WeightFormat& format) {
+  TileKernels kernels = kTileKernels<IntegerTiles<Codes>>;
+  kernels.widen = IntegerTiles<Codes>::widen;
+  kernels.wide_group_bytes = format.group_size + 2 * sizeof(float);
+  return kernels;
+}
+
+template <typename Codes>
+struct IntegerPanels {
   static constexpr int kFullHeight = kTileRows;
 
   static void multiply(const PanelProduct& product) {
-    TileKernels kernels = kTileKernels<AffineTiles<kBits>>;
-    kernels.widen = AffineTiles<kBits>::widen;
-    kernels.wide_tile = AffineTiles<std::max(kBits, 4), 8>::template multiply<kTileRows>;
+    using Wide = WideCodes<std::max(Codes::kBits, 4), Codes::kSteps>;
+    TileKernels kernels = integer_tile_kernels<Codes>(product.format);
+    kernels.wide_tile = IntegerTiles<Wide>::template multiply<kTileRows>;
     multiply_panel(product, kernels, product.format.group_size + kStagedFactorBytes);
   }
 };
 
-template <template <int kBits> typename Panels>
-LinearKernels affine_kernels(const WeightFormat& format) {
-  constexpr decltype(LinearKernels::multiply) kByWidth[] = {Panels<2>::multiply, Panels<3>::multiply,
-                                                            Panels<4>::multiply, Panels<5>::multiply,
-                                                            Panels<6>::multiply, nullptr,
-                                                            Panels<8>::multiply};
-  return {Panels<4>::kFullHeight, format.group_size + kStagedFactorBytes, stage_bytes,
-          kByWidth[format.bits - 2]};
+template <template <typename Codes> typename Panels, typename Codes>
+LinearKernels kernels_for_codes(const WeightFormat& format) {
+  return {Panels<Codes>::kFullHeight, format.group_size + kStagedFactorBytes, stage_bytes<Codes::kSteps>,
+          Panels<Codes>::multiply, remainder_of_bytes};
+}
+
+template <template <typename Codes> typename Panels>
+LinearKernels integer_kernels(const WeightFormat& format) {
+  if (format.kind == WeightFormat::Kind::fp4) {
+    return format.group_size < kUnitColumns ? kernels_for_codes<Panels, Fp4Codes<kShortUnitSteps>>(format)
+                                            : kernels_for_codes<Panels, Fp4Codes<kUnitSteps>>(format);
+  }
+  constexpr decltype(KernelSet::linear) kByWidth[] = {
+      kernels_for_codes<Panels, AffineCodes<2>>, kernels_for_codes<Panels, AffineCodes<3>>,
+      kernels_for_codes<Panels, AffineCodes<4>>, kernels_for_codes<Panels, AffineCodes<5>>,
+      kernels_for_codes<Panels, AffineCodes<6>>, nullptr,
+      kernels_for_codes<Panels, AffineCodes<8>>};
+  return kByWidth[format.bits - 2](format);
 }
 
 }  // namespace treadle::cpu::TREADLE_ISA

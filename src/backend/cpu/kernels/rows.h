@@ -40,24 +40,29 @@ inline void stage_floats(const WeightFormat& /*format*/, std::span<const float> 
   }
 }
 
+/// Compared as integers, a NaN is the largest magnitude, and so reaches the output through the scale.
+TREADLE_INLINE float largest_magnitude(const float* values, int count) {
+  I32 magnitudes = as<I32>(splat(1e-20F));
+  for (int i = 0; i < count; i += kLanes) magnitudes = max(magnitudes, load<I32>(values + i) & INT32_MAX);
+  return as<float>(max_of_lanes(magnitudes));
+}
+
 /// Rounds each group to int8. Tiles too high for the vector registers keep each row of a group in one piece.
-inline void stage_bytes(const WeightFormat& format, std::span<const float> row, std::byte* tile, int height,
-                        int slot) {
+template <int kSteps>
+void stage_bytes(const WeightFormat& format, std::span<const float> row, std::byte* tile, int height, int slot) {
+  constexpr int kColumns = kSteps * kStepColumns;
   const int group = format.group_size;
-  const int row_stride = height > kTileRows ? group : kUnitColumns;
-  const int unit_stride = height > kTileRows ? kUnitColumns : height * kUnitColumns;
+  const int row_stride = height > kTileRows ? group : kColumns;
+  const int unit_stride = height > kTileRows ? kColumns : height * kColumns;
   for (const float* input = row.data(); input < row.data() + row.size();
        input += group, tile += height * (group + kStagedFactorBytes)) {
-    // Compared as integers, a NaN is the largest magnitude, and so reaches the output through the scale.
-    I32 magnitudes = as<I32>(splat(1e-20F));
-    for (int i = 0; i < group; i += kLanes) magnitudes = max(magnitudes, load<I32>(input + i) & INT32_MAX);
-    const auto largest = as<float>(max_of_lanes(magnitudes));
+    const float largest = largest_magnitude(input, group);
     const F32 inverse = splat(127 / largest);
     F32 sum{};
     std::byte* target = tile + slot * row_stride;
-    for (int first = 0; first < group; first += kUnitColumns, target += unit_stride) {
+    for (int first = 0; first < group; first += kColumns, target += unit_stride) {
       TREADLE_UNROLL
-      for (int i = 0; i < kUnitColumns; i += kLanes) {
+      for (int i = 0; i < kColumns; i += kLanes) {
         const F32 rounded = fma(load(input + first + i), inverse, splat(kRounder));
         store_low_bytes(target + i, as<U32>(rounded));
         sum += rounded - kRounder;
@@ -70,6 +75,16 @@ inline void stage_bytes(const WeightFormat& format, std::span<const float> row, 
   }
 }
 
+inline void remainder_of_bytes(const WeightFormat& format, std::span<const float> row, float* lost) {
+  for (size_t first = 0; first < row.size(); first += format.group_size) {
+    const float largest = largest_magnitude(&row[first], format.group_size);
+    for (size_t i = first; i < first + format.group_size; i += kLanes) {
+      const F32 code = fma(load(&row[i]), splat(127 / largest), splat(kRounder)) - kRounder;
+      store(lost + i, load(&row[i]) - code * (largest * (1.F / 127)));
+    }
+  }
+}
+
 /// Asks early for the lines that `finish` will write, which lie too far apart for the processor to guess.
 TREADLE_INLINE void prefetch_output(const Tensor& output, int first_row, int end_row) {
   for (int row = first_row; row < std::min(end_row, output.rows); ++row)
@@ -77,7 +92,7 @@ TREADLE_INLINE void prefetch_output(const Tensor& output, int first_row, int end
 }
 
 inline void finish(const Epilogue& epilogue, const float* sums, int first_row, int end_row) {
-  const auto [bias, activation, gate_sums, gate_bias, output, accumulate] = epilogue;
+  const auto [bias, activation, limit, gate_sums, gate_bias, output, accumulate] = epilogue;
   for (int row = first_row; row < std::min(end_row, output.rows); ++row) {
     for (int i = 0; i < output.cols; i += kLanes) {
       const int count = output.cols - i;
@@ -88,7 +103,7 @@ inline void finish(const Epilogue& epilogue, const float* sums, int first_row, i
       } else {
         F32 gate = load(gate_sums + row * kPanelOutputs + i);
         if (gate_bias != nullptr) gate += load_up_to(gate_bias + i, count);
-        value *= activate(activation, gate);
+        value = activation == Activation::clamped_swiglu ? clamped_swiglu(gate, value, limit) : value * activate(activation, gate);
       }
       float* target = output.row<float>(row) + i;
       store_up_to(target, count, accumulate ? load_up_to(target, count) + value : value);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "backend/cpu/kernels/math.h"
+
 // One tile of staged inputs times some groups of a panel, added to the tile's sums. Each sum takes its terms
 // in the order of the columns, so its bits do not depend on the tile's height or on where the groups are cut.
 
@@ -81,11 +83,6 @@ TREADLE_INLINE U32 affine_codes(const std::byte* unit, int step, int half) {
   return low | plane_bits(unit + half * kVectorBytes, kHigh, step);
 }
 
-struct Grid {
-  F32 scale;
-  F32 bias;
-};
-
 /// Scales and biases follow a group's codes, laid out like two dense columns.
 TREADLE_INLINE Grid load_grid(DType type, const std::byte* grid, int half) {
   if (type == DType::bf16) {
@@ -102,15 +99,79 @@ TREADLE_INLINE F32 add_group(F32 sum, I32 products, const Grid& grid, float inpu
   return fma(to_f32(products) * grid.scale, splat(input_scale), fma(grid.bias, splat(input_sum), sum));
 }
 
-/// Codes of kBits that are stored in kStoredBits.
-template <int kBits, int kStoredBits = kBits>
-struct AffineTiles {
+/// The scales of fp4 and fp8 codes follow them, one for each output.
+TREADLE_INLINE F32 load_scales(WeightFormat::Scale type, const std::byte* scales, int half) {
+  if (type == WeightFormat::Scale::in_dtype) return load(scales + half * kVectorBytes);
+  const U32 codes = load_bytes(scales + half * kLanes);
+  if (type == WeightFormat::Scale::e8m0) return as<F32>(codes << 23);
+  // Taken as a normal number, a subnormal code lies halfway between its value and the least normal one.
+  const F32 normal = as<F32>(((codes & 0x7f) << 20) + (120 << 23));
+  return as<F32>(as<U32>(min(normal, fma(normal, splat(2), splat(-0x1p-6F)))) | codes >> 7 << 31);
+}
+
+// The kinds of integer codes. Each gives whole numbers of kBits, from units of kSteps that are stored in
+// kStoredBits, and the grid that makes weights of them.
+
+template <int kCodeBits>
+struct AffineCodes {
+  static constexpr int kBits = kCodeBits;
+  static constexpr int kStoredBits = kCodeBits;
+  static constexpr int kSteps = kUnitSteps;
+
+  TREADLE_INLINE static U32 codes(const std::byte* unit, int step, int half) {
+    return affine_codes<kBits>(unit, step, half);
+  }
+  TREADLE_INLINE static Grid grid(const WeightFormat& format, const std::byte* stored, int half) {
+    return load_grid(format.dtype, stored, half);
+  }
+  TREADLE_INLINE static size_t grid_bytes(const WeightFormat& format) { return 2 * size_of(format.dtype); }
+};
+
+template <int kUnitLength>
+struct Fp4Codes {
+  static constexpr int kBits = 5;
+  static constexpr int kStoredBits = 4;
+  static constexpr int kSteps = kUnitLength;
+
+  TREADLE_INLINE static U32 codes(const std::byte* unit, int step, int half) {
+    return fp4_levels(affine_codes<4>(unit, step, half));
+  }
+  TREADLE_INLINE static Grid grid(const WeightFormat& format, const std::byte* stored, int half) {
+    const F32 scale = load_scales(format.scale, stored, half);
+    return {scale * 0.5F, scale * (-0.5F * kFp4Levels[0])};
+  }
+  TREADLE_INLINE static size_t grid_bytes(const WeightFormat& format) { return scale_bytes(format); }
+};
+
+/// What `IntegerTiles::widen` makes of the others.
+template <int kCodeBits, int kUnitLength>
+struct WideCodes {
+  static constexpr int kBits = kCodeBits;
+  static constexpr int kStoredBits = 8;
+  static constexpr int kSteps = kUnitLength;
+
+  TREADLE_INLINE static U32 codes(const std::byte* unit, int step, int half) {
+    return affine_codes<8>(unit, step, half);
+  }
+  TREADLE_INLINE static Grid grid(const WeightFormat& /*format*/, const std::byte* stored, int half) {
+    return load_grid(DType::f32, stored, half);
+  }
+  TREADLE_INLINE static size_t grid_bytes(const WeightFormat& /*format*/) { return 2 * sizeof(float); }
+};
+
+template <typename Codes>
+struct IntegerTiles {
+  static constexpr int kBits = Codes::kBits;
+  static constexpr int kStoredBits = Codes::kStoredBits;
+  static constexpr int kColumns = Codes::kSteps * kStepColumns;
+  static constexpr int kUnitBytes = kStoredBits * Codes::kSteps / kUnitSteps * kPanelWordBytes;
+
   template <int kRows>
   static void multiply(const TileProduct& product) {
-    constexpr int kUnitBytes = kStoredBits * kPanelWordBytes;
-    constexpr bool kFromMemory = kBits == kStoredBits;
-    const DType type = product.format->dtype;
-    const int units = product.format->group_size / kUnitColumns;
+    constexpr bool kFromMemory = !std::is_same_v<Codes, WideCodes<kBits, Codes::kSteps>>;
+    const WeightFormat format = *product.format;
+    const size_t grid_bytes = kPanelOutputs * Codes::grid_bytes(format);
+    const int units = format.group_size / kColumns;
     const std::byte* weights = product.weights;
     const std::byte* inputs = product.inputs;
     float* sums = product.sums;
@@ -121,25 +182,25 @@ struct AffineTiles {
       int unit = units;
       do {
         TREADLE_UNROLL
-        for (int step = 0; step < kUnitSteps; ++step) {
+        for (int step = 0; step < Codes::kSteps; ++step) {
           if (kFromMemory && step * kStoredBits % kUnitSteps < kStoredBits) {
             prefetch<kPanelWordBytes>(weights + kPrefetchDistance +
                                       step * kStoredBits / kUnitSteps * kPanelWordBytes);
           }
-          const U32 codes[] = {affine_codes<kStoredBits>(weights, step, 0),
-                               affine_codes<kStoredBits>(weights, step, 1)};
+          const U32 codes[] = {Codes::codes(weights, step, 0),
+                               Codes::codes(weights, step, 1)};
           TREADLE_UNROLL
           for (int i = 0; i < 2 * kRows; ++i) {
-            const auto four = load<uint32_t>(inputs + i / 2 * kUnitColumns + step * kStepColumns);
+            const auto four = load<uint32_t>(inputs + i / 2 * kColumns + step * kStepColumns);
             dots[i].add(step, codes[i % 2], U32{} + four);
           }
         }
         weights += kUnitBytes;
-        inputs += kRows * kUnitColumns;
+        inputs += kRows * kColumns;
       } while (--unit > 0);
 
       if (kFromMemory) prefetch<kPanelWordBytes>(weights + kPrefetchDistance);
-      Grid grids[] = {load_grid(type, weights, 0), load_grid(type, weights, 1)};
+      Grid grids[] = {Codes::grid(format, weights, 0), Codes::grid(format, weights, 1)};
       if constexpr (DotSum<kBits>::kCodeOffset != 0) {
         TREADLE_UNROLL
         for (Grid& grid : grids) grid.bias = fma(grid.scale, splat(DotSum<kBits>::kCodeOffset), grid.bias);
@@ -154,7 +215,7 @@ struct AffineTiles {
                 add_group(load(sums + i * kLanes), dots[i].total, grids[i % 2], scale, sum));
         }
       }
-      weights += 2 * kPanelOutputs * size_of(type);
+      weights += grid_bytes;
       inputs += kStagedFactorBytes * kRows;
       // The sums are better off in memory than competing for registers.
       asm("" : "+r"(sums));
@@ -163,21 +224,20 @@ struct AffineTiles {
 
   /// Rewrites groups with a byte for each code and float32 grids, so that many tiles share the decoding.
   static void widen(const WeightFormat& format, const std::byte* weights, int groups, std::byte* wide) {
-    const DType type = format.dtype;
-    const int units = format.group_size / kUnitColumns;
+    const int units = format.group_size / kColumns;
     for (int group = 0; group < groups; ++group) {
-      for (int unit = 0; unit < units; ++unit, weights += kStoredBits * kPanelWordBytes) {
+      for (int unit = 0; unit < units; ++unit, weights += kUnitBytes) {
         TREADLE_UNROLL
-        for (int i = 0; i < 2 * kUnitSteps; ++i, wide += kVectorBytes) {
-          store(wide, affine_codes<kStoredBits>(weights, i / 2, i % 2));
+        for (int i = 0; i < 2 * Codes::kSteps; ++i, wide += kVectorBytes) {
+          store(wide, Codes::codes(weights, i / 2, i % 2));
         }
       }
       for (int half = 0; half < 2; ++half) {
-        const Grid grid = load_grid(type, weights, half);
+        const Grid grid = Codes::grid(format, weights, half);
         store(wide + half * kVectorBytes, grid.scale);
         store(wide + half * kVectorBytes + kPanelWordBytes, grid.bias);
       }
-      weights += 2 * kPanelOutputs * size_of(type);
+      weights += kPanelOutputs * Codes::grid_bytes(format);
       wide += 2 * kPanelWordBytes;
     }
   }

@@ -3,7 +3,9 @@
 // Vectors of TREADLE_VECTOR_BYTES, with the compiler's operators. Each instruction set adds what those lack:
 //   kTileRows        the rows that its registers can accumulate against two vectors of outputs
 //   fma              a * b + c
-//   load_f16, store_f16, store_low_bytes
+//   load_f16, store_f16, load_bytes, store_low_bytes
+//   look_up          table[index] in each lane; may read the table up to a whole number of vectors
+//   fp4_levels       kFp4Levels[code] in each byte
 //   any              whether a comparison holds in some lane
 //   store_selected   stores the lanes where it holds, side by side, and counts them; may write a whole vector
 //   DotSum<kBits>    in each lane, the sum of products of four codes with four signed bytes
@@ -17,6 +19,11 @@ constexpr int kPanelOutputs = 2 * kLanes;
 using F32 = float __attribute__((vector_size(kVectorBytes)));
 using I32 = int32_t __attribute__((vector_size(kVectorBytes)));
 using U32 = uint32_t __attribute__((vector_size(kVectorBytes)));
+using I16 = int16_t __attribute__((vector_size(kVectorBytes)));
+using U16 = uint16_t __attribute__((vector_size(kVectorBytes)));
+
+/// Twice the value of each E2M1 code, plus the level of zero.
+constexpr uint8_t kFp4Levels[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
 
 template <typename To, typename From>
 TREADLE_INLINE To as(From value) {
@@ -137,6 +144,14 @@ TREADLE_INLINE int store_selected_by_lane(float* target, F32 value, I32 holds) {
     count -= holds[i];
   }
   return count;
+}
+
+/// `look_up` for short vectors or long tables.
+TREADLE_INLINE F32 look_up_by_lane(const float* table, U32 index) {
+  F32 found{};
+  TREADLE_UNROLL
+  for (int i = 0; i < kLanes; ++i) found[i] = table[index[i]];
+  return found;
 }
 
 enum class Cache : uint8_t { first = 3, second = 2 };
