@@ -71,7 +71,7 @@ void rewrite(Checkpoint& checkpoint, const Conversion& conversion, const std::st
   const ConversionResult result =
       write_mlx_folder(checkpoint, conversion, target, [&](size_t done, size_t total) {
         if (interrupt.caught()) fail(ErrorKind::unavailable, "interrupted; {} was not written", target);
-        bar.update("Writing", done, total);
+        bar.update("Converting", done, total);
       });
   print(fmt::format("Wrote {}: {}, {:.3f} bits per weight\n", target, format_bytes(result.bytes),
                     8.0 * static_cast<double>(result.bytes) / static_cast<double>(result.parameters)));

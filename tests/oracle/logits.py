@@ -9,6 +9,7 @@ from random_checkpoint.golden import random_tokens
 
 TOKENS = random_tokens(320, seed=5)[:70]
 REFERENCE_BOUND = 1e-4
+TUNED_BOUND = 2e-2
 
 
 def treadle_logits(treadle, model, adapter="", device="reference"):

@@ -8,7 +8,7 @@ import numpy as np
 import peft
 import pytest
 import torch
-from logits import REFERENCE_BOUND, TOKENS, distance, treadle_logits
+from logits import REFERENCE_BOUND, TOKENS, TUNED_BOUND, distance, treadle_logits
 from mlx.utils import tree_flatten
 from mlx_lm.tuner.utils import linear_to_lora_layers, load_adapters
 from mlx_lm.utils import load_model
@@ -166,3 +166,15 @@ def test_other_layouts_of_the_same_factors(treadle, goldens, tmp_path):
         factors |= {stem.replace("switch_mlp", f"experts.{index}"): one for index, one in enumerate(stack)}
     save_file(factors, single / "adapter_model.safetensors")
     assert_runs_as(treadle, base, single, expected)
+
+
+def test_peft_on_a_real_model(treadle, real_model, tmp_path):
+    expected = write_peft_adapter(real_model, tmp_path, target_modules=["q_proj", "v_proj", "down_proj"])
+    assert_runs_as(treadle, real_model, tmp_path, expected)
+
+
+@pytest.mark.parametrize("case", ["ends", "tied head", "patterns", "wrapped"])
+def test_on_the_cpu(treadle, goldens, tmp_path, case):
+    family, settings = PEFT_CASES[case]
+    expected = write_peft_adapter(goldens / family, tmp_path, **settings)
+    assert distance(treadle_logits(treadle, goldens / family, tmp_path, "cpu"), expected) < TUNED_BOUND
