@@ -18,16 +18,23 @@ from random_checkpoint.recipe import MlxQuantization, rope
 from random_checkpoint.recipes import FULL, RECIPES, SLIDING
 from random_checkpoint.writer import write_checkpoint
 
-FLOAT_RECIPES = [name for name, recipe in RECIPES.items() if not recipe.mlx]
+# mlx-lm ignores Mistral's window, and reads GPT-2 only under the names of its first release.
+FLOAT_RECIPES = [
+    name for name, recipe in RECIPES.items() if not recipe.mlx and name not in ("mistral", "gpt2")
+]
 
 
 @pytest.fixture
-def check(treadle, goldens):
+def tokens(goldens):
+    return load_arrays(goldens / "llama" / "golden.safetensors")["tokens"]
+
+
+@pytest.fixture
+def check(treadle, goldens, tokens):
     """Holds the reference back end to a folder's golden, which the oracle, if given, first makes anew."""
 
     def run(folder, oracle=None):
         if oracle:
-            tokens = load_arrays(goldens / "llama" / "golden.safetensors")["tokens"]
             write_golden(folder, tokens, oracle(folder, tokens))
         result = subprocess.run(
             [treadle.with_name("test_models"), f"--gtest_filter=*TheirOracle*/reference_*_{folder.name}"],
@@ -42,8 +49,17 @@ def check(treadle, goldens):
 
 
 @pytest.fixture
-def copy_of(goldens, tmp_path):
-    return lambda name: shutil.copytree(goldens / name, tmp_path / "copy")
+def copy_of(goldens, tokens, tmp_path):
+    """Copies a golden's folder, without the one setting that mlx-lm ignores: YaRN's `truncate`."""
+
+    def copy(name):
+        folder = shutil.copytree(goldens / name, tmp_path / "copy")
+        if name == "gpt_oss":
+            change_config(folder, lambda config: config["rope_scaling"].pop("truncate"))
+            write_golden(folder, tokens, transformers_logits(folder, tokens))
+        return folder
+
+    return copy
 
 
 def convert(treadle, source, target, *flags):
@@ -51,7 +67,7 @@ def convert(treadle, source, target, *flags):
     command = [treadle, "convert", "--hf-path", source, "--mlx-path", target, *flags]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    return result.stderr
+    return "\n".join(line for line in result.stderr.splitlines() if not line.startswith("Writing"))
 
 
 def change_config(folder, change):
@@ -68,19 +84,26 @@ def change_tensors(folder, change):
 
 @pytest.mark.parametrize("quantization", [None, MlxQuantization(4, 32)], ids=["float", "4bit"])
 @pytest.mark.parametrize("name", FLOAT_RECIPES)
-def test_reads_what_mlx_lm_writes(check, goldens, tmp_path, name, quantization):
-    convert_with_mlx(goldens / name, tmp_path / "theirs", quantization)
+def test_reads_what_mlx_lm_writes(check, copy_of, tmp_path, name, quantization):
+    def turn_experts(tensors):
+        for key in [key for key in tensors if key.endswith("_proj")]:
+            tensors[f"{key}.weight"] = tensors.pop(key).transpose(1, 2).contiguous()
+
+    source = copy_of(name)
+    if name == "gpt_oss":  # mlx-lm expects its experts the way round that mxfp4 has them
+        change_tensors(source, turn_experts)
+    convert_with_mlx(source, tmp_path / "theirs", quantization)
     check(tmp_path / "theirs", mlx_logits)
 
 
 @pytest.mark.parametrize("name", FLOAT_RECIPES)
-def test_mlx_lm_reads_what_convert_writes(check, treadle, goldens, tmp_path, name):
-    exact = tmp_path / "exact"
-    assert convert(treadle, goldens / name, exact, "--dtype", "float32") == ""
-    shutil.copy(goldens / name / "golden.safetensors", exact)
+def test_mlx_lm_reads_what_convert_writes(check, treadle, copy_of, tmp_path, name):
+    source, exact = copy_of(name), tmp_path / "exact"
+    assert convert(treadle, source, exact, "--dtype", "float32") == ""
+    shutil.copy(source / "golden.safetensors", exact)
     check(exact)
     check(exact, mlx_logits)
-    convert(treadle, goldens / name, tmp_path / "packed", "-q", "--q-group-size", "32")
+    convert(treadle, source, tmp_path / "packed", "-q", "--q-group-size", "32")
     check(tmp_path / "packed", mlx_logits)
 
 
@@ -92,7 +115,7 @@ def variant(name, config=None, **changes):
 NEW_SPELLING = {"old_spelling": False, "published": {}}
 VARIANTS = {
     "qwen3_5 alone": variant("qwen3_5", {"tie_word_embeddings": False}, wrapper=None, published={}),
-    "qwen3_5_moe alone": variant("qwen3_5_moe", wrapper=None, published={}),
+    "qwen3_5_moe alone": variant("qwen3_5_moe", wrapper=None, fused_experts=False, published={}),
     "qwen3_5 with as many key heads": variant(
         "qwen3_5", {"linear_num_key_heads": 4, "linear_conv_kernel_dim": 3}
     ),
@@ -123,7 +146,9 @@ VARIANTS = {
         {"n_group": 1, "topk_group": 1, "use_qk_norm": False, "norm_topk_prob": False},
         **NEW_SPELLING,
     ),
-    "gpt_oss with square experts": variant("gpt_oss", {"intermediate_size": 64}, **NEW_SPELLING),
+    "gpt_oss with square experts": variant(
+        "gpt_oss", {"intermediate_size": 64, "rope_parameters": rope(1e4)}, **NEW_SPELLING
+    ),
     "lfm2 with a stated width": variant(
         "lfm2", {"block_auto_adjust_ff_dim": False, "conv_bias": False, "conv_L_cache": 4}, **NEW_SPELLING
     ),

@@ -28,6 +28,8 @@ class Recipe:
     published: Mapping[str, Any] = field(default_factory=dict)
     # The multimodal model around the text model: its `model_type` and its other towers.
     wrapper: Mapping[str, Any] | None = None
+    # Experts as transformers holds them in memory, where it would otherwise save them one by one.
+    fused_experts: bool = False
     author: Literal["transformers", "mlx-lm"] = "transformers"
     outliers: bool = False
     mlx: MlxQuantization | None = None

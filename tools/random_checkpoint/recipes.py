@@ -134,7 +134,7 @@ RECIPES = {
         qwen_hybrid(
             **QWEN_EXPERTS, shared_expert_intermediate_size=64, mlp_only_layers=[1], rope_parameters=rope(1e3)
         ),
-        published={"full_attention_interval": 2, "layer_types": None},
+        published={"full_attention_interval": 2, "layer_types": None, "partial_rotary_factor": 0.25},
     ),
     "qwen3_5": Recipe(
         "qwen3_5_text",
@@ -157,6 +157,7 @@ RECIPES = {
         old_spelling=False,
         published={"full_attention_interval": 2},
         wrapper={"model_type": "qwen3_5_moe", "vision_config": QWEN_TOWER},
+        fused_experts=True,
     ),
     "gemma3": Recipe(
         "gemma3_text",
@@ -228,6 +229,7 @@ RECIPES = {
             routed_scaling_factor=2.5,
             rope_parameters=rope(1e4),
         ),
+        published={"partial_rotary_factor": 0.5},
     ),
     "gpt_oss": Recipe(
         "gpt_oss",

@@ -46,7 +46,9 @@ def write_with_transformers(recipe: Recipe, folder: Path, tokens: Tokens) -> Non
         randomise(model)
         if recipe.outliers:
             add_outliers(model, torch.tensor(tokens).long())
-    model.to(getattr(torch, recipe.dtype)).save_pretrained(folder, max_shard_size=recipe.max_shard_size)
+    model.to(getattr(torch, recipe.dtype)).save_pretrained(
+        folder, max_shard_size=recipe.max_shard_size, save_original_format=not recipe.fused_experts
+    )
     respell_config(folder / "config.json", recipe)
 
 
