@@ -9,7 +9,9 @@ namespace treadle {
 SharedSource RandomWeights::matrix(const std::string& module, const MatrixShape& shape) {
   const int rows = shape.all_rows();
   const int cols = shape.cols;
-  const float deviation = 1 / std::sqrt(static_cast<float>(cols));
+  // At full strength, attention averages all tokens into one, and they would all choose the same experts.
+  const float gain = module.ends_with(".o_proj") ? 0.125F : 1;
+  const float deviation = gain / std::sqrt(static_cast<float>(cols));
   const uint64_t seed = std::hash<std::string>{}(module);
   SharedSource dense = random_matrix(rows, cols, WeightFormat::dense(DType::bf16), deviation, seed);
   // Random codes are much quicker to make than random floats are to quantise.

@@ -1,5 +1,6 @@
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 
 #include "backend/planning_backend.h"
 #include "core/error.h"
@@ -92,6 +93,23 @@ TEST_F(Configs, ShapesHaveTheSizesThatTheirNamesSay) {
     const LoadedNetwork model(config_of_shape(shape), weights, planner_);
     EXPECT_NEAR(static_cast<double>(model.parameters.count) / 1e9, billions, 0.05) << shape;
     EXPECT_NEAR(static_cast<double>(model.parameters.step_bytes) / 2e9, read, 0.05) << shape;
+  }
+}
+
+TEST_F(Configs, RandomWeightsSpreadTokensOverTheExperts) {
+  std::vector<int32_t> tokens(48);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  for (const char* shape : {"qwen3-30b-a3b", "qwen3.5-35b-a3b", "gemma4-26b-a4b"}) {
+    Config narrow = config_of_shape(shape).with("moe_intermediate_size", 16);
+    for (const char* key : {"hidden_size", "intermediate_size", "vocab_size"}) narrow = narrow.with(key, 64);
+    RandomWeights weights(std::nullopt);
+    RoutingLog routing;
+    teacher_forced_logits(*backend_, LoadedNetwork(narrow, weights, *backend_), tokens, {1000}, &routing);
+    std::map<int, std::set<int32_t>> used;
+    for (const auto& [place, experts] : routing.choices)
+      used[place.first].insert(experts.begin(), experts.end());
+    EXPECT_EQ(std::ssize(used), narrow.size("num_hidden_layers"));
+    for (const auto& [layer, experts] : used) EXPECT_GE(experts.size(), 64) << shape << ", layer " << layer;
   }
 }
 
