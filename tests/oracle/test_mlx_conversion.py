@@ -95,8 +95,9 @@ def test_each_mixed_recipe(check, source, recipe):
 
 @pytest.mark.parametrize("mode", ["mxfp4", "nvfp4", "mxfp8"])
 @pytest.mark.parametrize("name", ["llama", "qwen3_moe"])
-def test_each_float_mode(check, source, name, mode):
-    check(source(name), quantize=True, q_mode=mode, dtype="float32")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_each_float_mode(check, source, name, mode, dtype):
+    check(source(name), quantize=True, q_mode=mode, dtype=dtype)
 
 
 @pytest.mark.parametrize("name", ["qwen3_moe", "qwen3_next", "qwen3_5_moe", "glm4_moe", "gemma4_moe"])
