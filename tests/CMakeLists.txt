@@ -39,3 +39,7 @@ target_link_libraries(template_driver PRIVATE treadle_text)
 
 add_executable(logits_driver drivers/logits_driver.cpp)
 target_link_libraries(logits_driver PRIVATE treadle_api)
+
+add_executable(grammar_driver drivers/grammar_driver.cpp)
+target_compile_options(grammar_driver PRIVATE -O1) # it takes millions of steps
+target_link_libraries(grammar_driver PRIVATE treadle_text)

@@ -44,6 +44,7 @@ class GrammarBuilder {
   ~GrammarBuilder();
 
   Rule literal(std::string_view text);
+  Rule one_of(const std::vector<std::string_view>& texts);
   /// Exactly this token, special or not.
   Rule token(int32_t id);
   Rule sequence(std::vector<Rule> parts);
@@ -71,7 +72,7 @@ class GrammarBuilder {
   void define(Rule declared, Rule definition);
 
   /// Throws if no output matches `root`. The builder is spent afterwards.
-  std::shared_ptr<const Grammar> build(Rule root);
+  std::shared_ptr<const Grammar> build(Rule root, std::string_view name = "the grammar");
 
  private:
   Rule add(grammar::Node node);

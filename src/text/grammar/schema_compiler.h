@@ -1,0 +1,11 @@
+#pragma once
+
+#include "text/grammar/grammar.h"
+
+namespace treadle::grammar {
+
+/// The work of GrammarBuilder::json.
+Rule compile_schema(GrammarBuilder& builder, const Json& schema, const Json& root, std::string_view path,
+                    const JsonStyle& style);
+
+}  // namespace treadle::grammar
