@@ -18,7 +18,7 @@ struct Launch {
 };
 
 /// Working memory whose contents last for one op.
-enum class Scratch : uint8_t { inputs, partials };
+enum class Scratch : uint8_t { inputs, partials, adapters, experts, count };
 
 /// What ops need of the GPU: its limits, its one stream, and scratch.
 class Device {
@@ -69,7 +69,7 @@ class Device {
   bool hopper_;
   bool deterministic_;
   Buffer counters_;
-  std::array<Buffer, 2> scratch_;
+  std::array<Buffer, static_cast<size_t>(Scratch::count)> scratch_;
   int scratch_version_ = 0;
   Forecast forecast_;
   std::unordered_set<const void*> configured_;

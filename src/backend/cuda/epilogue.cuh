@@ -32,11 +32,16 @@ __device__ inline float activate(Activation activation, float x) {
   return SigmoidGate::covers(activation) ? SigmoidGate(activation)(x) : x / 2 * (1 + erff(x * 0.70710678F));
 }
 
-__device__ inline float2 pair_bias(const Epilogue& epilogue, int pair) {
+__device__ inline float sigmoid(float x) {
+  return __fdividef(1, 1 + fast_exp2(-kLog2E * x));
+}
+
+__device__ inline float2 pair_bias(const Epilogue& epilogue, int pair, int expert = 0) {
   if (epilogue.bias == nullptr) return {};
-  const int last = epilogue.output.cols - 1;
-  if (epilogue.gated) return {epilogue.bias[min(pair, last)], epilogue.bias[last + 1 + min(pair, last)]};
-  return {epilogue.bias[min(2 * pair, last)], epilogue.bias[min(2 * pair + 1, last)]};
+  const int cols = epilogue.output.cols;
+  const float* bias = epilogue.bias + expert * cols;
+  if (epilogue.gated) return {bias[min(pair, cols - 1)], bias[epilogue.experts * cols + min(pair, cols - 1)]};
+  return {bias[min(2 * pair, cols - 1)], bias[min(2 * pair + 1, cols - 1)]};
 }
 
 __device__ inline void write_output(const Epilogue& epilogue, int row, int column, float value) {
@@ -55,6 +60,16 @@ __device__ inline void write_output(const Epilogue& epilogue, int row, int colum
 
 /// `sums` include the bias.
 __device__ inline void finish_pair(const Epilogue& epilogue, int row, int pair, float2 sums) {
+  if (const Tensor& addends = epilogue.addends; addends.data != nullptr) {
+    const float* own = row_of<float>(addends, row);
+    sums = {__fadd_rn(sums.x, own[min(2 * pair, addends.cols - 1)]),
+            __fadd_rn(sums.y, own[min(2 * pair + 1, addends.cols - 1)])};
+  }
+  if (epilogue.activation == Activation::clamped_swiglu) {
+    const float gate = fminf(sums.x, epilogue.limit);
+    const float value = fmaxf(-epilogue.limit, fminf(sums.y, epilogue.limit));
+    return write_output(epilogue, row, pair, gate * sigmoid(1.702F * gate) * (value + 1));
+  }
   const float first = activate(epilogue.activation, sums.x);
   if (epilogue.gated) return write_output(epilogue, row, pair, first * sums.y);
   write_output(epilogue, row, 2 * pair, first);

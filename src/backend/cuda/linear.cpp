@@ -1,5 +1,6 @@
 #include "backend/cuda/linear.h"
 
+#include "backend/cuda/lora.h"
 #include "backend/cuda/matrix.h"
 #include "core/arithmetic.h"
 
@@ -15,8 +16,8 @@ bool has_whole_blocks(const Tensor& tensor) {
          tensor.cols % kBlockColumns == 0;
 }
 
-/// Brings the input into the form that the kernels read, unless the kernel for few rows will.
-ReadyRows prepare(Device& device, const RawRows& raw, int rows, bool few_rows) {
+/// Brings the input into the form that the kernels read, unless the kernel for few rows may and will.
+ReadyRows prepare(Device& device, const RawRows& raw, int rows, bool may_leave) {
   const Tensor& input = raw.tensor;
   const bool regular = has_whole_blocks(input);
   if (regular && input.dtype == DType::bf16 && raw.norm.kind == Norm::Kind::none && raw.indices == nullptr) {
@@ -24,7 +25,7 @@ ReadyRows prepare(Device& device, const RawRows& raw, int rows, bool few_rows) {
   }
   const bool defers_factor = regular && input.dtype == DType::f32 && raw.norm.kind == Norm::Kind::rms &&
                              raw.norm.bias == nullptr && is_aligned(raw.norm.weight);
-  if (few_rows && defers_factor && can_weigh_in_place(rows, input.cols)) return {};
+  if (may_leave && defers_factor && can_weigh_in_place(rows, input.cols)) return {};
 
   ReadyRows ready{.stride = round_up(input.cols, kBlockColumns)};
   const size_t count = static_cast<size_t>(rows) * ready.stride;
@@ -40,30 +41,42 @@ ReadyRows prepare(Device& device, const RawRows& raw, int rows, bool few_rows) {
 
 }  // namespace
 
-void linear(Device& device, const LinearOp& op) {
+void linear(Device& device, const LinearOp& op, float limit) {
   const int rows = op.output.rows;
   const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
   const bool few_rows = rows <= kFewRows || device.deterministic();
   const RawRows raw{op.input.slice_cols(0, matrix.inputs()), op.input_rows, op.norm};
-  const ReadyRows input = prepare(device, raw, rows, few_rows);
+  const ReadyRows input = prepare(device, raw, rows, few_rows && !op.lora);
+  const Tensor addends =
+      apply_adapters(device, op.lora, matrix, {.input = input, .rows = rows, .owners = op.input_rows});
   for (const MatrixPart& part : matrix.parts) {
-    const Matmul matmul{part.weights,
-                        input,
-                        {.output = op.output.slice_cols(part.first_output, part.outputs),
-                         .bias = op.bias == nullptr ? nullptr : op.bias + part.first_output,
-                         .activation = op.activation,
-                         .gated = matrix.gated,
-                         .accumulate = op.accumulate}};
+    Matmul matmul{part.weights,
+                  input,
+                  {.output = op.output.slice_cols(part.first_output, part.outputs),
+                   .bias = op.bias == nullptr ? nullptr : op.bias + part.first_output,
+                   .activation = op.activation,
+                   .gated = matrix.gated,
+                   .accumulate = op.accumulate,
+                   .limit = limit}};
+    if (addends)
+      matmul.epilogue.addends = matrix.gated ? addends : addends.slice_cols(part.first_output, part.outputs);
     device.forecast().note(
         {part.weights.data, part.weights.tiles, static_cast<int>(part.weights.tile_bytes())});
     if (few_rows) {
       multiply_few_rows(device, matmul, raw);
-    } else if (device.hopper()) {
-      multiply_tiles_sm90(device, matmul);
     } else {
-      multiply_tiles_sm80(device, matmul);
+      multiply_tiles(device, matmul);
     }
   }
+}
+
+int tile_group_rows(const Device& device, int usual_rows) {
+  if (!device.hopper() || usual_rows > 56) return 128;
+  return usual_rows > 24 ? 64 : 32;
+}
+
+void multiply_tiles(Device& device, const Matmul& matmul) {
+  (device.hopper() ? multiply_tiles_sm90 : multiply_tiles_sm80)(device, matmul);
 }
 
 }  // namespace treadle::cuda

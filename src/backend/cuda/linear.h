@@ -11,6 +11,9 @@ struct Epilogue {
   Activation activation = Activation::none;
   bool gated = false;
   bool accumulate = false;
+  float limit = 0;  ///< Of clamped_swiglu.
+  int experts = 1;  ///< That the bias covers.
+  Tensor addends;   ///< Optional float32 that joins the sums, with a column for each packed row.
 };
 
 /// The rows of a linear op before their norm.
@@ -29,16 +32,34 @@ struct ReadyRows {
   float* factors = nullptr;
 };
 
+/// Neighbouring rows that meet the same expert.
+struct alignas(16) ExpertGroup {
+  int expert;
+  int first_row;
+  int rows;
+};
+
+struct ExpertGroups {
+  const ExpertGroup* groups = nullptr;  ///< Those without rows come last.
+  int count = 0;
+  int max_rows = 0;
+};
+
 struct Matmul {
   PackedWeights weights;
   ReadyRows input;
   Epilogue epilogue;
+  ExpertGroups grouping;  ///< For a stack of experts.
 };
 
 /// The most rows for which `multiply_few_rows` reads the weights only once.
 constexpr int kFewRows = 16;
 
-void linear(Device& device, const LinearOp& op);
+/// The most rows in a group of `multiply_small_groups`.
+constexpr int kSmallGroupRows = 8;
+
+/// `limit` is that of clamped_swiglu.
+void linear(Device& device, const LinearOp& op, float limit = 0);
 
 /// Applies any norm in full.
 void normalize_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target);
@@ -51,6 +72,14 @@ void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw)
 /// Whether that many raw rows fit in the kernel's shared memory.
 bool can_weigh_in_place(int rows, int columns);
 
+/// A row's sums do not depend on the other rows. Output row r is made from input row input_rows[r], if those
+/// are given. If `follows_another`, an earlier call has waited for the same groups.
+void multiply_small_groups(Device& device, const Matmul& matmul, const int32_t* input_rows,
+                           bool follows_another);
+
+/// The size of group that suits `multiply_tiles`, for experts with about so many rows each.
+int tile_group_rows(const Device& device, int usual_rows);
+void multiply_tiles(Device& device, const Matmul& matmul);
 void multiply_tiles_sm80(Device& device, const Matmul& matmul);
 void multiply_tiles_sm90(Device& device, const Matmul& matmul);
 

@@ -455,15 +455,9 @@ void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw)
   shape.tiles = choose_pass_tiles(args, shape, rows, shared_bytes, device.processors());
   lay_out(args, shape, rows, shared_bytes);
 
-  with_decoder(matmul.weights, [&](auto decoder) {
-    using Decoder = typename decltype(decoder)::type;
-    const Launch launch{dim3(divide_up(all_rows, kFewRows), device.processors()), kThreads, shared_bytes};
-    if constexpr (Decoder::kWeightBits == kDenseBits) {
-      device.launch(kernel_for<Decoder, 0>(shape), launch, args);
-    } else {
-      device.launch(matmul.weights.grids == 1 ? kernel_for<Decoder, 1>(shape) : kernel_for<Decoder, 2>(shape),
-                    launch, args);
-    }
+  const Launch launch{dim3(divide_up(all_rows, kFewRows), device.processors()), kThreads, shared_bytes};
+  with_decoder_and_grids(matmul.weights, [&](auto decoder, auto grids) {
+    device.launch(kernel_for<typename decltype(decoder)::type, grids()>(shape), launch, args);
   });
 }
 

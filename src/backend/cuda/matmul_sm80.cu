@@ -29,14 +29,15 @@ __device__ void load_stage(const Matmul& matmul, const Unit& unit, int block, ui
   for (int first = 0; first < kBandRows; first += kThreads / InputRows::kPieces) {
     const int row = first + threadIdx.x / InputRows::kPieces;
     const int piece = threadIdx.x % InputRows::kPieces;
-    const size_t source = min(unit.first_row + row, matmul.epilogue.output.rows - 1);
+    const size_t source = min(unit.first_row + row, unit.end_row - 1);
     copy_async(inputs.piece(row, piece),
                matmul.input.data + source * matmul.input.stride + block * kBlockColumns + piece * 8);
   }
   constexpr int kTileThreads = kThreads / kPanelTiles;
   const PackedWeights& weights = matmul.weights;
   const int tile = threadIdx.x / kTileThreads;
-  const uint8_t* source = weights.block(min(unit.first_tile + tile, weights.tiles - 1), block);
+  const uint8_t* source =
+      weights.block(unit.expert * weights.tiles + min(unit.first_tile + tile, weights.tiles - 1), block);
   for (int offset = threadIdx.x % kTileThreads * 16; offset < weights.block_bytes();
        offset += kTileThreads * 16) {
     copy_async(stage + kInputBytes + tile * weights.block_bytes() + offset, source + offset);
@@ -48,7 +49,8 @@ template <typename Decoder>
 __global__ void __launch_bounds__(kThreads) multiply(const __grid_constant__ Arguments args) {
   extern __shared__ __align__(128) uint8_t shared[];
   const PackedWeights& weights = args.matmul.weights;
-  const Unit unit = args.tiling.unit(blockIdx.x, weights.blocks);
+  const Unit unit = args.tiling.unit(args.matmul, blockIdx.x, weights.blocks);
+  if (unit.first_row >= unit.end_row) return;
   const int lane = lane_index();
   const int first_tile = warp_index() * kWarpTiles;
   const auto stage = [&](int block) { return shared + block % kStages * stage_bytes(weights); };
@@ -85,8 +87,7 @@ __global__ void __launch_bounds__(kThreads) multiply(const __grid_constant__ Arg
   // One copy of the epilogue's code serves both tiles.
 #pragma unroll 1
   for (int tile = 0; tile < kWarpTiles; ++tile) {
-    finish_tile(args.matmul, args.tiling, unit.first_tile + first_tile + tile, unit.first_row, unit.split,
-                sums[0]);
+    finish_tile(args.matmul, args.tiling, unit, unit.first_tile + first_tile + tile, sums[0]);
 #pragma unroll
     for (int i = 0; i < 4 * kOctets; ++i) sums[0][i / 4][i % 4] = sums[1][i / 4][i % 4];
   }

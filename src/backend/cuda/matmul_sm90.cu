@@ -38,6 +38,9 @@ constexpr int resident_blocks(int band_rows) {
 constexpr bool moves_registers(int band_rows) {
   return band_rows == 256;
 }
+constexpr bool takes_groups(int band_rows) {
+  return !moves_registers(band_rows);
+}
 constexpr int count_threads(int band_rows) {
   return kPanelTiles * kWarp + (moves_registers(band_rows) ? kWarpgroup : kWarp);
 }
@@ -64,26 +67,27 @@ __device__ void copy_box(void* target, const CUtensorMap& map, int row, int bloc
       : "memory");
 }
 
+template <bool kMayGroup>
 __device__ void produce(const Arguments& args, const Ring& ring) {
   RingBarriers& barriers = ring.barriers();
   const uint64_t input_policy = evict_normally();
   const uint64_t weight_policy = args.tiling.bands == 1 ? evict_first() : input_policy;
   const auto load_weights = [&](const Unit& unit, int step, int stage) {
     barriers.filled[stage].arrive_expecting(args.weight_bytes() + args.input_bytes());
-    copy_box(ring.weights(stage), args.weight_map, unit.first_tile, step * args.stage_blocks,
-             barriers.filled[stage], weight_policy);
+    copy_box(ring.weights(stage), args.weight_map, unit.expert * args.matmul.weights.tiles + unit.first_tile,
+             step * args.stage_blocks, barriers.filled[stage], weight_policy);
   };
 
-  const Unit first = args.tiling.unit(blockIdx.x, args.steps);
-  // More early stages would hold up the kernel before this one.
-  int early = min(2, first.end_step - first.first_step);
+  const Unit first = args.tiling.unit<false>(args.matmul, blockIdx.x, args.steps);
+  // More early stages would hold up the kernel before this one, and experts are not yet chosen.
+  int early = args.matmul.grouping.groups != nullptr ? 0 : min(2, first.end_step - first.first_step);
   for (int stage = 0; stage < early; ++stage) load_weights(first, first.first_step + stage, stage);
   asm volatile("prefetch.tensormap [%0];" ::"l"(&args.input_map));
   await_earlier_kernels();
 
   RingCursor cursor;
   for (int index = blockIdx.x; index < args.tiling.units(); index += gridDim.x) {
-    const Unit unit = args.tiling.unit(index, args.steps);
+    const Unit unit = args.tiling.unit<kMayGroup>(args.matmul, index, args.steps);
 #pragma unroll 1
     for (int step = unit.first_step; step < unit.end_step; ++step, cursor.advance(args.stages)) {
       if (early-- <= 0) {
@@ -104,7 +108,7 @@ __device__ void consume(const Arguments& args, const Ring& ring, int warp) {
   await_earlier_kernels();
   RingCursor cursor;
   for (int index = blockIdx.x; index < args.tiling.units(); index += gridDim.x) {
-    const Unit unit = args.tiling.unit(index, args.steps);
+    const Unit unit = args.tiling.unit<takes_groups(kBandRows)>(args.matmul, index, args.steps);
     float sums[kBandRows / 8][4] = {};
 #pragma unroll 1
     for (int step = unit.first_step; step < unit.end_step; ++step, cursor.advance(args.stages)) {
@@ -130,7 +134,7 @@ __device__ void consume(const Arguments& args, const Ring& ring, int warp) {
       pin(sums);
       if (lane_index() == 0) barriers.drained[cursor.stage].arrive();
     }
-    finish_tile(args.matmul, args.tiling, unit.first_tile + warp, unit.first_row, unit.split, sums);
+    finish_tile(args.matmul, args.tiling, unit, unit.first_tile + warp, sums);
   }
 }
 
@@ -150,7 +154,7 @@ __global__ void __launch_bounds__(count_threads(kBandRows), resident_blocks(kBan
     consume<Decoder, kBandRows>(args, ring, warp);
   } else {
     if constexpr (moves_registers(kBandRows)) give_up_registers<40>();
-    if (warp == kPanelTiles && is_elected()) produce(args, ring);
+    if (warp == kPanelTiles && is_elected()) produce<takes_groups(kBandRows)>(args, ring);
   }
 #endif
 }
@@ -194,6 +198,7 @@ Tiling choose_band(const Device& device, const Matmul& matmul) {
   const auto tiling_of = [&](int band_rows) {
     return choose_tiling(matmul, band_rows, count_slots(device, band_rows));
   };
+  if (matmul.grouping.groups != nullptr) return tiling_of(matmul.grouping.max_rows);
   for (const int band_rows : {32, 64, 128}) {
     if (matmul.epilogue.output.rows <= band_rows) return tiling_of(band_rows);
   }
@@ -215,8 +220,8 @@ void multiply_tiles_sm90(Device& device, const Matmul& matmul) {
   const int band_rows = args.tiling.band_rows;
   args.stage_blocks = stage_blocks(band_rows, weights.bits);
   args.steps = divide_up(weights.blocks, args.stage_blocks);
-  args.weight_map = make_map({weights.data, weights.tiles, weights.tile_bytes(), weights.blocks,
-                              weights.block_bytes(), kPanelTiles, args.stage_blocks},
+  args.weight_map = make_map({weights.data, weights.tiles * weights.experts, weights.tile_bytes(),
+                              weights.blocks, weights.block_bytes(), kPanelTiles, args.stage_blocks},
                              CU_TENSOR_MAP_SWIZZLE_NONE);
   args.input_map =
       make_map({matmul.input.data, matmul.epilogue.output.rows, matmul.input.stride * sizeof(Bf16),

@@ -7,7 +7,7 @@
 #include "core/arithmetic.h"
 
 // What the matmuls for many rows share. A unit of work is a panel of 8 tiles, times a band of input rows,
-// over one of `splits` ranges of steps, each of a block or two.
+// over one of `splits` ranges of steps, each of a block or two. With experts, each group is a band.
 
 namespace treadle::cuda {
 
@@ -19,6 +19,8 @@ struct Unit {
   int split;
   int first_step;
   int end_step;
+  int end_row;  ///< Rows from here on are not the unit's.
+  int expert;
 };
 
 struct Tiling {
@@ -31,11 +33,17 @@ struct Tiling {
 
   constexpr int units() const { return bands * panels * splits; }
 
-  /// Units that run together share their weights.
-  __device__ Unit unit(int index, int steps) const {
+  /// Units that run together share their weights, or a group's rows.
+  template <bool kMayGroup = true>
+  __device__ Unit unit(const Matmul& matmul, int index, int steps) const {
+    if (kMayGroup && matmul.grouping.groups != nullptr) {
+      const ExpertGroup group = matmul.grouping.groups[index / panels];
+      return {index % panels * kPanelTiles, group.first_row, 0, 0, group.rows > 0 ? steps : 0,
+              group.first_row + group.rows, group.expert};
+    }
     const int split = index / bands % splits;
-    return {index / bands / splits * kPanelTiles, index % bands * band_rows, split, steps * split / splits,
-            steps * (split + 1) / splits};
+    return {index / bands / splits * kPanelTiles, index % bands * band_rows,   split, steps * split / splits,
+            steps * (split + 1) / splits,         matmul.epilogue.output.rows, 0};
   }
 };
 
@@ -52,6 +60,7 @@ inline Tiling choose_tiling(const Matmul& matmul, int band_rows, int slots) {
   const int blocks = matmul.weights.blocks;
   Tiling best{band_rows, divide_up(matmul.epilogue.output.rows, band_rows),
               divide_up(matmul.weights.tiles, kPanelTiles), 1};
+  if (matmul.grouping.groups != nullptr) return {band_rows, matmul.grouping.count, best.panels, 1};
   if (best.units() > 2 * slots) return best;
   for (Tiling other = best; other.splits <= std::min(kMaxSplits, blocks); ++other.splits) {
     if (estimate_time(other, blocks, slots) < estimate_time(best, blocks, slots)) best = other;
@@ -122,17 +131,17 @@ __device__ inline void add_pair_if(bool wanted, float* target, float first, floa
 
 /// Writes a warp's sums for one tile and 8 * kOctets rows. The three epilogues of a layer have unrolled code.
 template <int kOctets>
-__device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& tiling, int tile,
-                                            int first_row, int split, float (&sums)[kOctets][4]) {
+__device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& tiling, const Unit& unit,
+                                            int tile, float (&sums)[kOctets][4]) {
   const Epilogue& epilogue = matmul.epilogue;
   const Tensor& output = epilogue.output;
-  if (tile >= matmul.weights.tiles || first_row >= output.rows) return;
-  const int slot = first_row / (8 * kOctets) * matmul.weights.tiles + tile;
-  if (tiling.splits > 1 && !merge_splits(tiling, slot, split, sums)) return;
+  if (tile >= matmul.weights.tiles || unit.first_row >= unit.end_row) return;
+  const int slot = unit.first_row / (8 * kOctets) * matmul.weights.tiles + tile;
+  if (tiling.splits > 1 && !merge_splits(tiling, slot, unit.split, sums)) return;
 
   const int pair = tile * 8 + lane_index() / 4;
-  const int own_row = first_row + lane_index() % 4 * 2;
-  const float2 bias = pair_bias(epilogue, pair);
+  const int own_row = unit.first_row + lane_index() % 4 * 2;
+  const float2 bias = pair_bias(epilogue, pair, unit.expert);
   const float* factors = matmul.input.factors;
 #pragma unroll
   for (int octet = 0; octet < kOctets; ++octet) {
@@ -150,10 +159,11 @@ __device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& 
     for (int i = 0; i < 2 * kOctets; ++i) {
       const int row = i / 2 * 8 + i % 2;
       write(column + row * output.stride, sums[i / 2][i % 2], sums[i / 2][2 + i % 2],
-            row < output.rows - own_row);
+            row < unit.end_row - own_row);
     }
   };
-  const bool whole_pairs = !epilogue.gated && epilogue.activation == Activation::none &&
+  const bool is_bare = epilogue.addends.data == nullptr;
+  const bool whole_pairs = is_bare && !epilogue.gated && epilogue.activation == Activation::none &&
                            2 * pair + 1 < output.cols && output.stride % 2 == 0 &&
                            reinterpret_cast<uintptr_t>(output.data) % 8 == 0;
   if (whole_pairs && epilogue.accumulate) {
@@ -166,8 +176,8 @@ __device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& 
               [](Bf16* target, float first, float second, bool wanted) {
                 store_if(wanted, target, pack(first, second));
               });
-  } else if (epilogue.gated && SigmoidGate::covers(epilogue.activation) && output.dtype == DType::bf16 &&
-             pair < output.cols) {
+  } else if (is_bare && epilogue.gated && SigmoidGate::covers(epilogue.activation) &&
+             output.dtype == DType::bf16 && pair < output.cols) {
     const SigmoidGate gate(epilogue.activation);
     write_all(static_cast<Bf16*>(output.data) + pair,
               [&](Bf16* target, float first, float second, bool wanted) {
@@ -180,7 +190,7 @@ __device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& 
 #pragma unroll 1
     for (int i = 0; i < 2 * kOctets; ++i) {
       const int row = own_row + i / 2 * 8 + i % 2;
-      if (row < output.rows) finish_pair(epilogue, row, pair, spilled[i]);
+      if (row < unit.end_row) finish_pair(epilogue, row, pair, spilled[i]);
     }
   }
   __syncwarp();

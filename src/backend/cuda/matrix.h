@@ -22,6 +22,7 @@ struct PackedMatrix : Matrix {
   /// A gated matrix is one part, in which each gate's row is followed by its value's.
   bool gated = false;
   std::vector<MatrixPart> parts;
+  std::vector<int> segment_rows;  ///< For one expert.
 };
 
 /// Reads slices of rows on several threads, and repacks them on the GPU.
@@ -29,7 +30,7 @@ class MatrixLoader {
  public:
   MatrixLoader(Backend& memory, Device& device, int threads);
 
-  std::unique_ptr<Matrix> load(std::span<const SharedSource> segments, Merge merge);
+  std::unique_ptr<Matrix> load(std::span<const SharedSource> segments, Merge merge, int experts);
 
  private:
   struct Lane {
@@ -38,7 +39,7 @@ class MatrixLoader {
     Event copied;
   };
 
-  MatrixPart load_part(std::span<const SharedSource> segments, bool gated);
+  MatrixPart load_part(std::span<const SharedSource> segments, bool gated, int experts);
   void send(Lane& lane, const Buffer& staging, Repack job);
 
   Backend& memory_;

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "core/tensor.h"
+
 // Thin wrappers of the instructions that the kernels share. In a tensor-core fragment, lane / 4 is called
 // the lane's group and lane % 4 its quad index.
 
@@ -48,6 +50,35 @@ __device__ inline Bf16Pair as_pair(uint32_t word) {
 }
 __device__ inline uint32_t pack(float low, float high) {
   return as_word(__floats2bfloat162_rn(low, high));
+}
+
+/// Integers that are ordered as the floats are.
+__device__ inline uint32_t key_of(float value) {
+  const uint32_t bits = __float_as_uint(value + 0.0F);  // the sum has no negative zero
+  return bits >> 31 ? ~bits : bits | 0x80000000;
+}
+
+__device__ inline float value_of(uint32_t key) {
+  return __uint_as_float(key >> 31 ? key & 0x7fffffff : ~key);
+}
+
+template <typename T>
+__device__ T* row_of(const Tensor& tensor, int row) {
+  return static_cast<T*>(tensor.data) + static_cast<size_t>(row) * tensor.stride;
+}
+
+/// These take float32 and bfloat16.
+__device__ inline float load_value(const Tensor& tensor, int row, int column) {
+  return tensor.dtype == DType::f32 ? row_of<float>(tensor, row)[column]
+                                    : __bfloat162float(row_of<Bf16>(tensor, row)[column]);
+}
+
+__device__ inline void store_value(const Tensor& tensor, int row, int column, float value) {
+  if (tensor.dtype == DType::f32) {
+    row_of<float>(tensor, row)[column] = value;
+  } else {
+    row_of<Bf16>(tensor, row)[column] = __float2bfloat16(value);
+  }
 }
 
 __device__ inline float fast_exp2(float value) {

@@ -3,7 +3,8 @@
 #include "backend/cuda/linear.h"
 #include "backend/cuda/primitives.cuh"
 
-// An RMS norm in one pass: its weights are applied to the inputs, and its factor later to the sums.
+// Norms of rows. An RMS norm can take one pass: its weights are applied to the inputs, and its factor later
+// to the sums.
 
 namespace treadle::cuda {
 
@@ -56,6 +57,59 @@ __device__ inline float norm_factor(const RawRows& rows, const float* squares) {
 #pragma unroll
   for (int warp = 0; warp < kNormWarps; ++warp) sum += squares[warp];
   return rsqrtf(__fadd_rn(__fdividef(sum, static_cast<float>(rows.tensor.cols)), rows.norm.epsilon));
+}
+
+/// Four values from `first` on; those from `count` on read as `padding`.
+template <typename T>
+__device__ float4 load_four(const T* values, int first, int count, float padding = 0) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (first + 4 <= count && reinterpret_cast<uintptr_t>(values) % 16 == 0) {
+      return *reinterpret_cast<const float4*>(values + first);
+    }
+  }
+  const auto load = [&](int i) {
+    return first + i < count ? static_cast<float>(values[first + i]) : padding;
+  };
+  return {load(0), load(1), load(2), load(3)};
+}
+
+/// Called by kNormThreads threads. Waits for earlier kernels, and applies any norm in full.
+template <typename T>
+__device__ void normalize_row(const RawRows& source, int row, const ReadyRows& target) {
+  constexpr int kStride = 4 * kNormThreads;
+  __shared__ float exchange[kNormWarps];
+  const Norm& norm = source.norm;
+  const int count = source.tensor.cols;
+  if (norm.kind != Norm::Kind::none) prefetch_norm(source);
+  await_earlier_kernels();
+  const T* values = static_cast<const T*>(source.tensor.data) + row_offset(source, row);
+
+  float mean = 0;
+  const auto average = [&](auto term) {
+    float sum = 0;
+#pragma unroll 4
+    for (int i = 4 * threadIdx.x; i < count; i += kStride) {
+      const float4 x = load_four(values, i, count, mean);
+      sum += term(x.x - mean) + term(x.y - mean) + term(x.z - mean) + term(x.w - mean);
+    }
+    return reduce_block(sum, 0.0F, exchange, Sum{}) / static_cast<float>(count);
+  };
+  if (norm.kind == Norm::Kind::layer) mean = average([](float x) { return x; });
+  const float factor =
+      norm.kind == Norm::Kind::none ? 1 : rsqrtf(average([](float x) { return x * x; }) + norm.epsilon);
+
+#pragma unroll 4
+  for (int i = 4 * threadIdx.x; i < target.stride; i += kStride) {
+    float4 x = load_four(values, i, count);
+    if (norm.kind != Norm::Kind::none) {
+      const float4 w = load_four(norm.weight, i, count);
+      const float4 b = norm.bias == nullptr ? float4{} : load_four(norm.bias, i, count);
+      x = {(x.x - mean) * factor * w.x + b.x, (x.y - mean) * factor * w.y + b.y,
+           (x.z - mean) * factor * w.z + b.z, (x.w - mean) * factor * w.w + b.w};
+    }
+    *reinterpret_cast<uint2*>(target.data + static_cast<size_t>(row) * target.stride + i) = {pack(x.x, x.y),
+                                                                                             pack(x.z, x.w)};
+  }
 }
 
 }  // namespace treadle::cuda

@@ -1,3 +1,5 @@
+#include <cfloat>
+
 #include "backend/cuda/primitives.cuh"
 #include "backend/cuda/sample.h"
 #include "core/arithmetic.h"
@@ -26,14 +28,6 @@ using Key = uint32_t;
 /// A key and then an index, of which the lower ranks higher.
 using Rank = unsigned long long;
 
-__device__ Key key_of(float logit) {
-  const uint32_t bits = __float_as_uint(logit + 0.0F);  // the sum has no negative zero
-  return bits >> 31 ? ~bits : bits | 0x80000000;
-}
-
-__device__ float logit_of(Key key) {
-  return __uint_as_float(key >> 31 ? key & 0x7fffffff : ~key);
-}
 __device__ Rank rank_of(Key key, int index) {
   return Rank{key} << 32 | static_cast<uint32_t>(~index);
 }
@@ -132,7 +126,7 @@ class RowSampler {
     for (int i = threadIdx.x; i < args_.segments; i += kThreads)
       shared_.tops[i] = key_of(summaries_[i].largest);
     Rank best = best_segment();
-    const float raw_largest = logit_of(best >> 32);
+    const float raw_largest = value_of(best >> 32);
     if (raw_largest == INFINITY) {
       if (threadIdx.x == 0) shared_.result.broken = true;
       return;
@@ -142,7 +136,7 @@ class RowSampler {
     if (row_.top_logprobs > 0) list_likeliest(logprob);
 
     int token = row_.forced_token;
-    const bool adjusts = token < 0 && adjustment_count_ > 0;
+    const bool adjusts = token < 0 && (adjustment_count_ > 0 || !row_.allowed.empty());
     if (adjusts) best = adjust();
     if (token < 0) {
       top_ = best >> 32;
@@ -191,7 +185,7 @@ class RowSampler {
       // A thread reads only its own segments' tops here, so this needs no barrier.
       if (threadIdx.x == segment % kThreads) {
         shared_.tops[segment] = next >> 32;
-        shared_.result.top[place] = {index_of(previous), logprob(logit_of(previous >> 32))};
+        shared_.result.top[place] = {index_of(previous), logprob(value_of(previous >> 32))};
       }
     }
     for (int i = threadIdx.x; i < args_.segments; i += kThreads)
@@ -224,6 +218,15 @@ class RowSampler {
     }
   }
 
+  /// Allowed tokens stay finite, so that they outrank the others even if a bias has banned them.
+  __device__ void mask(int segment) {
+    visit_segment(args_, logits_, segment, [&](int token, float logit) {
+      if (token >= args_.logits.cols) return;
+      logits_[token] =
+          (row_.allowed.data()[token / 32] >> token % 32 & 1) != 0 ? fmaxf(logit, -FLT_MAX) : -INFINITY;
+    });
+  }
+
   /// Leaves each raw logit in place of its adjustment's bias, for scoring.
   __device__ Rank adjust() {
     constexpr Key kStale = 0;
@@ -237,8 +240,10 @@ class RowSampler {
       atomicExch(&shared_.tops[change.token / args_.segment_size], kStale);
     }
     __syncthreads();
-    for_segments([&](int segment) { return shared_.tops[segment] == kStale; },
+    const bool masks = !row_.allowed.empty();
+    for_segments([&](int segment) { return masks || shared_.tops[segment] == kStale; },
                  [&](int segment) {
+                   if (masks) mask(segment);
                    const Key top = best_below(segment, ~Rank{0}) >> 32;
                    __syncwarp();
                    if (lane_index() == 0) shared_.tops[segment] = top;
@@ -250,12 +255,12 @@ class RowSampler {
   __device__ Mass weight(Key key) const {
     return key == top_ ? static_cast<Mass>(kUnitWeight)
                        : __float2ull_rn(kUnitWeight *
-                                        __expf(__fdividef(logit_of(key) - logit_of(top_), row_.temperature)));
+                                        __expf(__fdividef(value_of(key) - value_of(top_), row_.temperature)));
   }
 
   /// The least key that weighs at least `share` of the likeliest.
   __device__ Key key_at_weight(double share) const {
-    return min(top_, key_of(__double2float_ru(logit_of(top_) + row_.temperature * log(share))));
+    return min(top_, key_of(__double2float_ru(value_of(top_) + row_.temperature * log(share))));
   }
 
   /// Calls `visit(key)` on some thread for each token with a key from `low` to `high`.

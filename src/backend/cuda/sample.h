@@ -4,8 +4,8 @@
 
 namespace treadle::cuda {
 
-/// `rows` and `results` may be pinned host memory. The rows' adjustments are in device memory, and are
-/// overwritten.
+/// `rows` and `results` may be pinned host memory. The rows' adjustments and masks are in device memory, and
+/// the adjustments are overwritten.
 void sample(Device& device, const Tensor& logits, const SampleRow* rows, int32_t* tokens, Sample* results);
 
 }  // namespace treadle::cuda

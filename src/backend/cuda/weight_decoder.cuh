@@ -29,21 +29,57 @@ struct alignas(kCount == 0 ? 4 : 4 * kCount) Words {
   uint32_t word[kCount == 0 ? 1 : kCount];
 };
 
-/// Holds a lane's share of a block of affine codes, and turns it into left operands of `multiply_add`.
-/// A weight is scale * (code - 2^(kBits - 1)) + centre.
+constexpr uint32_t twice(uint32_t half) {
+  return half * 0x10001;
+}
+
+/// A lane's share of a block of codes, as it is stored.
 template <int kBits>
-class BlockDecoder {
+class BlockShare {
  public:
   static constexpr int kWeightBits = kBits;
 
-  BlockDecoder() = default;
-  __device__ BlockDecoder(const uint8_t* block, int grids, int lane) {
+  BlockShare() = default;
+  __device__ BlockShare(const uint8_t* block, int grids, int lane) {
     low_ = reinterpret_cast<const Words<kLow>*>(block)[lane];
     if constexpr (kHigh > 0) high_ = reinterpret_cast<const Words<kHigh>*>(block + plane_bytes(kLow))[lane];
     const auto* grid = reinterpret_cast<const Words<2>*>(block + plane_bytes(kBits)) + lane / 4;
     grids_[0] = grid[0];
     grids_[1] = grid[(grids - 1) * (kTileRows / 2)];
   }
+
+ protected:
+  static constexpr int kLow = low_plane_bits(kBits);
+  static constexpr int kHigh = kBits - kLow;
+
+  /// `base` with the plane's field `index` written over its bits from `place` upwards.
+  template <int kWidth>
+  __device__ static uint32_t insert(const Words<kWidth>& plane, int index, int place, uint32_t base) {
+    const uint32_t word = plane.word[index * kWidth / 16];
+    const int shift = index * kWidth % 16 - place;
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;"  // (a & b) | c
+        : "=r"(result)
+        : "r"(shift >= 0 ? word >> shift : word << -shift), "r"(twice(((1 << kWidth) - 1) << place)),
+          "r"(base));
+    return result;
+  }
+
+  Words<kLow> low_;
+  Words<kHigh> high_;
+  Words<2> grids_[2];
+};
+
+/// Holds a lane's share of a block of affine codes, and turns it into left operands of `multiply_add`.
+/// A weight is scale * (code - 2^(kBits - 1)) + centre.
+template <int kBits>
+class BlockDecoder : public BlockShare<kBits> {
+  using Share = BlockShare<kBits>;
+  using Share::grids_, Share::high_, Share::insert, Share::kHigh, Share::kLow, Share::low_;
+
+ public:
+  using Share::Share;
+  static constexpr int kMaxGrids = 2;
 
   /// Columns 16 * step onwards. `step` must be known at compile time.
   __device__ void decode(int step, uint32_t (&fragment)[4]) const {
@@ -72,26 +108,6 @@ class BlockDecoder {
   }
 
  private:
-  static constexpr int kLow = low_plane_bits(kBits);
-  static constexpr int kHigh = kBits - kLow;
-
-  static constexpr uint32_t twice(uint32_t half) {
-    return half * 0x10001;
-  }
-
-  /// `base` with the plane's field `index` written over its bits from `place` upwards.
-  template <int kWidth>
-  __device__ static uint32_t insert(const Words<kWidth>& plane, int index, int place, uint32_t base) {
-    const uint32_t word = plane.word[index * kWidth / 16];
-    const int shift = index * kWidth % 16 - place;
-    uint32_t result;
-    asm("lop3.b32 %0, %1, %2, %3, 0xea;"  // (a & b) | c
-        : "=r"(result)
-        : "r"(shift >= 0 ? word >> shift : word << -shift), "r"(twice(((1 << kWidth) - 1) << place)),
-          "r"(base));
-    return result;
-  }
-
   static constexpr uint32_t power(int place) {
     return twice((127 + 7 - place) << 7);
   }
@@ -117,10 +133,45 @@ class BlockDecoder {
                      as_pair(power(place) | twice(1 << (kBits - 1 + place))));
     }
   }
+};
 
-  Words<kLow> low_;
-  Words<kHigh> high_;
-  Words<2> grids_[2];
+/// The same for E2M1 and E4M3 codes. Grid g holds the scales of steps g and g + 2.
+template <int kBits>
+class FloatDecoder : public BlockShare<kBits> {
+  using Share = BlockShare<kBits>;
+  using Share::grids_, Share::high_, Share::insert, Share::low_;
+
+ public:
+  using Share::Share;
+  static constexpr int kMaxGrids = kBits == 4 ? 2 : 1;
+  static constexpr bool kCanRaise = false;
+
+  __device__ void decode(int step, uint32_t (&fragment)[4]) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const Bf16Pair scales = as_pair(grids_[step % 2].word[i % 2]);
+      fragment[i] = as_word(__hmul2(values(i % 2 * kRuns + 2 * step + i / 2),
+                                    step < 2 ? __low2bfloat162(scales) : __high2bfloat162(scales)));
+    }
+  }
+
+ private:
+  /// Moves a field's top bit to the sign, and its other three to `place`. One product makes both copies.
+  __device__ static uint32_t spread(const Words<4>& plane, int index, int place) {
+    const int from = index % 2 * 4;
+    const uint32_t field = plane.word[index / 4] >> (index % 4 / 2 * 8) & twice(15 << from);
+    return field * ((1 << place | 1 << 12) >> from) & twice(0x8000 | 7 << place);
+  }
+
+  /// A code's bits, at the low end of a bfloat16's exponent, are its value over a power of two.
+  __device__ Bf16Pair values(int index) const {
+    if constexpr (kBits == 4) {
+      return __hmul2(as_pair(spread(low_, index, 6)), as_pair(twice((127 + 126) << 7)));
+    } else {
+      return __hmul2(as_pair(insert(low_, index, 4, spread(high_, index, 8))),
+                     as_pair(twice((127 + 120) << 7)));
+    }
+  }
 };
 
 /// Dense blocks are [step][lane][fragment].
@@ -128,6 +179,7 @@ template <>
 class BlockDecoder<kDenseBits> {
  public:
   static constexpr int kWeightBits = kDenseBits;
+  static constexpr int kMaxGrids = 0;
   static constexpr bool kCanRaise = false;
 
   BlockDecoder() = default;
@@ -147,6 +199,10 @@ class BlockDecoder<kDenseBits> {
 /// Calls `use(std::type_identity<Decoder>)` with the decoder of these weights.
 template <typename Use>
 void with_decoder(const PackedWeights& weights, Use use) {
+  if (weights.float_codes) {
+    return weights.bits == 4 ? use(std::type_identity<FloatDecoder<4>>{})
+                             : use(std::type_identity<FloatDecoder<8>>{});
+  }
   switch (weights.bits) {
     case 2:
       return use(std::type_identity<BlockDecoder<2>>{});
@@ -163,6 +219,18 @@ void with_decoder(const PackedWeights& weights, Use use) {
     default:
       return use(std::type_identity<BlockDecoder<kDenseBits>>{});
   }
+}
+
+/// The same, with the number of grids as a second argument, a `std::integral_constant`.
+template <typename Use>
+void with_decoder_and_grids(const PackedWeights& weights, Use use) {
+  with_decoder(weights, [&](auto decoder) {
+    constexpr int kMaxGrids = decltype(decoder)::type::kMaxGrids;
+    if constexpr (kMaxGrids == 2) {
+      if (weights.grids == 1) return use(decoder, std::integral_constant<int, 1>{});
+    }
+    use(decoder, std::integral_constant<int, kMaxGrids>{});
+  });
 }
 
 }  // namespace treadle::cuda

@@ -1,4 +1,5 @@
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 #include "backend/cuda/weight_decoder.cuh"
 #include "core/arithmetic.h"
@@ -7,6 +8,15 @@ namespace treadle::cuda {
 namespace {
 
 constexpr int kThreads = 128;
+
+__device__ float e4m3_value(int code) {
+  return __half2float(__nv_cvt_fp8_to_halfraw(code, __NV_E4M3));
+}
+
+/// An E2M1 code is a small E4M3 code over 64.
+__device__ float e2m1_value(int code) {
+  return 64 * e4m3_value((code & 8) << 4 | (code & 7) << 2);
+}
 
 /// One row of a `Repack`, as the checkpoint stores it.
 struct StoredRow {
@@ -22,27 +32,41 @@ struct StoredRow {
   __device__ size_t place(int column) const { return static_cast<size_t>(row) * job.cols + column; }
   __device__ int middle_code() const { return 1 << (job.format.bits - 1); }
 
-  __device__ int centred_code(int column) const {
+  __device__ int code(int column) const {
     if (column >= job.cols) return 0;
     const int bits = job.format.bits;
     const size_t bit = place(column) * bits;
     int window = job.values[bit / 8];
     if (bit % 8 + bits > 8) window |= job.values[bit / 8 + 1] << 8;
-    return (window >> bit % 8 & ((1 << bits) - 1)) - middle_code();
+    return window >> bit % 8 & ((1 << bits) - 1);
+  }
+
+  __device__ int centred_code(int column) const {
+    return column < job.cols ? code(column) - middle_code() : 0;
+  }
+
+  __device__ float scale(int column) const {
+    if (column >= job.cols) return 0;
+    const size_t group = place(column) / job.format.group_size;
+    if (job.format.scale == WeightFormat::Scale::in_dtype) return number(job.scales, group);
+    const int stored = job.scales[group];
+    if (job.format.scale == WeightFormat::Scale::e4m3) return e4m3_value(stored);
+    return stored == 0 ? 0x1p-127F : __int_as_float(stored << 23);
   }
 
   /// The scale and the weight of the middle code. Rounding that centre, which is near zero, loses far less
   /// than rounding the bias would.
   __device__ float2 grid(int column) const {
     if (column >= job.cols) return {};
-    const size_t group = place(column) / job.format.group_size;
-    const float scale = number(job.scales, group);
-    return {scale, fmaf(scale, middle_code(), number(job.biases, group))};
+    const float step = scale(column);
+    return {step, fmaf(step, middle_code(), number(job.biases, place(column) / job.format.group_size))};
   }
 
   __device__ float weight(int column) const {
     if (column >= job.cols) return 0;
     if (job.format.kind == WeightFormat::Kind::dense) return number(job.values, place(column));
+    if (job.format.kind == WeightFormat::Kind::fp4) return scale(column) * e2m1_value(code(column));
+    if (job.format.kind == WeightFormat::Kind::fp8) return scale(column) * e4m3_value(code(column));
     const float2 line = grid(column);
     return fmaf(line.x, centred_code(column), line.y);
   }
@@ -78,7 +102,9 @@ __device__ void write_plane(uint8_t* plane, int width, const Share& share, int m
 
 __global__ void repack_rows(const __grid_constant__ Repack job) {
   const StoredRow source{job, static_cast<int>(blockIdx.x)};
-  const int row = job.first_row + source.row * job.row_step;
+  const int stacked_row = job.first_row + source.row;
+  const int row = stacked_row / job.expert_rows * job.target.tiles * kTileRows + job.origin +
+                  stacked_row % job.expert_rows * job.row_step;
   const Share share(row);
   if (share.block >= job.target.blocks) return;
   uint8_t* block = job.target.block(row / kTileRows, share.block);
@@ -97,7 +123,9 @@ __global__ void repack_rows(const __grid_constant__ Repack job) {
     uint32_t low = 0;
     uint32_t high = 0;
     for (int run = 0; run < kRuns; ++run) {
-      const uint32_t code = source.centred_code(share.first_column + 8 * run + member) + (1 << (bits - 1));
+      const int column = share.first_column + 8 * run + member;
+      const uint32_t code =
+          job.target.float_codes ? source.code(column) : source.centred_code(column) + (1 << (bits - 1));
       low |= (code & ((1 << low_bits) - 1)) << run * low_bits;
       high |= code >> low_bits << run * (bits - low_bits);
     }
@@ -105,7 +133,10 @@ __global__ void repack_rows(const __grid_constant__ Repack job) {
     write_plane(block + plane_bytes(low_bits), bits - low_bits, share, member, high);
   }
   if (const int index = share.lane % 4; index < job.target.grids) {
-    const float2 grid = source.grid(share.block * kBlockColumns + index * kBlockColumns / 2);
+    const int first = share.block * kBlockColumns;
+    const float2 grid = job.target.float_codes
+                            ? float2{source.scale(first + 16 * index), source.scale(first + 16 * index + 32)}
+                            : source.grid(first + 32 * index);
     reinterpret_cast<uint32_t*>(block + plane_bytes(bits))[index * kTileRows + row % kTileRows] =
         pack(grid.x, grid.y);
   }
@@ -131,8 +162,16 @@ __global__ void embed_rows(const __grid_constant__ EmbedArguments args) {
   for (int step = 0; step < kBlockSteps; ++step) decoder.decode(step, fragments[step]);
 
   float* output = static_cast<float*>(op.output.data) + static_cast<size_t>(blockIdx.x) * op.output.stride;
+  const int adapter = op.lora.factors == nullptr ? -1 : op.lora.adapter_of_row[blockIdx.x];
+  const LoraFactors factors = adapter < 0 ? LoraFactors{} : op.lora.factors[adapter];
   const auto write = [&](int column, float weight) {
-    if (column < op.output.cols) output[column] = (op.accumulate ? output[column] : 0) + weight * op.scale;
+    if (column >= op.output.cols) return;
+#pragma unroll 1
+    for (int rank = 0; rank < factors.rank; ++rank) {
+      weight = fmaf(factors.b[static_cast<size_t>(id) * factors.rank + rank],
+                    factors.a[rank * op.output.cols + column], weight);
+    }
+    output[column] = (op.accumulate ? output[column] : 0) + weight * op.scale;
   };
 #pragma unroll
   for (int run = 0; run < kRuns; ++run) {
