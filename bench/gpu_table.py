@@ -4,39 +4,69 @@
 import argparse
 import json
 import subprocess
+import time
 from pathlib import Path
 
 DENSE = "--shape qwen3-8b"
 FOUR_BIT = f"{DENSE} -q --q-bits 4"
+MOE = "--shape qwen3-30b-a3b -q --q-bits 4"
+HYBRID = "--shape qwen3.5-35b-a3b -q --q-bits 4"
+GEMMA = "--shape gemma4-26b-a4b -q --q-bits 4"
 DECODE = "-p 0 -g 128"
 PREFILL = "-p 2048 -g 1"
 
 CASES = {
     "Decode, 8B 4-bit": f"{FOUR_BIT} {DECODE}",
     "Decode, 8B bf16": f"{DENSE} {DECODE}",
+    "Decode, 30B-A3B 4-bit": f"{MOE} {DECODE}",
     "Decode, 0.6B bf16": f"--shape qwen3-0.6b {DECODE}",
     "Decode after 16,384 tokens, 8B 4-bit": f"{FOUR_BIT} {DECODE} --depth 16384",
     "32 streams after 512 tokens, 8B 4-bit": f"{FOUR_BIT} {DECODE} -b 32 --depth 512",
+    "32 streams after 512 tokens, 30B-A3B 4-bit": f"{MOE} {DECODE} -b 32 --depth 512",
     "Prefill 2,048 tokens, 8B bf16": f"{DENSE} {PREFILL}",
     "Prefill, 8B 4-bit": f"{FOUR_BIT} {PREFILL}",
+    "Prefill, 30B-A3B 4-bit": f"{MOE} {PREFILL}",
+    "Decode, Qwen3.5 35B-A3B 4-bit": f"{HYBRID} {DECODE}",
+    "Prefill, Qwen3.5 35B-A3B 4-bit": f"{HYBRID} {PREFILL}",
+    "Decode, Gemma 4 26B-A4B 4-bit": f"{GEMMA} {DECODE}",
     "8 streams, 8B 4-bit": f"{FOUR_BIT} {DECODE} -b 8",
     "16 streams, 8B 4-bit": f"{FOUR_BIT} {DECODE} -b 16",
     "Decode with top-k and top-p": f"{FOUR_BIT} {DECODE} --temp 0.7 --top-k 40 --top-p 0.9",
     "Decode with a penalty": f"{FOUR_BIT} {DECODE} --repetition-penalty 1.1",
+    "Decode after 4,096 tokens, 16-bit KV": f"{FOUR_BIT} {DECODE} --depth 4096",
+    "Decode after 4,096 tokens, 8-bit KV": f"{FOUR_BIT} {DECODE} --depth 4096 --kv-bits 8",
     "Decode, deterministic": f"{FOUR_BIT} {DECODE} --deterministic",
     "Prefill, deterministic": f"{FOUR_BIT} {PREFILL} --deterministic",
+    "Decode, deterministic, 30B-A3B": f"{MOE} {DECODE} --deterministic",
+    "Prefill, deterministic, 30B-A3B": f"{MOE} {PREFILL} --deterministic",
+    "Decode, deterministic, Qwen3.5 35B-A3B": f"{HYBRID} {DECODE} --deterministic",
     "Decode, sm80 kernels": f"{FOUR_BIT} {DECODE} --kernels sm80",
     "Prefill, sm80 kernels": f"{FOUR_BIT} {PREFILL} --kernels sm80",
     **{f"Decode, 8B {bits}-bit": f"{DENSE} -q --q-bits {bits} {DECODE}" for bits in (2, 3, 5, 6, 8)},
+    **{f"Decode, 8B {mode}": f"{DENSE} -q --q-mode {mode} {DECODE}" for mode in ("mxfp4", "nvfp4", "mxfp8")},
 }
+
+
+def output_of(command: list[str]) -> bytes:
+    run = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    if run.returncode != 0:
+        raise SystemExit(f"this failed: {' '.join(command)}")
+    return run.stdout
+
+
+def time_first_token(program: Path, model: Path) -> float:
+    """The whole life of a process that generates one token, after a run that fills the page cache."""
+    command = [str(program), "generate", "--device", "cuda", "--model", str(model)]
+    command += ["--prompt", "Hello", "--max-tokens", "1"]
+    output_of(command)
+    start = time.perf_counter()
+    output_of(command)
+    return time.perf_counter() - start
 
 
 def measure(program: Path, name: str, verify: bool) -> str:
     command = [str(program), "bench", "--device", "cuda", "--json", *CASES[name].split()]
-    run = subprocess.run(command + ["--verify"] * verify, stdout=subprocess.PIPE, check=False)
-    if run.returncode != 0:
-        raise SystemExit(f"this failed: {' '.join(command)}")
-    result = json.loads(run.stdout)
+    result = json.loads(output_of(command + ["--verify"] * verify))
     if PREFILL in CASES[name]:
         return f"| {name} | {result['prompt_tps']:,.0f} | | |"
     rate, bandwidth = result["generation_tps"], result["generation_gb_per_s"]
@@ -48,6 +78,7 @@ def main() -> None:
     parser.add_argument("--program", type=Path, default=Path(__file__).parent.parent / "build" / "treadle")
     parser.add_argument("--only", default="", metavar="TEXT", help="the rows whose names contain this")
     parser.add_argument("--verify", action="store_true", help="check the timed kernels too")
+    parser.add_argument("--model", type=Path, metavar="DIR", help="also time this checkpoint's first token")
     arguments = parser.parse_args()
     names = [name for name in CASES if arguments.only in name]
     if not names:
@@ -58,6 +89,8 @@ def main() -> None:
     print("| Work | Tokens/s | GB/s | Share of the measured bandwidth |\n|---|---|---|---|")
     for name in names:
         print(measure(arguments.program, name, arguments.verify), flush=True)
+    if arguments.model:
+        print(f"\nFirst token: {time_first_token(arguments.program, arguments.model):.2f} s")
 
 
 if __name__ == "__main__":

@@ -5,11 +5,9 @@
 #include "core/error.h"
 
 namespace treadle::cuda {
+namespace {
 
-void attention(Device& device, const AttentionOp& op, bool overlaps) {
-  if (op.output.stride % 2 != 0 || reinterpret_cast<uintptr_t>(op.output.data) % 4 != 0) {
-    fail(ErrorKind::internal, "on the GPU, attention's output rows must be aligned to 4 bytes");
-  }
+void attend(Device& device, const AttentionOp& op, bool overlaps) {
   const int longest = op.batch.max_span_rows;
   const bool wide = op.kv.head_dim > kMaxTiledHeadDim;
   if (longest <= kMaxReplaySpanRows && !wide)
@@ -22,9 +20,19 @@ void attention(Device& device, const AttentionOp& op, bool overlaps) {
     if (span.rows <= kMaxReplaySpanRows) longest_short = std::max(longest_short, span.rows);
   }
   if (longest_short > 0) attend_short_spans(device, op, queries, longest_short, true);
-  if (device.hopper() && op.kv.head_dim <= kMaxHopperHeadDim)
+  if (device.hopper() && !packs(op.kv) && op.kv.head_dim <= kMaxHopperHeadDim)
     return attend_long_spans_sm90(device, op, queries);
   attend_long_spans_sm80(device, op, queries);
+}
+
+}  // namespace
+
+void attention(Device& device, const AttentionOp& op, bool overlaps) {
+  if (op.output.stride % 2 != 0 || reinterpret_cast<uintptr_t>(op.output.data) % 4 != 0) {
+    fail(ErrorKind::internal, "on the GPU, attention's output rows must be aligned to 4 bytes");
+  }
+  attend(device, op, overlaps);
+  if (rotates(op.kv)) turn_output_back(device, op);
 }
 
 }  // namespace treadle::cuda

@@ -71,7 +71,7 @@ __device__ void add_values(const uint32_t (&weights)[kSets][kPageOctets / 2][4],
   }
 }
 
-template <int kDim>
+template <int kDim, bool kPacks>
 __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ FlashArguments args) {
   constexpr int kSets = sets_for(kDim);
   extern __shared__ __align__(128) uint8_t shared[];
@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ Fl
   const SwizzledRows<kDim> values = keys.from(kPageTokens);
   const SwizzledRows<kDim> queries = values.from(kPageTokens);
   const auto load_page = [&](HeadKind kind, int first, SwizzledRows<kDim> target) {
-    load_tokens<kPageTokens, kThreads>(op, tile.span, tile.kv_head, kind, first, tile.begin, tile.end, target,
+    load_tokens<kPageTokens, kThreads, kPacks>(op, tile.span, tile.kv_head, kind, first, tile.seen(), target,
                                        threadIdx.x);
     commit_copies();
   };
@@ -94,10 +94,11 @@ __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ Fl
 #pragma unroll
   for (int set = 0; set < kSets; ++set) softmax[set] = RunningSoftmax(tile, first_query + 16 * set);
   float sums[kSets][kDim / 8][4] = {};
-  int first = tile.begin - tile.begin % kPageTokens;
+  int first = tile.first_step();
   load_queries(tile, queries);
   load_page(HeadKind::key, first, keys);
-  for (; first < tile.end; first += kPageTokens) {
+  for (int next; first < tile.end; first = next) {
+    next = tile.next_step(first, kPageTokens);
     await_copies<0>();
     __syncthreads();
     load_page(HeadKind::value, first, values);
@@ -106,7 +107,7 @@ __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ Fl
 
     await_copies<0>();
     __syncthreads();
-    if (first + kPageTokens < tile.end) load_page(HeadKind::key, first + kPageTokens, keys);
+    if (next < tile.end) load_page(HeadKind::key, next, keys);
     if (!tile.all_see(first, kPageTokens)) {
 #pragma unroll
       for (int set = 0; set < kSets; ++set) softmax[set].mask(op, first, scores[set]);
@@ -126,9 +127,9 @@ __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ Fl
 }  // namespace
 
 void attend_long_spans_sm80(Device& device, const AttentionOp& op, const uint16_t* queries) {
-  with_head_width<kMaxTiledHeadDim>(op.kv, [&](auto width) {
+  with_head_width<kMaxTiledHeadDim>(op.kv.head_dim, [&](auto width) {
     constexpr int kBytes = (2 * kPageTokens + tile_queries(width())) * width() * sizeof(Bf16);
-    launch_flash(device, op, queries, attend<width()>, tile_queries(width()),
+    launch_flash(device, op, queries, packs(op.kv) ? attend<width(), true> : attend<width(), false>, tile_queries(width()),
                  {.threads = kThreads, .shared_bytes = kBytes});
   });
 }

@@ -38,22 +38,17 @@ struct Panels {
   }
 };
 
-__device__ int first_token(const QueryTile& tile) {
-  return tile.begin - tile.begin % kPageTokens;
-}
-
 template <int kDim>
 __device__ void produce(const QueryTile& tile, Shared<kDim>& shared) {
   RingCursor cursor;
-  for (int first = first_token(tile); first < tile.end; first += kStepTokens) {
+  for (int first = tile.first_step(); first < tile.end; first = tile.next_step(first, kStepTokens)) {
 #pragma unroll 1
     for (int kind = 0; kind < 2; ++kind, cursor.advance(kStages)) {
       shared.ring.drained[cursor.stage].wait(cursor.parity ^ 1);
 #pragma unroll 1
       for (int offset = 0; offset < kStepTokens; offset += kPageTokens) {
-        load_tokens<kPageTokens, kWarpgroup>(
-            tile.args.op, tile.span, tile.kv_head, static_cast<HeadKind>(kind), first + offset, tile.begin,
-            tile.end, Panels<kDim>{shared.stages[cursor.stage] + offset * 64}, threadIdx.x % kWarpgroup);
+        copy_tokens<kPageTokens, kWarpgroup>(
+            tile.args.op, tile.span, tile.kv_head, static_cast<HeadKind>(kind), first + offset, tile.seen(), Panels<kDim>{shared.stages[cursor.stage] + offset * 64}, threadIdx.x % kWarpgroup);
       }
       shared.ring.filled[cursor.stage].arrive_after_copies();
     }
@@ -81,12 +76,12 @@ class Consumer {
   }
 
   __device__ void run() {
-    int first = first_token(tile_);
+    int first = tile_.first_step();
     start_scores();
     await_products<0>();
     weigh(first);
     to_fragments(scores_, weights_);
-    for (first += kStepTokens; first < tile_.end; first += kStepTokens) {
+    while ((first = tile_.next_step(first, kStepTokens)) < tile_.end) {
       start_scores();
       start_sums();
       await_products<1>();
@@ -189,7 +184,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace
 
 void attend_long_spans_sm90(Device& device, const AttentionOp& op, const uint16_t* queries) {
-  with_head_width<kMaxHopperHeadDim>(op.kv, [&](auto width) {
+  with_head_width<kMaxHopperHeadDim>(op.kv.head_dim, [&](auto width) {
     launch_flash(device, op, queries, attend<width()>, kTileQueries,
                  {.threads = kThreads, .shared_bytes = sizeof(Shared<width()>)});
   });

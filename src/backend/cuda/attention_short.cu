@@ -13,6 +13,7 @@ namespace {
 constexpr int kQueries = 8;
 constexpr int kChunk = 16;
 constexpr int kStages = 2;
+constexpr int kPrefetchedTurns = 2;
 constexpr int kMaxWarps = 8;
 constexpr int kDeterministicPiece = 512;
 
@@ -60,6 +61,7 @@ struct alignas(128) Shared {
   Bf16 queries[kQueries * kDim];
   /// The keys and values of the span's own rows.
   Bf16 fresh[2][(kDim <= kMaxTiledHeadDim ? kMaxReplaySpanRows : 1) * kDim];
+  /// Until the first piece is done, its memory serves `finish_packed_head`.
   Partial running[kQueries * kQuads];
   bool merges;
 
@@ -77,8 +79,9 @@ struct Work {
   Span span;
   int unit, split, kv_head, group;
   int first_query, queries;
-  int begin, end;  ///< The tokens that any of the queries sees.
+  int begin, end;  ///< The tokens that any of the queries sees, beside the pinned ones.
   int origin, piece_tokens, pieces;
+  int leading;  ///< 1 if pinned tokens before the origin make a first piece of their own.
   float inverse_group;
 
   __device__ explicit Work(const Arguments& args) {
@@ -94,10 +97,11 @@ struct Work {
     begin = window_start(op, token(0));
     end = token(queries - 1) + 1;
     origin = begin - begin % (args.fixed_pieces ? args.least_piece : kChunk);
+    leading = op.pinned > 0 && origin > 0 ? 1 : 0;
     piece_tokens = args.fixed_pieces
                        ? args.least_piece
-                       : max(args.least_piece, round_up(divide_up(end - origin, args.splits), int{kChunk}));
-    pieces = divide_up(end - origin, piece_tokens);
+                       : max(args.least_piece, round_up(divide_up(end - origin, max(1, args.splits - leading)), int{kChunk}));
+    pieces = leading + divide_up(end - origin, piece_tokens);
   }
 
   /// A division that is exact for counts up to 2^22, and far quicker than one of integers.
@@ -134,8 +138,8 @@ class WarpAttention {
     for (int i = 0; i < kDim / 32; ++i) load_matrices(queries_[i], queries.piece(lane % 8, 4 * i + lane / 8));
 #pragma unroll
     for (int member = 0; member < 2; ++member) {
-      last_[member] = work.token(lane % 4 * 2 + member);
-      first_[member] = window_start(op, last_[member]);
+      const int token = work.token(lane % 4 * 2 + member);
+      seen_[member] = {op.pinned, window_start(op, token), token + 1};
     }
   }
 
@@ -159,7 +163,7 @@ class WarpAttention {
       for (int half = 0; half < 2; ++half) {
         const int token = first_token + 8 * half + lane / 4;
         const float score = __fmul_rn(parts[0][2 * half + member] + parts[1][2 * half + member], scale_);
-        scores[half] = token >= first_[member] && token <= last_[member] ? score : -INFINITY;
+        scores[half] = seen_[member].has(token) ? score : -INFINITY;
       }
       const float largest = fmaxf(largest_[member], reduce_lanes<4>(fmaxf(scores[0], scores[1]), Max{}));
       factors[member] = fast_exp2(largest_[member] - largest);
@@ -196,14 +200,13 @@ class WarpAttention {
  private:
   float scale_;
   uint32_t queries_[kDim / 32][4];
-  int first_[2];
-  int last_[2];
+  SeenTokens seen_[2];
   float largest_[2] = {kNoScore, kNoScore};
   float totals_[2] = {};
   float sums_[kDim / 16][4] = {};
 };
 
-template <int kDim>
+template <int kDim, bool kPacks>
 class BlockAttention {
  public:
   __device__ BlockAttention(const Arguments& args, const Work& work, Shared<kDim>& shared)
@@ -219,11 +222,15 @@ class BlockAttention {
     const int first_token = piece_start(work_.split);
     if (!prepares()) await_earlier_kernels();
     for (int piece = work_.split; piece < end_piece; ++piece) {
+      if constexpr (kPacks) {
+        for (int turn = 0; turn < kPrefetchedTurns; ++turn) prefetch_chunk(piece, turn);
+      }
+#pragma unroll(kPacks ? 1 : kStages)
       for (int stage = 0; stage < kStages; ++stage) load_chunk(piece, stage);
       if (piece == work_.split) {
         if (prepares()) {
           prefetch_upcoming(args_);
-          prepare_heads(first_token, piece_start(end_piece));
+          prepare_heads(first_token, piece_end(end_piece - 1));
         } else {
           load_queries();
         }
@@ -242,24 +249,41 @@ class BlockAttention {
   static constexpr int kPieces = SwizzledRows<kDim>::kPieces;
 
   __device__ bool prepares() const { return kDim <= kMaxTiledHeadDim && args_.queries == nullptr; }
+  /// Whether the span's own keys and values come from `Shared::fresh` instead of the cache.
+  __device__ bool has_fresh() const { return prepares() && op_.keys.data != nullptr; }
   __device__ bool merges_blocks() const { return args_.splits > 1 && work_.pieces > 1; }
   __device__ int piece_start(int piece) const {
-    return min(work_.end, work_.origin + piece * work_.piece_tokens);
+    return piece < work_.leading ? 0 : min(work_.end, work_.origin + (piece - work_.leading) * work_.piece_tokens);
+  }
+  __device__ int piece_end(int piece) const {
+    return piece < work_.leading ? min(work_.origin, round_up(op_.pinned, int{kChunk})) : piece_start(piece + 1);
   }
   __device__ int chunk_start(int piece, int turn) const {
     return piece_start(piece) + (turn * warps_ + warp_) * kChunk;
   }
   __device__ SwizzledRows<kDim> queries() const { return {shared_.queries}; }
 
-  __device__ void load_chunk(int piece, int turn) {
+  __device__ SeenTokens cached_tokens() const { return {op_.pinned, work_.begin, has_fresh() ? work_.span.past : work_.end}; }
+
+  /// Packed chunks are read with ordinary loads, which must not wait for main memory.
+  __device__ void prefetch_chunk(int piece, int turn) const {
     const int first = chunk_start(piece, turn);
-    if (first < piece_start(piece + 1)) {
-      const SwizzledRows<kDim> stage = shared_.stage(warp_, turn % kStages);
-      const int end = prepares() ? work_.span.past : work_.end;
+    if (first >= piece_end(piece) || !is_in_packed_page(op_, first) || !cached_tokens().has_any(first, kChunk)) return;
 #pragma unroll
+    for (int kind = 0; kind < 2; ++kind) {
+      PackedTokens(op_, work_.span.pages[first / kPageTokens], work_.kv_head, static_cast<HeadKind>(kind)).prefetch(first % kPageTokens, kChunk);
+    }
+  }
+
+  __device__ void load_chunk(int piece, int turn) {
+    if constexpr (kPacks) prefetch_chunk(piece, turn + kPrefetchedTurns);
+    const int first = chunk_start(piece, turn);
+    if (first < piece_end(piece)) {
+      const SwizzledRows<kDim> stage = shared_.stage(warp_, turn % kStages);
+#pragma unroll(kPacks ? 1 : 2)
       for (int kind = 0; kind < 2; ++kind) {
-        load_tokens<kChunk, kWarp>(op_, work_.span, work_.kv_head, static_cast<HeadKind>(kind), first,
-                                   work_.begin, end, stage.from(kind * kChunk), lane_index());
+        load_tokens<kChunk, kWarp, kPacks>(op_, work_.span, work_.kv_head, static_cast<HeadKind>(kind), first,
+                                   cached_tokens(), stage.from(kind * kChunk), lane_index());
       }
     }
     commit_copies();
@@ -283,7 +307,7 @@ class BlockAttention {
   __device__ void prepare_heads(int begin, int end) {
     const Span& span = work_.span;
     const int first_row = max(0, begin - span.past);
-    const int tasks = work_.queries + 2 * max(0, end - span.past - first_row);
+    const int tasks = work_.queries + (has_fresh() ? 2 * max(0, end - span.past - first_row) : 0);
     for (int task = warp_; task < tasks; task += warps_) {
       const int kv_task = task - work_.queries;
       const bool is_query = kv_task < 0;
@@ -291,17 +315,25 @@ class BlockAttention {
       const int row = is_query ? work_.span_row(task) : first_row + kv_task / 2;
       const int head = is_query ? work_.head(task) : work_.kv_head;
       const SwizzledRows<kDim> target{is_query ? shared_.queries : shared_.fresh[kv_task % 2]};
-      const bool caches =
-          !is_query && row * work_.group >= work_.first_query && lane_index() * 8 < stored_dim(op_.kv);
-      auto* slot =
-          reinterpret_cast<uint4*>(caches ? cached(op_, span, head, kind, span.past + row) : nullptr);
-      const HeadPreparer<kDim> preparer(op_, span.first_row + row, kind);
-      await_earlier_kernels();
-      preparer.prepare(head, head + 1, [&](int, int column, Bf16 value) {
-        target.at(is_query ? task : row, column) = value;
-      });
-      __syncwarp();
-      if (caches) slot[lane_index()] = *reinterpret_cast<const uint4*>(target.piece(row, lane_index()));
+      const int place = is_query ? task : row;
+      const bool caches = !is_query && row * work_.group >= work_.first_query;
+      const HeadPreparer<kDim> preparer = make_preparer<kDim>(op_, span.first_row + row, kind);
+      if constexpr (kPacks) {
+        await_earlier_kernels();
+        finish_packed_head(op_, preparer, preparer.load(span.first_row + row, head),
+                           reinterpret_cast<float*>(shared_.running) + warp_ * kDim, kind, span, head, span.past + row, caches,
+                           [&](int index, uint4 octet) {
+                             if (index < kPieces) *reinterpret_cast<uint4*>(target.piece(place, index)) = octet;
+                           });
+      } else {
+        const bool copies = caches && lane_index() * 8 < stored_dim(op_.kv);
+        auto* slot = reinterpret_cast<uint4*>(copies ? cached(op_, span, head, kind, span.past + row) : nullptr);
+        await_earlier_kernels();
+        preparer.finish(preparer.load(span.first_row + row, head),
+                        [&](int column, float value) { target.at(place, column) = __float2bfloat16(value); });
+        __syncwarp();
+        if (copies) slot[lane_index()] = *reinterpret_cast<const uint4*>(target.piece(row, lane_index()));
+      }
     }
     await_earlier_kernels();
   }
@@ -320,11 +352,11 @@ class BlockAttention {
 
   __device__ void attend_piece(int piece) {
     WarpAttention<kDim> attention(op_, work_, queries());
-    for (int turn = 0; chunk_start(piece, turn) < piece_start(piece + 1); ++turn) {
+    for (int turn = 0; chunk_start(piece, turn) < piece_end(piece); ++turn) {
       const SwizzledRows<kDim> stage = shared_.stage(warp_, turn % kStages);
       await_copies<kStages - 1>();
       __syncwarp();
-      if (prepares()) insert_fresh(stage, chunk_start(piece, turn));
+      if (has_fresh()) insert_fresh(stage, chunk_start(piece, turn));
       attention.add_chunk(stage, chunk_start(piece, turn));
       __syncwarp();
       load_chunk(piece, turn + kStages);
@@ -382,8 +414,9 @@ class BlockAttention {
     }
   }
 
-  __device__ void write(int index, const Partial& partial) const {
+  __device__ void write(int index, Partial partial) const {
     const int query = index / kQuads;
+    if (op_.sinks != nullptr) partial.add({op_.sinks[work_.head(query)] * kLog2E, 1});
     const int column = index % kQuads * 4;
     Bf16* output = static_cast<Bf16*>(op_.output.data) +
                    static_cast<size_t>(work_.span.first_row + work_.span_row(query)) * op_.output.stride +
@@ -404,7 +437,7 @@ class BlockAttention {
   int warps_;
 };
 
-template <int kDim>
+template <int kDim, bool kPacks>
 __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constant__ Arguments args) {
   extern __shared__ __align__(128) uint8_t memory[];
   admit_next_kernel();
@@ -417,7 +450,7 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constan
     pacer.wait(args.idle_cycles);
     return pacer.wait(0);
   }
-  BlockAttention<kDim>(args, work, *reinterpret_cast<Shared<kDim>*>(memory)).run();
+  BlockAttention<kDim, kPacks>(args, work, *reinterpret_cast<Shared<kDim>*>(memory)).run();
 }
 
 void plan_prefetch(Device& device, Arguments& args) {
@@ -444,7 +477,7 @@ void choose_splits(const Device& device, int warps, Arguments& args) {
   args.fixed_pieces = device.deterministic();
   if (args.fixed_pieces) {
     args.least_piece = kDeterministicPiece;
-    args.splits = divide_up(seen, kDeterministicPiece) + (op.window > 0 ? 1 : 0);
+    args.splits = divide_up(seen, kDeterministicPiece) + (op.window > 0 ? 1 : 0) + (op.pinned > 0 ? 1 : 0);
     if (args.units >= device.processors() || args.units * args.splits > kMaxSplitBlocks) args.splits = 1;
     return;
   }
@@ -462,7 +495,7 @@ void attend_short_spans(Device& device, const AttentionOp& op, const uint16_t* q
   Arguments args{.op = op, .queries = reinterpret_cast<const Bf16*>(queries), .max_rows = max_rows};
   args.span_units = divide_up(max_rows * (op.heads / op.kv.heads), kQueries);
   args.units = op.batch.span_count * args.span_units * op.kv.heads;
-  with_head_width<512>(op.kv, [&](auto width) {
+  with_head_width<512>(op.kv.head_dim, [&](auto width) {
     using Layout = Shared<width()>;
     const int shared_bytes = width() <= 128 ? device.overlapping_shared_bytes() : device.shared_bytes(1);
     const int warps = std::min<int>(
@@ -477,7 +510,7 @@ void attend_short_spans(Device& device, const AttentionOp& op, const uint16_t* q
     }
     // Idle blocks hold their places, as in `multiply_few_rows`, for about as long as the others work.
     if (device.hopper() && blocks <= device.processors()) args.idle_cycles = 4000;
-    device.launch(attend<width()>,
+    device.launch(packs(op.kv) ? attend<width(), true> : attend<width(), false>,
                   {dim3(std::max(blocks, device.processors())), warps * kWarp, shared_bytes, overlaps}, args);
   });
 }

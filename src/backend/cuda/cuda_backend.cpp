@@ -6,7 +6,10 @@
 #include <utility>
 
 #include "backend/cuda/attention.h"
+#include "backend/cuda/elementwise.h"
 #include "backend/cuda/linear.h"
+#include "backend/cuda/moe.h"
+#include "backend/cuda/recurrent.h"
 #include "backend/cuda/matrix.h"
 #include "backend/cuda/recordings.h"
 #include "backend/cuda/sample.h"
@@ -111,7 +114,11 @@ class CudaBackend : public GpuMemory {
   }
 
   std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) override {
-    return loader_.load(segments, merge);
+    return loader_.load(segments, merge, 1);
+  }
+
+  std::unique_ptr<Matrix> load_experts(std::span<const SharedSource> segments, Merge merge, int experts) override {
+    return loader_.load(segments, merge, experts);
   }
 
   size_t page_bytes(const KvShape& shape) const override { return layer_page_bytes(shape); }
@@ -131,10 +138,31 @@ class CudaBackend : public GpuMemory {
       cuda::attention(device_, op, op.page_offset > std::exchange(page_offset_, op.page_offset));
   }
 
+  void elementwise(const ElementwiseOp& op) override {
+    if (op.input.rows > 0) cuda::elementwise(device_, op);
+  }
+
+  void moe(const MoeOp& op) override {
+    if (op.input.rows > 0) cuda::moe(device_, op);
+  }
+
+  void convolution(const ConvolutionOp& op) override {
+    if (op.batch.rows > 0) cuda::convolution(device_, op);
+  }
+
+  void delta_rule(const DeltaRuleOp& op) override {
+    if (op.batch.rows > 0) cuda::delta_rule(device_, op);
+  }
+
+  void linear_attention(const LinearAttentionOp& op) override {
+    if (op.batch.rows > 0) cuda::linear_attention(device_, op);
+  }
+
   void sample(const SampleOp& op) override {
     constexpr int kSliceRows = UploadRing::kMaxBytes / sizeof(SampleRow);
     reserve_results(op.rows.size());
-    const LogitAdjustment* adjustments = upload_adjustments(op.rows);
+    const LogitAdjustment* adjustments = upload_all(op.rows, &SampleRow::adjustments, adjustments_);
+    const uint32_t* masks = upload_all(op.rows, &SampleRow::allowed, masks_);
     for (int first = 0; first < op.logits.rows; first += kSliceRows) {
       const int count = std::min(kSliceRows, op.logits.rows - first);
       const std::span rows(static_cast<SampleRow*>(uploads_.take(count * sizeof(SampleRow))), count);
@@ -142,6 +170,8 @@ class CudaBackend : public GpuMemory {
       for (SampleRow& row : rows) {
         row.adjustments = {adjustments, row.adjustments.size()};
         adjustments += row.adjustments.size();
+        row.allowed = {masks, row.allowed.size()};
+        masks += row.allowed.size();
       }
       cuda::sample(device_, op.logits.slice_rows(first, count), rows.data(),
                    op.tokens == nullptr ? nullptr : op.tokens + first, results() + first);
@@ -180,15 +210,15 @@ class CudaBackend : public GpuMemory {
     result_capacity_ = capacity;
   }
 
-  /// Returns every row's adjustments, one row after another, in device memory.
-  const LogitAdjustment* upload_adjustments(std::span<const SampleRow> rows) {
-    adjustments_.clear();
-    for (const SampleRow& row : rows)
-      adjustments_.insert(adjustments_.end(), row.adjustments.begin(), row.adjustments.end());
-    const size_t bytes = adjustments_.size() * sizeof(LogitAdjustment);
-    if (bytes > device_adjustments_.bytes()) device_adjustments_ = allocate(std::bit_ceil(bytes));
-    upload(device_adjustments_.data(), adjustments_.data(), bytes);
-    return device_adjustments_.as<LogitAdjustment>();
+  /// Returns every row's `array`, one row after another, in `target`.
+  template <typename T>
+  const T* upload_all(std::span<const SampleRow> rows, std::span<const T> SampleRow::*array, Buffer& target) {
+    std::vector<T> all;
+    for (const SampleRow& row : rows) all.insert(all.end(), (row.*array).begin(), (row.*array).end());
+    const size_t bytes = all.size() * sizeof(T);
+    if (bytes > target.bytes()) target = allocate(std::bit_ceil(bytes));
+    upload(target.data(), all.data(), bytes);
+    return target.as<T>();
   }
 
   std::string description_;
@@ -198,8 +228,8 @@ class CudaBackend : public GpuMemory {
   Recordings recordings_;
   size_t page_offset_ = kNoOffset;  ///< Of the latest attention op.
 
-  std::vector<LogitAdjustment> adjustments_;
-  Buffer device_adjustments_;
+  Buffer adjustments_;
+  Buffer masks_;
   PinnedMemory results_;
   size_t result_capacity_ = 0;
   size_t result_count_ = 0;

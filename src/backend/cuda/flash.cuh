@@ -24,7 +24,7 @@ struct QueryTile {
   int group;
   int first;
   int count;
-  int begin;  ///< The tokens that any of the queries sees.
+  int begin;  ///< The tokens that any of the queries sees, beside the pinned ones.
   int end;
 
   /// The last tiles have the most work, so they start first.
@@ -47,6 +47,10 @@ struct QueryTile {
     return query < count ? args.queries + (row(query) * args.op.heads + head(query)) * stored_dim(args.op.kv)
                          : nullptr;
   }
+  __device__ SeenTokens seen() const { return {args.op.pinned, begin, end}; }
+  /// Steps start on pages, and skip from the pinned tokens to the window.
+  __device__ int first_step() const { return args.op.pinned > 0 ? 0 : begin - begin % kPageTokens; }
+  __device__ int next_step(int token, int size) const { return max(token + size, begin - begin % kPageTokens); }
   __device__ bool all_see(int first_token, int tokens) const {
     return first_token >= window_start(args.op, end - 1) && first_token + tokens - 1 <= token(0);
   }
@@ -66,12 +70,10 @@ class RunningSoftmax {
     const int own_token = first_token + lane_index() % 4 * 2;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int first = window_start(op, tokens_[half]) - own_token;
-      const int last = tokens_[half] - own_token;
+      const SeenTokens seen{op.pinned - own_token, window_start(op, tokens_[half]) - own_token, tokens_[half] + 1 - own_token};
 #pragma unroll
       for (int i = 0; i < 2 * kOctets; ++i) {
-        const int token = i / 2 * 8 + i % 2;
-        if (token < first || token > last) scores[i / 2][2 * half + i % 2] = -INFINITY;
+        if (!seen.has(i / 2 * 8 + i % 2)) scores[i / 2][2 * half + i % 2] = -INFINITY;
       }
     }
   }
@@ -104,9 +106,11 @@ class RunningSoftmax {
     const AttentionOp& op = tile.args.op;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float factor = 1 / reduce_lanes<1, 2>(totals_[half], Sum{});
+      float total = reduce_lanes<1, 2>(totals_[half], Sum{});
       const int query = query_ + 8 * half;
       if (query >= tile.count) continue;
+      if (op.sinks != nullptr) total += fast_exp2(op.sinks[tile.head(query)] * kLog2E - largest_[half]);
+      const float factor = 1 / total;
       Bf16* output = static_cast<Bf16*>(op.output.data) + tile.row(query) * op.output.stride +
                      tile.head(query) * op.kv.head_dim;
 #pragma unroll

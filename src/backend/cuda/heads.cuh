@@ -1,9 +1,7 @@
 #pragma once
 
-#include <type_traits>
-
-#include "backend/cuda/attention.h"
-#include "backend/cuda/primitives.cuh"
+#include "backend/cuda/head_preparer.cuh"
+#include "backend/cuda/packed_heads.cuh"
 
 // What the attention kernels share. Each is compiled for a few widths, and pads heads with zeros.
 
@@ -12,147 +10,136 @@ namespace treadle::cuda {
 /// A score below any real one. It is finite, so that differences between two of them are zero.
 constexpr float kNoScore = -1e30F;
 
-/// Calls `use(std::integral_constant<int, width>)` with the narrowest width that holds a head.
-template <int kWidest, int kDim = 64, typename Use>
-void with_head_width(const KvShape& shape, Use use) {
-  if constexpr (kDim < kWidest) {
-    if (shape.head_dim > kDim) return with_head_width<kWidest, 2 * kDim>(shape, use);
-  }
-  use(std::integral_constant<int, kDim>{});
-}
-
-enum class HeadKind : uint8_t { key, value, query };
-
-/// Where a token's key or value is cached.
+/// Where a token's key or value is cached, in a plain page.
 __device__ inline Bf16* cached(const AttentionOp& op, const Span& span, int head, HeadKind kind, int token) {
-  auto* layer = reinterpret_cast<Bf16*>(static_cast<char*>(span.pages[token / kPageTokens]) + op.page_offset);
-  return layer +
-         ((2 * head + static_cast<int>(kind)) * kPageTokens + token % kPageTokens) * stored_dim(op.kv);
+  const int page = token / kPageTokens;
+  auto* layer = reinterpret_cast<Bf16*>(static_cast<char*>(span.pages[page]) + (page < op.plain_pages ? op.plain_page_offset : op.page_offset));
+  return layer + ((2 * head + static_cast<int>(kind)) * kPageTokens + token % kPageTokens) * stored_dim(op.kv);
 }
 
-/// The first token that a row sees.
+/// For an op whose format is not plain.
+__device__ inline bool is_in_packed_page(const AttentionOp& op, int token) {
+  return token >= op.plain_pages * kPageTokens;
+}
+
+/// The first token of a row's window.
 __device__ inline int window_start(const AttentionOp& op, int token) {
   return op.window > 0 ? max(0, token + 1 - op.window) : 0;
 }
 
-/// Starts to copy kRows consecutive tokens of one page, from `first` on. Those outside [begin, end) become
-/// zeros, since their slots may hold anything. `thread` counts up to kThreads.
+/// The tokens below `end` that are pinned, or from `begin` on.
+struct SeenTokens {
+  int pinned;
+  int begin;
+  int end;
+
+  __device__ bool has(int token) const { return token < end && (token >= begin || token < pinned); }
+  __device__ bool has_any(int first, int count) const { return first < end && (first + count > begin || first < pinned); }
+  __device__ bool has_all(int first, int count) const { return first >= begin && first + count <= end; }
+};
+
+/// Starts to copy kRows consecutive tokens of one plain page, from `first` on. Those not seen become zeros,
+/// since their slots may hold anything. `thread` counts up to kThreads.
 template <int kRows, int kThreads, typename Rows>
-__device__ void load_tokens(const AttentionOp& op, const Span& span, int head, HeadKind kind, int first,
-                            int begin, int end, Rows target, int thread) {
+__device__ void copy_tokens(const AttentionOp& op, const Span& span, int head, HeadKind kind, int first,
+                            const SeenTokens& seen, Rows target, int thread) {
   constexpr int kPieces = Rows::kPieces;
   constexpr int kDim = 8 * kPieces;
   const int dim = stored_dim(op.kv);
-  const bool any = first < end && first + kRows > begin;
-  const Bf16* source = any ? cached(op, span, head, kind, first) : static_cast<const Bf16*>(op.output.data);
+  const Bf16* source = seen.has_any(first, kRows) ? cached(op, span, head, kind, first) : static_cast<const Bf16*>(op.output.data);
   const auto for_each_piece = [&](auto copy) {
 #pragma unroll
     for (int i = 0; i < kRows * kPieces; i += kThreads) {
       copy(i / kPieces + thread / kPieces, i % kPieces + thread % kPieces);
     }
   };
-  if (first >= begin && first + kRows <= end && dim == kDim) {
+  if (seen.has_all(first, kRows) && dim == kDim) {
     for_each_piece(
         [&](int row, int piece) { copy_async(target.piece(row, piece), source + row * kDim + piece * 8); });
   } else {
     for_each_piece([&](int row, int piece) {
-      const bool present = first + row >= begin && first + row < end && piece * 8 < dim;
+      const bool present = seen.has(first + row) && piece * 8 < dim;
       copy_async(target.piece(row, piece), source + (present ? row * dim + piece * 8 : 0), present);
     });
   }
 }
 
-/// Normalises and turns heads of one row. A warp works on a head, and each lane on a few pairs of it.
+/// The same for a packed page, but done when it returns.
+template <int kRows, int kThreads, int kInFlight, bool kBytes, typename Rows>
+__device__ void expand_tokens(const PackedTokens& tokens, int dim, int first, const SeenTokens& seen, Rows target, int thread) {
+  constexpr int kPieces = Rows::kPieces;
+#pragma unroll 1
+  for (int base = thread; base < kRows * kPieces; base += kInFlight * kThreads) {
+    PackedOctet octets[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int row = (base + i * kThreads) / kPieces;
+      const int piece = (base + i * kThreads) % kPieces;
+      octets[i] = {};
+      if (seen.has(first + row) && piece * 8 < dim) octets[i] = tokens.load<kBytes>(first % kPageTokens + row, piece);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int index = base + i * kThreads;
+      *reinterpret_cast<uint4*>(target.piece(index / kPieces, index % kPieces)) = tokens.expand<kBytes>(octets[i]);
+    }
+  }
+}
+
+/// Either of the two. `kPacks` says whether the op's format is packed.
+template <int kRows, int kThreads, bool kPacks, typename Rows>
+__device__ void load_tokens(const AttentionOp& op, const Span& span, int head, HeadKind kind, int first,
+                            const SeenTokens& seen, Rows target, int thread) {
+  if constexpr (kPacks) {
+    if (is_in_packed_page(op, first) && seen.has_any(first, kRows)) {
+      const PackedTokens tokens(op, span.pages[first / kPageTokens], head, kind);
+      constexpr int kInFlight = Rows::kPieces == 8 ? 4 : 8;
+      if (tokens.has_bytes()) return expand_tokens<kRows, kThreads, kInFlight, true>(tokens, op.kv.head_dim, first, seen, target, thread);
+      return expand_tokens<kRows, kThreads, 4, false>(tokens, op.kv.head_dim, first, seen, target, thread);
+    }
+  }
+  copy_tokens<kRows, kThreads>(op, span, head, kind, first, seen, target, thread);
+}
+
+/// Prepares one kind of head of one row.
 template <int kDim>
-class HeadPreparer {
- public:
-  /// Reads nothing that the step's kernels write.
-  __device__ HeadPreparer(const AttentionOp& op, int row, HeadKind kind)
-      : source_(kind == HeadKind::query ? op.queries
-                : kind == HeadKind::key ? op.keys
-                                        : op.values),
-        row_(row),
-        dim_(op.kv.head_dim) {
-    const Norm& norm = kind == HeadKind::query ? op.query_norm : op.key_norm;
-    normalizes_ = kind != HeadKind::value && norm.kind != Norm::Kind::none;
-    epsilon_ = norm.epsilon;
-    const int turned = kind == HeadKind::value ? 0 : op.rope.dims / 2;
-#pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      const int index = lane_index() + i * kWarp;
-      const bool halves = index < turned && !op.rope.interleaved;
-      Pair& pair = pairs_[i];
-      pair = {halves ? index : 2 * index, halves ? index + turned : 2 * index + 1, {1, 1}, 1, 0};
-      if (normalizes_ && pair.first < dim_)
-        pair.weights = {norm.weight[pair.first], norm.weight[pair.second]};
-      if (index < turned) {
-        const float angle =
-            reduced(__fmul_rn(static_cast<float>(op.batch.positions[row]), op.rope.frequencies[index]));
-        pair.cosine = __cosf(angle) * op.rope.scale;
-        pair.sine = __sinf(angle) * op.rope.scale;
-      }
-    }
-  }
-
-  /// Calls `store(head, column, value)` for all kDim columns of heads `first` onwards, short of `end`.
-  template <int kHeads = 1, typename Store>
-  __device__ void prepare(int first, int end, Store store) const {
-    float2 values[kHeads][kPairs];
-#pragma unroll
-    for (int head = 0; head < kHeads; ++head) {
-      const Bf16* source = static_cast<const Bf16*>(source_.data) +
-                           static_cast<size_t>(row_) * source_.stride + min(first + head, end - 1) * dim_;
-#pragma unroll
-      for (int i = 0; i < kPairs; ++i) {
-        values[head][i] = {};
-        if (pairs_[i].first < dim_) values[head][i] = {source[pairs_[i].first], source[pairs_[i].second]};
-      }
-    }
-#pragma unroll
-    for (int head = 0; head < kHeads; ++head) {
-      if (first + head >= end) break;
-      const float factor = normalizes_ ? norm_factor(values[head]) : 1;
-#pragma unroll
-      for (int i = 0; i < kPairs; ++i) {
-        const Pair& pair = pairs_[i];
-        const float x = values[head][i].x * factor * pair.weights.x;
-        const float y = values[head][i].y * factor * pair.weights.y;
-        store(first + head, pair.first, __float2bfloat16(fmaf(x, pair.cosine, -y * pair.sine)));
-        store(first + head, pair.second, __float2bfloat16(fmaf(y, pair.cosine, x * pair.sine)));
-      }
-    }
-  }
-
- private:
-  static constexpr int kPairs = kDim / 2 / kWarp;
-
-  struct Pair {
-    int first;
-    int second;
-    float2 weights;
-    float cosine;
-    float sine;
+__device__ HeadPreparer<kDim> make_preparer(const AttentionOp& op, int row, HeadKind kind) {
+  const auto pick = [&](const auto& key, const auto& value, const auto& query) -> const auto& {
+    return kind == HeadKind::key ? key : kind == HeadKind::value ? value : query;
   };
+  HeadPreparer<kDim> preparer(pick(op.keys, op.values, op.queries), op.kv.head_dim, pick(op.key_norm, op.value_norm, op.query_norm), op.rope,
+                              kind == HeadKind::value ? 0 : op.rope.dims);
+  const int position = op.batch.positions[row];
+  const bool grows = kind == HeadKind::query && op.query_growth != 0;
+  preparer.aim(position, grows ? fmaf(op.query_growth, __logf(1 + position / op.growth_period), 1) : 1);
+  return preparer;
+}
 
-  /// The hardware's sine is accurate only near zero. 2 pi is split into two floats.
-  __device__ static float reduced(float angle) {
-    const float turns = rintf(angle * 0.15915494F);
-    return fmaf(turns, 1.7484555e-7F, fmaf(turns, -6.2831855F, angle));
+/// Finishes a head for an op whose format is packed. It calls `use(octet index, eight bfloat16)` with what
+/// attention sees, and puts a key or value into its page if `caches`. `staging` has kDim floats for the warp.
+template <int kDim, typename Use>
+__device__ void finish_packed_head(const AttentionOp& op, const HeadPreparer<kDim>& preparer,
+                                   const typename HeadPreparer<kDim>::Head& raw, float* staging, HeadKind kind,
+                                   const Span& span, int head, int token, bool caches, Use use) {
+  preparer.finish(raw, [&](int column, float value) { staging[column] = value; });
+  __syncwarp();
+  WarpHead<kDim> values;
+  values.visit([&](int column, float& value) { value = column < kDim ? staging[column] : 0; });
+  __syncwarp();
+  if (rotates(op.kv)) {
+    values.flip_signs(op);
+    values.mix(op.kv.head_dim);
   }
-
-  __device__ float norm_factor(const float2 (&values)[kPairs]) const {
-    float sum = 0;
+  if (kind != HeadKind::query && is_in_packed_page(op, token)) {
+    return PackedTokens(op, span.pages[token / kPageTokens], head, kind).store(values, token % kPageTokens, caches, use);
+  }
 #pragma unroll
-    for (const float2 value : values) sum = fmaf(value.x, value.x, fmaf(value.y, value.y, sum));
-    return rsqrtf(__fadd_rn(__fdividef(reduce_lanes(sum, Sum{}), static_cast<float>(dim_)), epsilon_));
+  for (int i = 0; i < values.kOctets; ++i) {
+    const int index = values.octet(i);
+    const uint4 octet = pack_octet(values.values[i]);
+    if (caches && 8 * index < op.kv.head_dim) reinterpret_cast<uint4*>(cached(op, span, head, kind, token))[index] = octet;
+    use(index, octet);
   }
-
-  const Tensor& source_;
-  int row_;
-  int dim_;
-  bool normalizes_;
-  float epsilon_;
-  Pair pairs_[kPairs];
-};
+}
 
 }  // namespace treadle::cuda

@@ -1,0 +1,113 @@
+#include <algorithm>
+
+#include "backend/cuda/elementwise.h"
+#include "backend/cuda/epilogue.cuh"
+#include "core/arithmetic.h"
+
+namespace treadle::cuda {
+namespace {
+
+constexpr int kMaxThreads = 384;
+constexpr int kInFlight = 8;
+
+/// A block takes a run of columns of one row.
+struct Arguments {
+  ElementwiseOp op;
+  int run;
+  bool repeats_weight;
+};
+
+using Values = float[kInFlight];
+
+/// Each choice is made once for all of a thread's values, so that their loads and arithmetic overlap.
+__device__ void activate_all(Activation activation, const Xielu& xielu, Values& values) {
+  const auto apply = [&](auto function) {
+#pragma unroll
+    for (float& value : values) value = function(value);
+  };
+  if (activation == Activation::sigmoid) {
+    apply([](float x) { return sigmoid(x); });
+  } else if (activation == Activation::tanh) {
+    apply([](float x) { return tanhf(x); });
+  } else if (activation == Activation::xielu) {
+    apply([&](float x) {
+      return xielu.beta * x + (x > 0 ? xielu.positive * x * x : (expm1f(fminf(x, xielu.epsilon)) - x) * xielu.negative);
+    });
+  } else if (activation != Activation::none) {
+    apply([&](float x) { return activate(activation, x); });
+  }
+}
+
+template <typename T>
+__device__ void load_all(const T* source, int first, int end, Values& values) {
+#pragma unroll
+  for (int i = 0; i < kInFlight; ++i) {
+    const int column = first + i * blockDim.x;
+    values[i] = column < end ? static_cast<float>(source[column]) : 0;
+  }
+}
+
+__device__ void load_all(const Tensor& tensor, int first, int end, Values& values) {
+  if (tensor.dtype == DType::f32) return load_all(row_of<float>(tensor, blockIdx.x), first, end, values);
+  load_all(row_of<Bf16>(tensor, blockIdx.x), first, end, values);
+}
+
+// So few registers fit beside two blocks of a decode kernel.
+__global__ void __maxnreg__(48) transform(const __grid_constant__ Arguments args) {
+  __shared__ float exchange[kMaxThreads / kWarp];
+  const ElementwiseOp& op = args.op;
+  const int begin = blockIdx.y * args.run;
+  const int end = min(begin + args.run, op.input.cols);
+  const int stride = kInFlight * blockDim.x;
+  const bool normalizes = op.norm.kind != Norm::Kind::none;
+  const float* weight = op.norm.weight - (args.repeats_weight ? begin : 0);
+  admit_next_kernel();
+  if (const int column = begin + 32 * threadIdx.x; normalizes && column < end) prefetch_line(weight + column);
+  await_earlier_kernels();
+
+  Values values;
+  Values others;
+  float factor = op.input_scale;
+  if (normalizes) {
+    float sum = 0;
+    for (int first = begin + threadIdx.x; first < end; first += stride) {
+      load_all(op.input, first, end, values);
+#pragma unroll
+      for (const float value : values) sum = fmaf(value, value, sum);
+    }
+    factor *= rsqrtf(reduce_block(sum, 0.0F, exchange, Sum{}) / static_cast<float>(args.run) + op.norm.epsilon);
+  }
+  const auto merge = [&](auto function) {
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) values[i] = function(values[i], others[i]);
+  };
+  for (int first = begin + threadIdx.x; first < end; first += stride) {
+    load_all(op.input, first, end, values);
+    if (normalizes) load_all(weight, first, end, others);
+    merge([&](float value, float other) { return value * factor * (normalizes ? other : 1); });
+    activate_all(op.activation, op.xielu, values);
+    if (op.gate.data != nullptr) {
+      load_all(op.gate, first, end, others);
+      activate_all(op.gate_activation, op.xielu, others);
+      merge([](float value, float gate) { return value * gate; });
+    }
+    if (op.accumulate) load_all(op.output, first, end, others);
+    merge([&](float value, float old) { return op.accumulate ? fmaf(value, op.scale, old) * op.sum_scale : value * op.scale; });
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (const int column = first + i * blockDim.x; column < end) store_value(op.output, blockIdx.x, column, values[i]);
+    }
+  }
+}
+
+}  // namespace
+
+void elementwise(Device& device, const ElementwiseOp& op, bool repeats_weight) {
+  constexpr int kFreeRun = 128 * kInFlight;
+  const int cols = op.input.cols;
+  const int run = op.norm.kind == Norm::Kind::none ? kFreeRun : op.norm_width > 0 ? op.norm_width : cols;
+  const int threads = std::min(kMaxThreads, round_up(divide_up(run, kInFlight), kWarp));
+  device.launch(transform, {dim3(op.input.rows, divide_up(cols, run)), threads}, {op, run, repeats_weight});
+}
+
+}  // namespace treadle::cuda
