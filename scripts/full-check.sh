@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Everything that CI does, then the live oracles (gigabytes of PyTorch) and the C++ tests under sanitizers.
+# Everything that CI does, then the live oracles (gigabytes of PyTorch), NEON under qemu, and the C++ tests
+# under sanitizers.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -10,6 +11,8 @@ cd "$root"
 
 scripts/setup.sh oracle
 TREADLE_REQUIRE_REAL_MODELS=1 .venv-oracle/bin/python -m pytest -q tests/oracle
+
+scripts/check-neon.sh
 
 for sanitizers in address,undefined thread; do
   folder=$build-${sanitizers%,*}

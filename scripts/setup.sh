@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named parts: build (the default), test, lint, oracle, cuda.
+# Installs what is missing for the named parts: build (the default), test, lint, oracle, cuda, arm.
 # System packages come through apt; Python packages go into .venv-<part> in the project's folder.
 
 # shellcheck source=scripts/common.sh
@@ -92,6 +92,7 @@ for part in "${@:-build}"; do
       need_environment lint
       ;;
     cuda) need_nvcc ;;
-    *) die "unknown part \"$part\"; choose from build, test, lint, oracle and cuda" ;;
+    arm) need_packages g++-aarch64-linux-gnu qemu-user ;;
+    *) die "unknown part \"$part\"; choose from build, test, lint, oracle, cuda and arm" ;;
   esac
 done

@@ -29,6 +29,9 @@ std::vector<WeightFormat> formats() {
   for (const int bits : {2, 3, 4, 5, 6, 8}) {
     for (const int group : {32, 64, 128}) all.push_back(WeightFormat::affine(DType::bf16, bits, group));
   }
+  all.insert(all.end(),
+             {WeightFormat::mxfp4(DType::bf16), WeightFormat::nvfp4(DType::bf16), WeightFormat::scaled_fp4(),
+              WeightFormat::mxfp8(DType::bf16), WeightFormat::scaled_fp8(128)});
   return all;
 }
 
@@ -86,6 +89,34 @@ TEST_P(CpuKernels, AnInputThatIsNotANumberSpoilsItsOwnRowOnly) {
     for (size_t i = 0; i < output.size(); ++i)
       ASSERT_EQ(std::isnan(output[i]), i / kOutputs == 1) << format.name();
   }
+}
+
+TEST_P(CpuKernels, RoutersDoNotRoundTheirInputs) {
+  constexpr int kRows = 1000;
+  constexpr int kWidth = 64;
+  constexpr int kExperts = 64;
+  const auto choices = [&](Backend& backend, const WeightFormat& format) {
+    DeviceData data(backend);
+    const SharedSource router_source = random_matrix(kExperts, kWidth, format, 0.1F, 1);
+    const SharedSource stack = random_matrix(kExperts * kWidth, kWidth, format, 0.1F, 2);
+    const auto router = backend.load_matrix({&router_source, 1}, Merge::concatenate);
+    const auto up = backend.load_experts(std::array{stack, stack}, Merge::gated, kExperts);
+    const auto down = backend.load_experts({&stack, 1}, Merge::concatenate, kExperts);
+    const Tensor rows = data.tensor(random_values(size_t{kRows} * kWidth, 3), kWidth, DType::f32);
+    std::vector<int32_t> chosen(size_t{2} * kRows);
+    backend.moe({.input = rows,
+                 .router = {router.get()},
+                 .routing = {.experts = kExperts, .chosen = 2},
+                 .up = {up.get()},
+                 .down = {down.get()},
+                 .output = rows,
+                 .record_choices = chosen.data()});
+    return chosen;
+  };
+  const auto reference = open_backend("reference");
+  for (const WeightFormat& format :
+       {WeightFormat::dense(DType::bf16), WeightFormat::affine(DType::bf16, 8, 64)})
+    EXPECT_TRUE(choices(*backend_, format) == choices(*reference, format)) << format.name();
 }
 
 INSTANTIATE_TEST_SUITE_P(On, CpuKernels, testing::ValuesIn(kernel_sets("cpu")),

@@ -36,7 +36,7 @@ int next_boundary(const Batch& batch, int row) {
   if (row >= batch.rows) return batch.rows;
   const Span& span = batch.spans[batch.span_of_row[row]];
   if (row == span.first_row) return row;
-  const int token = round_up(span.past + row - span.first_row, PackedSide::kWordBits);
+  const int token = round_up(span.past + row - span.first_row, PackedSide::kRunCodes);
   return span.first_row + std::min(span.rows, token - span.past);
 }
 
@@ -123,7 +123,7 @@ void Attention::prepare_row(const AttentionOp& op, int row, int first_head, int 
 }
 
 void Attention::write_cache(const AttentionOp& op) const {
-  constexpr int kTaskRows = PackedSide::kWordBits;
+  constexpr int kTaskRows = PackedSide::kRunCodes;
   // With few rows the heads are shared out instead, each to the thread that will probably attend to it.
   const int row_blocks = divide_up(op.batch.rows, kTaskRows);
   const int task_heads = row_blocks >= 2 * context_.pool.size() ? op.kv.heads : 1;

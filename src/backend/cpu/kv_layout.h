@@ -10,13 +10,15 @@ namespace treadle::cpu {
 /// Keys are transposed in strips of this many tokens, so that writing one touches few cache lines.
 constexpr int kStripTokens = 16;
 
-/// The keys or the values of one head in a packed page: the factors of each group, and then the codes. Every
-/// lane of the codes is a bit stream in the direction that attention sums over, so keys are [word][token] with
-/// the dimensions in the stream, and values are [word][dimension] with the tokens in it.
+/// The keys or the values of one head in a packed page: the factors of each group, and then the codes. Keys
+/// are [word][token] and values are [word][dimension], so that the words of a lane run in the direction that
+/// attention sums over. Each byte of a lane is a bit stream of every fourth code, which makes a step of four
+/// codes one operand of an integer dot product.
 struct PackedSide {
   /// A group's factors are [scale, bias][token] in float16, or for TurboQuant [token] in float32.
   static constexpr int kGroupBytes = 4 * kPageTokens;
-  static constexpr int kWordBits = 32;
+  /// So many codes of a lane fill whole words at any width.
+  static constexpr int kRunCodes = 32;
 
   int bits = 0;
   int group_size = 0;
@@ -26,12 +28,12 @@ struct PackedSide {
   const float* centroids = nullptr;  ///< TurboQuant's, padded to whole vectors.
 
   PackedSide() = default;
-  PackedSide(const KvShape& shape, int code_bits, int lane_count, int stream_codes)
+  PackedSide(const KvShape& shape, int code_bits, int lane_count, int lane_codes)
       : bits(code_bits),
         group_size(shape.format.scheme == KvFormat::Scheme::uniform ? shape.format.group_size : shape.head_dim),
         factor_bytes(shape.head_dim / group_size * kGroupBytes),
         lanes(lane_count),
-        bytes(factor_bytes + round_up(4 * lanes * divide_up(stream_codes * bits, kWordBits), 256)) {}
+        bytes(factor_bytes + round_up(4 * lanes * divide_up(lane_codes * bits, kRunCodes), 256)) {}
 };
 
 struct PackedLayout {

@@ -11,6 +11,8 @@
 namespace treadle::cpu {
 
 constexpr int kCacheLine = 64;
+/// Times a byte, this repeats it through a word.
+constexpr uint32_t kEachByte = 0x01010101U;
 
 // A panel holds the weights of two vectors' worth of outputs, one output in each 32-bit lane.
 
@@ -30,7 +32,7 @@ struct BitPlane {
 
   constexpr int word(int step) const { return first_bit + step * width / 8; }
   constexpr int shift(int step) const { return step * width % 8; }
-  constexpr uint32_t mask() const { return ((1U << width) - 1) * 0x01010101U; }
+  constexpr uint32_t mask() const { return ((1U << width) - 1) * kEachByte; }
 };
 
 constexpr BitPlane low_plane(int bits) {

@@ -145,10 +145,11 @@ struct TiledIntegerPanels {
   static constexpr int kFullHeight = kTileSide;
 
   static void multiply(const PanelProduct& product) {
-    TileKernels kernels = integer_tile_kernels<Codes>(product.format);
+    TileKernels kernels = kTileKernels<IntegerTiles<Codes>>;
     const int staged_bytes = product.format.group_size + kStagedFactorBytes;
     if (product.rows <= kTileRows) return multiply_panel(product, kernels, staged_bytes);
     kernels.full_height = kTileSide;
+    kernels.widen = IntegerTiles<Codes>::widen;
     kernels.wide_tile = multiply_affine_tile;
     kernels.min_wide_rows = 0;
     const TileShapes shapes(kTileSide, std::min(product.format.group_size, kTileRowBytes));

@@ -33,6 +33,7 @@ TREADLE_INLINE U32 load_bytes(const void* source) {
 
 TREADLE_INLINE F32 look_up(const float* table, int size, U32 index) {
   const auto lanes = as<__m512i>(index);
+  if (size > 4 * kLanes) return _mm512_mask_i32gather_ps(F32{}, kAllLanes, lanes, table, sizeof(float));
   F32 found = _mm512_maskz_permutexvar_ps(kAllLanes, lanes, load(table));
   for (int first = kLanes; first < size; first += kLanes) {
     const __mmask16 later = _mm512_cmpge_epi32_mask(lanes, _mm512_set1_epi32(first));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernels/packed_kv.h"
+#include "backend/cpu/kernels/attend_packed.h"
 
 namespace treadle::cpu::TREADLE_ISA {
 
@@ -64,16 +64,6 @@ class PieceAttention {
   static constexpr int kWidth = kVectors * kLanes;
   using Sums = F32[kRows * kVectors];
 
-  /// The rows of the left operands lie a fixed distance apart, so one register addresses them all. The extra
-  /// line spreads them over the cache's sets.
-  static constexpr int kRowStride = kMaxHeadDim + kCacheLine / 4;
-
-  TREADLE_INLINE static void add_products(Sums& sums, const float* left, const F32 (&right)[kVectors]) {
-    TREADLE_UNROLL
-    for (int j = 0; j < kRows * kVectors; ++j)
-      sums[j] = fma(right[j % kVectors], splat(left[j / kVectors * kRowStride]), sums[j]);
-  }
-
   /// sums += left * right, where each vector of a row of `right` lies at its own offset.
   TREADLE_INLINE static void accumulate(Sums& sums, const float* left, const uint16_t* right,
                                         const int (&offsets)[kVectors], ptrdiff_t right_stride, int depth,
@@ -82,7 +72,10 @@ class PieceAttention {
       F32 cached[kVectors];
       TREADLE_UNROLL
       for (int part = 0; part < kVectors; ++part) cached[part] = load_f16(right + offsets[part]);
-      add_products(sums, left++, cached);
+      TREADLE_UNROLL
+      for (int j = 0; j < kRows * kVectors; ++j)
+        sums[j] = fma(cached[j % kVectors], splat(left[j / kVectors * kRowStride]), sums[j]);
+      ++left;
       right += right_stride;
     };
     Lookahead lookahead = shared_lookahead;
@@ -117,17 +110,7 @@ class PieceAttention {
     return {upcoming_, last};
   }
 
-  /// Scores kWidth tokens of a page. `add` adds the products to the sums.
-  template <typename Add>
-  TREADLE_INLINE void score_tokens(int first_token, const Add& add) {
-    Sums sums;
-    TREADLE_UNROLL
-    for (F32& sum : sums) sum = F32{};
-    add(sums);
-    TREADLE_UNROLL
-    for (int j = 0; j < kRows * kVectors; ++j)
-      store(weights_ + j / kVectors * kRowStride + first_token - origin_ + j % kVectors * kLanes, sums[j]);
-  }
+  float* weights_of(int page) { return weights_ + (page * kPageTokens - origin_); }
 
   void score_plain(const float* left, int page, Lookahead& lookahead) {
     const auto* keys = reinterpret_cast<const uint16_t*>(head_.keys(page));
@@ -137,31 +120,13 @@ class PieceAttention {
       TREADLE_UNROLL
       for (int part = 0; part < kVectors; ++part)
         offsets[part] = head_.key_offset(std::min(slot + part * kLanes, (slots_in(page) - 1) / kLanes * kLanes));
-      score_tokens(page * kPageTokens + slot, [&](Sums& sums) __attribute__((always_inline)) {
-        accumulate(sums, left, keys, offsets, kStripTokens, head_.dim, lookahead);
-      });
-    }
-  }
-
-  void score_packed(const float* left, int page) {
-    const PackedSide side = head_.layout->keys;
-    const PackedReader reader(side, head_.keys(page), upcoming_[page - first_page()].begin);
-    for (int slot = 0; slot < slots_in(page); slot += kWidth) {
-      score_tokens(page * kPageTokens + slot, [&](Sums& sums) __attribute__((always_inline)) {
-        CodeStreams<kVectors> streams = reader.streams<kVectors>(slot, 0);
-        for (int group = 0, i = 0; i < head_.dim; ++group) {
-          Grid grids[kVectors];
-          TREADLE_UNROLL
-          for (int part = 0; part < kVectors; ++part) grids[part] = reader.grid(group, slot + part * kLanes);
-          for (const int end = i + side.group_size; i < end; ++i) {
-            F32 keys[kVectors];
-            streams.read(keys);
-            TREADLE_UNROLL
-            for (int part = 0; part < kVectors; ++part) keys[part] = fma(keys[part], grids[part].scale, grids[part].bias);
-            add_products(sums, left + i, keys);
-          }
-        }
-      });
+      Sums sums;
+      TREADLE_UNROLL
+      for (F32& sum : sums) sum = F32{};
+      accumulate(sums, left, keys, offsets, kStripTokens, head_.dim, lookahead);
+      float* scores = weights_of(page) + slot;
+      TREADLE_UNROLL
+      for (int j = 0; j < kRows * kVectors; ++j) store(scores + j / kVectors * kRowStride + j % kVectors * kLanes, sums[j]);
     }
   }
 
@@ -172,8 +137,14 @@ class PieceAttention {
       for (int i = 0; i < head_.dim; i += kLanes)
         store(left + row * kRowStride + i, load_up_to(query + i, head_.dim - i) * scale);
     }
-    for (int page = first_page(); page <= last_page(); ++page)
-      head_.is_plain(page) ? score_plain(left, page, lookahead) : score_packed(left, page);
+    int page = first_page();
+    for (; page <= last_page() && head_.is_plain(page); ++page) score_plain(left, page, lookahead);
+    if (page > last_page()) return;
+    const CodeProduct<kRows> product(head_.layout->keys, left, head_.dim, head_.layout->keys.group_size);
+    for (; page <= last_page(); ++page) {
+      const PackedReader keys(head_.layout->keys, head_.keys(page), upcoming_[page - first_page()].begin);
+      score_packed(product, keys, head_.dim, slots_in(page), weights_of(page));
+    }
   }
 
   /// Turns a row's scores into weights.
@@ -204,75 +175,33 @@ class PieceAttention {
     result = {largest, sum_of_lanes(total)};
   }
 
-  /// The tokens of a page that some query sees, and where their weighted values go.
-  struct Mixture {
-    int page;
-    int first_slot;
-    int slots;
-    const float* weights;
-    float* outputs[kRows];
-
-    /// Updates kWidth dimensions of the outputs. `add` adds the products to the sums.
-    template <typename Add>
-    TREADLE_INLINE void update(int first, const Add& add) const {
-      Sums sums;
-      TREADLE_UNROLL
-      for (int j = 0; j < kRows * kVectors; ++j) sums[j] = load(outputs[j / kVectors] + first + j % kVectors * kLanes);
-      add(sums);
-      TREADLE_UNROLL
-      for (int j = 0; j < kRows * kVectors; ++j) store(outputs[j / kVectors] + first + j % kVectors * kLanes, sums[j]);
-    }
-  };
-
-  void mix_plain(const Mixture& mixture, Lookahead& lookahead) const {
-    const int dim = head_.dim;
-    const auto* values = reinterpret_cast<const uint16_t*>(head_.values(mixture.page)) + mixture.first_slot * dim;
+  void mix_plain(int page, const Mixture<kRows>& mixture, Lookahead& lookahead) const {
+    const auto& [weights, first_slot, end_slot, dim, outputs] = mixture;
+    const auto* values = reinterpret_cast<const uint16_t*>(head_.values(page)) + first_slot * dim;
     int offsets[kVectors];
     TREADLE_UNROLL
     for (int part = 0; part < kVectors; ++part) offsets[part] = part * kLanes;
     for (int i = 0; i < dim; i += kWidth) {
-      mixture.update(i, [&](Sums& sums) __attribute__((always_inline)) {
-        accumulate(sums, mixture.weights, values + i, offsets, dim, mixture.slots, lookahead);
-      });
-    }
-  }
-
-  void mix_packed(const Mixture& mixture) const {
-    const PackedSide side = head_.layout->values;
-    const int earlier_reads = last_page() + 1 - first_page() + mixture.page - first_page();
-    const PackedReader reader(side, head_.values(mixture.page), upcoming_[earlier_reads].begin);
-    for (int i = 0; i < head_.dim; i += kWidth) {
-      alignas(kCacheLine) float grids[kVectors][2][kPageTokens];
-      for (int part = 0; part < kVectors; ++part) {
-        const int group = std::min(i + part * kLanes, head_.dim - 1) / side.group_size;
-        for (int slot = 0; slot < kPageTokens; slot += kLanes) {
-          const Grid grid = reader.grid(group, slot);
-          store(&grids[part][0][slot], grid.scale);
-          store(&grids[part][1][slot], grid.bias);
-        }
-      }
-      mixture.update(i, [&](Sums& sums) __attribute__((always_inline)) {
-        CodeStreams<kVectors> streams = reader.streams<kVectors>(i, mixture.first_slot);
-        const float* weights = mixture.weights;
-        for (int slot = mixture.first_slot, end = slot + mixture.slots; slot < end; ++slot) {
-          F32 values[kVectors];
-          streams.read(values);
-          TREADLE_UNROLL
-          for (int part = 0; part < kVectors; ++part)
-            values[part] = fma(values[part], splat(grids[part][0][slot]), splat(grids[part][1][slot]));
-          add_products(sums, weights++, values);
-        }
-      });
+      Sums sums;
+      TREADLE_UNROLL
+      for (int j = 0; j < kRows * kVectors; ++j) sums[j] = load(outputs[j / kVectors] + i + j % kVectors * kLanes);
+      accumulate(sums, weights + first_slot, values + i, offsets, dim, end_slot - first_slot, lookahead);
+      TREADLE_UNROLL
+      for (int j = 0; j < kRows * kVectors; ++j) store(outputs[j / kVectors] + i + j % kVectors * kLanes, sums[j]);
     }
   }
 
   void mix(PartialAttention* results, Lookahead& lookahead) {
-    for (int page = first_page(); page <= last_page(); ++page) {
-      const int first = std::max(begin_, page * kPageTokens);
-      Mixture mixture = {page, first % kPageTokens, slots_in(page) - first % kPageTokens, weights_ + (first - origin_)};
+    const Lookahead::Stretch* upcoming = upcoming_ + (last_page() + 1 - first_page());
+    for (int page = first_page(); page <= last_page(); ++page, ++upcoming) {
+      Mixture<kRows> mixture = {weights_of(page), std::max(0, begin_ - page * kPageTokens), slots_in(page), head_.dim};
       for (int row = 0; row < kRows; ++row)
         mixture.outputs[row] = results[query_of(row) * PartialAttention::stride(head_.dim)].values();
-      head_.is_plain(page) ? mix_plain(mixture, lookahead) : mix_packed(mixture);
+      if (head_.is_plain(page)) {
+        mix_plain(page, mixture, lookahead);
+      } else {
+        mix_packed(mixture, PackedReader(head_.layout->values, head_.values(page), upcoming->begin), static_cast<int>(queries_.size()));
+      }
     }
   }
 

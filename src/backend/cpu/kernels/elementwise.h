@@ -33,6 +33,7 @@ inline void add_lora(const LoraProduct& product) {
     const int ranks = std::min(kRanks, product.rank - first);
     for (int output = 0; output < kPanelOutputs; ++output) {
       const float* b = product.b + std::min(output, product.outputs - 1) * product.rank + first;
+      prefetch<kRanks * sizeof(float)>(b + kPanelOutputs * product.rank);
 #pragma GCC unroll 4
       for (int rank = 0; rank < ranks; ++rank) columns[rank][output] = b[rank];
     }

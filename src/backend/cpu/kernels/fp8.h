@@ -6,71 +6,61 @@
 
 namespace treadle::cpu::TREADLE_ISA {
 
+/// A group's even and odd columns have sums of their own, so that a single row need not wait for each addition.
 struct Fp8Tiles {
-  /// Calls `use(column, halves)` with the weights of each column of a group, and returns the next group.
-  template <typename Use>
-  TREADLE_INLINE static const std::byte* decode_group(const WeightFormat& format, const std::byte* group, const Use& use) {
-    const std::byte* stored_scales = group + format.group_size * kPanelOutputs;
-    // A code's bits, moved to their places in a float16, are 1/256 of its value.
-    const F32 scales[] = {load_scales(format.scale, stored_scales, 0) * 256.F, load_scales(format.scale, stored_scales, 1) * 256.F};
-    for (int column = 0; column < format.group_size; column += 2, group += kVectorBytes) {
-      prefetch<kVectorBytes>(group + kPrefetchDistance);
-      const U16 pairs = load<U16>(group);
-      TREADLE_UNROLL
-      for (int side = 0; side < 2; ++side) {
-        const U16 bits = as<U16>(as<I16>(side == 0 ? pairs << 8 : pairs) >> 1) & 0xbf80;
-        const auto* halves = reinterpret_cast<const std::byte*>(&bits);
-        const F32 weights[] = {load_f16(halves) * scales[0], load_f16(halves + kVectorBytes / 2) * scales[1]};
-        use(column + side, weights);
+  /// Sums a group's columns of kSides parities, from `first_side` on.
+  template <int kRows, int kSides>
+  TREADLE_INLINE static void multiply_sides(const std::byte* codes, const float* inputs, int columns, int first_side, F32 (&sums)[kSides][2 * kRows]) {
+    for (int first = 0; first < columns; first += kDenseColumns, inputs += (kRows - 1) * kDenseColumns) {
+      for (const float* end = inputs + kDenseColumns; inputs < end; inputs += 2, codes += kVectorBytes) {
+        if (first_side == 0) prefetch<kVectorBytes>(codes + kPrefetchDistance);
+        const U16 pairs = load<U16>(codes);
+        TREADLE_UNROLL
+        for (int side = first_side; side < first_side + kSides; ++side) {
+          // A code's bits, moved to their places in a float16, are 1/256 of its value.
+          const U16 bits = as<U16>(as<I16>(side == 0 ? pairs << 8 : pairs) >> 1) & 0xbf80;
+          const auto* bytes = reinterpret_cast<const std::byte*>(&bits);
+          const F32 halves[] = {load_f16(bytes), load_f16(bytes + kVectorBytes / 2)};
+          F32* own = sums[side - first_side];
+          TREADLE_UNROLL
+          for (int i = 0; i < 2 * kRows; ++i) own[i] = fma(halves[i % 2], splat(inputs[i / 2 * kDenseColumns + side]), own[i]);
+        }
       }
     }
-    prefetch<kPanelWordBytes>(stored_scales + kPrefetchDistance);
-    return stored_scales + kPanelOutputs * scale_bytes(format);
   }
 
   template <int kRows>
   static void multiply(const TileProduct& product) {
+    // A full tile has the registers for one parity at a time.
+    constexpr int kSides = kRows < kTileRows ? 2 : 1;
     const WeightFormat format = *product.format;
-    F32 sums[2 * kRows];
-    TREADLE_UNROLL
-    for (int i = 0; i < 2 * kRows; ++i) sums[i] = load(product.sums + i * kLanes);
-    const std::byte* weights = product.weights;
+    const std::byte* codes = product.weights;
     const auto* inputs = reinterpret_cast<const float*>(product.inputs);
     for (int group = 0; group < product.groups; ++group, inputs += kRows * format.group_size) {
-      weights = decode_group(format, weights, [&](unsigned column, const F32* halves) __attribute__((always_inline)) {
-        const float* input = inputs + column + column / kDenseColumns * (kRows - 1) * kDenseColumns;
+      const std::byte* scales = codes + format.group_size * kPanelOutputs;
+      prefetch<kPanelWordBytes>(scales + kPrefetchDistance);
+      TREADLE_UNROLL
+      for (int side = 0; side < 2; side += kSides) {
+        F32 sums[kSides][2 * kRows];
         TREADLE_UNROLL
-        for (int i = 0; i < 2 * kRows; ++i) sums[i] = fma(halves[i % 2], splat(input[i / 2 * kDenseColumns]), sums[i]);
-      });
+        for (int i = 0; i < kSides * 2 * kRows; ++i) sums[i % kSides][i / kSides] = F32{};
+        multiply_sides<kRows>(codes, inputs, format.group_size, side, sums);
+        const F32 factors[] = {load_scales(format.scale, scales, 0) * 256.F, load_scales(format.scale, scales, 1) * 256.F};
+        TREADLE_UNROLL
+        for (int i = 0; i < 2 * kRows; ++i) {
+          F32 total = load(product.sums + i * kLanes);
+          TREADLE_UNROLL
+          for (const auto& own : sums) total = fma(own[i], factors[i % 2], total);
+          store(product.sums + i * kLanes, total);
+        }
+      }
+      codes = scales + kPanelOutputs * scale_bytes(format);
     }
-    TREADLE_UNROLL
-    for (int i = 0; i < 2 * kRows; ++i) store(product.sums + i * kLanes, sums[i]);
-  }
-
-  /// Makes dense float32 weights.
-  static void widen(const WeightFormat& stored_format, const std::byte* weights, int groups, std::byte* wide) {
-    const WeightFormat format = stored_format;
-    for (int group = 0; group < groups; ++group, wide += format.group_size * kPanelWordBytes) {
-      weights = decode_group(format, weights, [&](int column, const F32* halves) __attribute__((always_inline)) {
-        store(wide + column * kPanelWordBytes, halves[0]);
-        store(wide + column * kPanelWordBytes + kVectorBytes, halves[1]);
-      });
-    }
-  }
-
-  static void multiply_wide(const TileProduct& product) {
-    TileProduct dense = product;
-    dense.groups *= product.format->group_size / kDenseColumns;
-    DenseTiles<DType::f32>::multiply<kTileRows>(dense);
   }
 };
 
 inline void multiply_fp8(const PanelProduct& product) {
-  TileKernels kernels = kTileKernels<Fp8Tiles>;
-  kernels.widen = Fp8Tiles::widen;
-  kernels.wide_tile = Fp8Tiles::multiply_wide;
-  kernels.wide_group_bytes = 4 * product.format.group_size;
-  multiply_panel(product, kernels, kernels.wide_group_bytes);
+  multiply_panel(product, kTileKernels<Fp8Tiles>, 4 * product.format.group_size);
 }
 
 }  // namespace treadle::cpu::TREADLE_ISA

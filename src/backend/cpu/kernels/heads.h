@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernels/packed_kv.h"
+#include "backend/cpu/kernels/pack_kv.h"
 
 // What attention does to a new token: turning its heads and caching them.
 

@@ -12,7 +12,6 @@ struct TileKernels {
   /// If set, many rows are served faster by widening the weights once and running `wide_tile` on those.
   void (*widen)(const WeightFormat& format, const std::byte* weights, int groups, std::byte* wide) = nullptr;
   TileKernel wide_tile = nullptr;
-  int wide_group_bytes = 0;  ///< One output's share of a widened group.
   int min_wide_rows = 4 * kTileRows;
 };
 
@@ -30,9 +29,10 @@ inline void multiply_in_chunks(const PanelProduct& product, const TileKernels& k
   constexpr int kChunkBytes = 20 * 1024;
   alignas(kCacheLine) std::byte wide[kChunkBytes];
   const WeightFormat& format = product.format;
+  const int wide_bytes = format.group_size + 2 * sizeof(float);
   const bool widened = kernels.widen != nullptr && product.rows >= kernels.min_wide_rows;
   const ptrdiff_t stride = kPanelOutputs * group_bytes(format);
-  const int most_groups = kChunkBytes / (kPanelOutputs * (widened ? kernels.wide_group_bytes : group_bytes(format)));
+  const int most_groups = kChunkBytes / (kPanelOutputs * (widened ? wide_bytes : group_bytes(format)));
   const int chunk = divide_up(product.groups, divide_up(product.groups, most_groups));
   const ptrdiff_t share = divide_up<ptrdiff_t>(chunk * stride, divide_up(product.rows, kernels.full_height));
 
@@ -77,22 +77,14 @@ void multiply_dense(const PanelProduct& product) {
   multiply_panel(product, kTileKernels<DenseTiles<kType>>, kDenseColumns * sizeof(float));
 }
 
-/// All but the kernel for the widened codes.
-template <typename Codes>
-TREADLE_INLINE TileKernels integer_tile_kernels(const WeightFormat& format) {
-  TileKernels kernels = kTileKernels<IntegerTiles<Codes>>;
-  kernels.widen = IntegerTiles<Codes>::widen;
-  kernels.wide_group_bytes = format.group_size + 2 * sizeof(float);
-  return kernels;
-}
-
 template <typename Codes>
 struct IntegerPanels {
   static constexpr int kFullHeight = kTileRows;
 
   static void multiply(const PanelProduct& product) {
     using Wide = WideCodes<std::max(Codes::kBits, 4), Codes::kSteps>;
-    TileKernels kernels = integer_tile_kernels<Codes>(product.format);
+    TileKernels kernels = kTileKernels<IntegerTiles<Codes>>;
+    kernels.widen = IntegerTiles<Codes>::widen;
     kernels.wide_tile = IntegerTiles<Wide>::template multiply<kTileRows>;
     multiply_panel(product, kernels, product.format.group_size + kStagedFactorBytes);
   }

@@ -10,8 +10,10 @@ constexpr int kMaxTaps = 8;
 inline void transpose_taps(const float* weights, int taps, int channels, float (*by_tap)[kConvolvedChannels]) {
   const int whole = channels / kLanes * kLanes;
   for (int i = 0; i < whole; i += kLanes) {
-    for (int tap = 0; tap < taps; ++tap)
+    for (int tap = 0; tap < taps; ++tap) {
+      prefetch<1>(weights + (channels + i) * taps + tap * kLanes);
       store(by_tap[tap] + i, look_up(weights + i * taps, kLanes * taps, as<U32>(lane_numbers() * taps + tap)));
+    }
   }
   for (int i = whole; i < round_up(channels, kLanes); ++i) {
     for (int tap = 0; tap < taps; ++tap) by_tap[tap][i] = i < channels ? weights[i * taps + tap] : 0;
@@ -37,6 +39,7 @@ inline void convolve(const ConvolutionOp& op, const Span& span, int first, int c
       F32 sum = later * load(weights[earlier] + i);
       for (int tap = earlier - 1; tap >= 0; --tap) {
         float* kept = state + tap * channels + i;
+        if (row == span.first_row) prefetch<1>(kept + earlier * channels);
         const F32 value = load_up_to(kept, count);
         store_up_to(kept, count, later);
         sum = fma(value, load(weights[tap] + i), sum);
@@ -55,33 +58,47 @@ inline void convolve(const ConvolutionOp& op, const Span& span, int first, int c
 template <int kVectors>
 void recur_columns(const Recurrence& recurrence, int first) {
   constexpr int kWidth = kVectors * kLanes;
+  constexpr int kRowsAhead = 8;
   const int depth = recurrence.key_dim;
   float* state = recurrence.state + first * depth;
-  for (const RecurrentStep step : recurrence.steps) {
-    F32 updates[kVectors] = {};
-    for (int j = 0; recurrence.delta_rule && j < depth; ++j) {
-      TREADLE_UNROLL
-      for (int part = 0; part < kVectors; ++part)
-        updates[part] = fma(load(state + j * kWidth + part * kLanes), splat(step.key[j]), updates[part]);
-    }
+  const std::span<const RecurrentStep> steps = recurrence.steps;
+  // S k, which each step computes for the next while it has the state in hand.
+  F32 recalled[kVectors] = {};
+  for (int j = 0; recurrence.delta_rule && j < depth; ++j) {
+    prefetch<4 * kWidth>(state + (j + kRowsAhead) * kWidth);
+    TREADLE_UNROLL
+    for (int part = 0; part < kVectors; ++part)
+      recalled[part] = fma(load(state + j * kWidth + part * kLanes), splat(steps[0].key[j]), recalled[part]);
+  }
+  for (size_t index = 0; index < steps.size(); ++index) {
+    const RecurrentStep step = steps[index];
+    const bool last = index + 1 == steps.size();
+    const float* next_key = recurrence.delta_rule && !last ? steps[index + 1].key : nullptr;
+    F32 updates[kVectors];
     TREADLE_UNROLL
     for (int part = 0; part < kVectors; ++part) {
-      const F32 error = load(step.value + first + part * kLanes) - updates[part] * (step.decay * step.key_scale);
+      const F32 error = load(step.value + first + part * kLanes) - recalled[part] * (step.decay * step.key_scale);
       updates[part] = error * (step.strength * step.key_scale);
+      recalled[part] = F32{};
     }
-    // A lone step finds the state in memory, so it asks for the next columns meanwhile.
-    const float* upcoming = state + depth * kWidth;
     F32 outputs[kVectors] = {};
     for (int j = 0; j < depth; ++j) {
-      if (recurrence.steps.size() == 1) prefetch<4 * kWidth, Cache::second>(upcoming + j * kWidth);
+      F32 values[kVectors];
+      TREADLE_UNROLL
+      for (int part = 0; part < kVectors; ++part) values[part] = load(state + j * kWidth + part * kLanes) * step.decay;
       const F32 key = splat(step.key[j]);
       const F32 query = splat(step.query[j]);
       TREADLE_UNROLL
       for (int part = 0; part < kVectors; ++part) {
-        float* kept = state + j * kWidth + part * kLanes;
-        const F32 value = fma(updates[part], key, load(kept) * step.decay);
-        store(kept, value);
-        outputs[part] = fma(value, query, outputs[part]);
+        values[part] = fma(updates[part], key, values[part]);
+        store(state + j * kWidth + part * kLanes, values[part]);
+        outputs[part] = fma(values[part], query, outputs[part]);
+      }
+      if (next_key != nullptr) {
+        TREADLE_UNROLL
+        for (int part = 0; part < kVectors; ++part) recalled[part] = fma(values[part], splat(next_key[j]), recalled[part]);
+      } else if (last) {
+        prefetch<4 * kWidth, Cache::second>(state + (depth + j) * kWidth);
       }
     }
     TREADLE_UNROLL
