@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "treadle/event.h"
 #include "treadle/sampling.h"
 
 namespace treadle {
@@ -23,6 +24,8 @@ struct Reasoning {
   std::string start_token;  ///< Texts around the reasoning, instead of those that the template shows.
   std::string end_token;
   bool split = true;  ///< If false, the reasoning stays in the reply's text, with its delimiters.
+
+  bool operator==(const Reasoning&) const = default;
 };
 
 /// Whether and how a reply calls the conversation's tools.
@@ -52,6 +55,10 @@ struct Chat {
 
   /// Appends a message of plain text.
   Chat& add(std::string_view role, std::string_view content);
+  /// Appends the assistant's turn, with its reasoning and tool calls.
+  Chat& add(const Reply& reply);
+  /// Appends what a tool returned.
+  Chat& add_result(const ToolCall& call, std::string_view content);
 };
 
 /// Text that is continued as it stands, token ids, or a conversation.

@@ -17,10 +17,17 @@ Token token_of(const Sample& sample, int top_logprobs) {
   return token;
 }
 
-Finish finish_of(JobEnd end) {
+/// Ids differ between the turns of a conversation, yet a request with a seed repeats them.
+uint64_t call_id_stem(const Job& job) {
+  uint64_t stem = job.sampling.seed.value_or(0);
+  for (const int32_t token : job.prompt) stem = (stem + token + 1) * 0x9E3779B97F4A7C15;
+  return stem;
+}
+
+Finish finish_of(JobEnd end, bool has_calls) {
   switch (end) {
     case JobEnd::stopped:
-      return Finish::stop;
+      return has_calls ? Finish::tool_calls : Finish::stop;
     case JobEnd::length:
       return Finish::length;
     case JobEnd::cancelled:
@@ -51,14 +58,15 @@ void Reply::add(const Event& event) {
 }
 
 EventStream::EventStream(const Request& request, const Job& job, size_t index,
-                         std::vector<int32_t> end_tokens, const Tokenizer* tokenizer,
+                         std::vector<int32_t> end_tokens, const Tokenizer* tokenizer, ReplySyntax syntax,
                          std::shared_ptr<const EventHandler> handler)
     : index_(index),
       handler_(std::move(handler)),
       on_logits_(request.on_logits),
       end_tokens_(std::move(end_tokens)),
       top_logprobs_(job.top_logprobs),
-      stops_(request.stop),
+      parser_(std::move(syntax), request.stop),
+ call_id_stem_(call_id_stem(job)),
       usage_{.prompt_tokens = static_cast<int>(job.prompt.size())},
       submitted_at_(seconds_now()) {
   if (job.score_prompt) unreported_first_token_ = job.prompt[0];
@@ -73,6 +81,16 @@ void EventStream::report_first_prompt_token() {
   event.token = {*unreported_first_token_, NAN};
   unreported_first_token_.reset();
   (*handler_)(event);
+}
+
+void EventStream::fill(Event& event, ReplyDelta delta) {
+  event.usage.reasoning_tokens = usage_.reasoning_tokens = parser_.reasoning_tokens();
+  event.reasoning = std::move(delta.reasoning);
+  event.text = std::move(delta.text);
+  event.tool_calls = std::move(delta.calls);
+  for (ToolCallDelta& call : event.tool_calls) {
+    if (!call.name.empty()) call.id = fmt::format("call_{:016x}{:04x}", call_id_stem_, call.index);
+  }
 }
 
 void EventStream::on_prefill(int done, int reused) {
@@ -98,18 +116,21 @@ bool EventStream::on_token(const Sample& sample) {
   Event event = new_event(Event::Kind::token);
   event.token = token_of(sample, top_logprobs_);
   const bool is_end = std::ranges::find(end_tokens_, event.token.id) != end_tokens_.end();
-  if (detokenizer_ && !is_end) event.text = stops_.push(detokenizer_->push(event.token.id));
+  ReplyDelta delta;
+  if (detokenizer_ && !is_end) parser_.push(detokenizer_->push(event.token.id), delta);
+  fill(event, std::move(delta));
   (*handler_)(event);
-  return !is_end && !stops_.matched();
+  return !is_end && !parser_.answer().has_ended();
 }
 
 void EventStream::on_end(JobEnd end, const Error* error) noexcept {
   try {
     Event event = new_event(Event::Kind::end);
-    if (detokenizer_) event.text = stops_.push(detokenizer_->finish());
-    event.text += stops_.finish();
-    event.finish = finish_of(end);
-    event.stop_string = stops_.matched().value_or("");
+    ReplyDelta delta;
+    parser_.finish(detokenizer_ ? detokenizer_->finish() : "", end == JobEnd::stopped, delta);
+    fill(event, std::move(delta));
+    event.finish = finish_of(end, parser_.has_only_complete_calls());
+    event.stop_string = parser_.answer().stop_string().value_or("");
     if (error != nullptr) event.error = *error;
     (*handler_)(event);
   } catch (...) {

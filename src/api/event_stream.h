@@ -5,7 +5,7 @@
 
 #include "engine/job.h"
 #include "text/detokenizer.h"
-#include "text/stop_matcher.h"
+#include "text/reply/reply_parser.h"
 #include "treadle/event.h"
 #include "treadle/request.h"
 
@@ -13,13 +13,13 @@ namespace treadle {
 
 using EventHandler = std::function<void(const Event&)>;
 
-/// Turns what the engine says of one job into its request's events: tokens become text, and end tokens and
-/// stop strings end it.
+/// Turns what the engine says of one job into its request's events: tokens become reasoning, text and tool
+/// calls, and end tokens and stop strings end it.
 class EventStream : public JobListener {
  public:
   /// Without a tokenizer there is no text.
   EventStream(const Request& request, const Job& job, size_t index, std::vector<int32_t> end_tokens,
-              const Tokenizer* tokenizer, std::shared_ptr<const EventHandler> handler);
+              const Tokenizer* tokenizer, ReplySyntax syntax, std::shared_ptr<const EventHandler> handler);
 
   void on_prefill(int done, int reused) override;
   void on_logits(std::span<const int32_t> tokens, std::span<float> logits) override {
@@ -32,6 +32,7 @@ class EventStream : public JobListener {
  private:
   Event new_event(Event::Kind kind) const { return {.kind = kind, .index = index_, .usage = usage_}; }
   void report_first_prompt_token();
+  void fill(Event& event, ReplyDelta delta);
 
   size_t index_;
   std::shared_ptr<const EventHandler> handler_;
@@ -40,7 +41,8 @@ class EventStream : public JobListener {
   int top_logprobs_;
   std::optional<int32_t> unreported_first_token_;
   std::optional<Detokenizer> detokenizer_;
-  StopMatcher stops_;
+  ReplyParser parser_;
+  uint64_t call_id_stem_;
   Usage usage_;
   double submitted_at_;
 };

@@ -103,9 +103,14 @@ Job make_job(const Request& request, size_t index, const Model::State& model,
           .cache_key = cache_key_of(request, model)};
   if (job.wants_logits && model.network->parameters.has_experts) job.routing = model.routing;
   job.max_tokens = room_for(request, job.prompt.size(), model);
-  if (const auto* chat = std::get_if<Chat>(&request.prompt);
-      chat != nullptr && model.network->cache.needs_resume_points()) {
-    job.resume_points = model.codec().resume_points(*chat, job.prompt);
+  ReplySyntax syntax;
+  if (const auto* chat = std::get_if<Chat>(&request.prompt)) {
+    if (model.network->cache.needs_resume_points())
+      job.resume_points = model.codec().resume_points(*chat, job.prompt);
+    syntax = model.codec().reply_syntax(*chat, job.prompt);
+    if (chat->reasoning.budget >= 0) fail("thinking_budget is not supported");
+    if (chat->tool_choice.mode != ToolChoice::Mode::automatic) fail("only tool_choice auto is supported");
+    if (std::ranges::any_of(syntax.tools, &Tool::strict)) fail("strict tools are not supported");
   }
   std::vector<int32_t> ends = request.extra_end_tokens;
   job.xtc_exempt.insert(job.xtc_exempt.end(), ends.begin(), ends.end());
@@ -114,7 +119,7 @@ Job make_job(const Request& request, size_t index, const Model::State& model,
   if (!request.stop.empty()) model.codec();  // Throws if there is no text to match.
   job.listener =
       std::make_shared<EventStream>(request, job, index, std::move(ends),
-                                    model.text ? &model.text->tokenizer() : nullptr, std::move(handler));
+                                    model.text ? &model.text->tokenizer() : nullptr, std::move(syntax), std::move(handler));
   return job;
 }
 

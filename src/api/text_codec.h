@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "text/chat_template.h"
+#include "text/reply/answer_parser.h"
 #include "text/tokenizer.h"
 #include "treadle/error.h"
 #include "treadle/options.h"
@@ -26,11 +27,16 @@ class TextCodec {
   /// tools, before a last message of the user's, and before the generation prompt.
   std::vector<int> resume_points(const Chat& chat, std::span<const int32_t> tokens) const;
 
+  /// How the reply to a conversation is to be read; `tokens` are its prompt.
+  ReplySyntax reply_syntax(const Chat& chat, std::span<const int32_t> tokens) const;
+
   /// The tokenizer's end token, and the control token with which the template closes an assistant's turn.
   std::vector<int32_t> end_tokens() const;
 
  private:
   std::optional<std::vector<int32_t>> try_encode(const Chat& chat) const;
+  std::optional<ReasoningFormat> reasoning_format(const Reasoning& settings) const;
+  bool ends_in_reasoning(const Chat& chat, std::span<const int32_t> tokens, const ReasoningFormat& format) const;
 
   std::string folder_;
   Tokenizer tokenizer_;

@@ -17,6 +17,7 @@ struct Settings {
   std::string model{kDefaultModel};
   std::optional<std::string> system_prompt;
   std::string template_variables;
+  Reasoning reasoning;
   bool verbose = false;
   Request request{.max_tokens = 256};
 };
@@ -27,7 +28,7 @@ class Conversation {
   Conversation(Model& model, const Settings& settings) : model_(model), settings_(settings) { reset(); }
 
   void reset() {
-    history_ = {.variables = settings_.template_variables};
+    history_ = {.variables = settings_.template_variables, .reasoning = settings_.reasoning};
     if (settings_.system_prompt) history_.add("system", *settings_.system_prompt);
   }
 
@@ -37,8 +38,9 @@ class Conversation {
     Request request = settings_.request;
     request.prompt = asked;
     const InterruptCatcher interrupt;
+    ReplyPrinter printer(true);
     const Reply reply = model_.generate(std::move(request), [&](const Event& event) {
-      print(event.text);
+      printer.print(event.reasoning, event.text);
       return !interrupt.caught();
     });
     print("\n");
@@ -49,7 +51,7 @@ class Conversation {
                         usage.prompt_tokens, usage.cached_tokens, usage.generated_tokens,
                         usage.generation_rate()));
     }
-    if (!reply.tokens.empty()) history_ = asked.add("assistant", reply.text);
+    if (!reply.tokens.empty()) history_ = asked.add(reply);
   }
 
  private:
@@ -107,6 +109,7 @@ int run_chat(Arguments arguments) {
             "For each reply (default: 256; -1 for no limit)");
   flags.add("--stop TEXT...", settings.request.stop, "End a reply before any of these texts");
   flags.add("--verbose BOOL", settings.verbose, "true prints token counts and speed after each reply");
+  add_reasoning_flags(flags, settings.reasoning);
   add_sampling_flags(flags, settings.request.sampling);
   LoadFlags load(flags);
   load.add_adapter_flag(&settings.request);

@@ -5,6 +5,7 @@
 #include "core/file.h"
 #include "core/log.h"
 #include "engine/sampler.h"
+#include "text/chat_survey.h"
 
 namespace treadle {
 namespace {
@@ -84,6 +85,8 @@ void LoadFlags::add_template_flags() {
                     "A Jinja template to use instead of the model's");
   flags_.add_action(
       "--use-default-chat-template", [](std::string_view) {}, "Use ChatML if the model has no template");
+  flags_.add("--tool-parser-type NAME", options_.tool_parser_type,
+             "The format of tool calls (default: the one that the template shows)");
 }
 
 void LoadFlags::add_adapter_flag(Request* request) {
@@ -145,6 +148,21 @@ void add_sampling_flags(Flags& flags, Sampling& sampling) {
       [&sampling](std::string_view text) { parse_logit_bias(text, sampling.logit_bias); },
       R"(Added to logits, by token id: {"42": -5})");
   flags.add("--seed N", sampling.seed, "Makes sampling repeatable");
+}
+
+void add_reasoning_flags(Flags& flags, Reasoning& reasoning) {
+  flags.section("Reasoning (defaults come from the chat template)");
+  flags.add("--enable-thinking", reasoning.enabled, "Reason before answering");
+  flags.add_action(
+      "--disable-thinking", [&reasoning](std::string_view) { reasoning.enabled = false; }, "Answer at once");
+  const auto set_effort = [&reasoning](std::string_view effort) {
+    effort_level(effort);  // Throws if it is unknown.
+    reasoning.effort = effort;
+  };
+  flags.add_action("--reasoning-effort LEVEL", set_effort, "none, minimal, low, medium, high, xhigh or max");
+  flags.add_count("--thinking-budget N", reasoning.budget, 0, "Close the reasoning after N tokens, then answer");
+  flags.add("--thinking-start-token TEXT", reasoning.start_token, "What opens the reasoning");
+  flags.add("--thinking-end-token TEXT", reasoning.end_token, "What closes it");
 }
 
 std::string parse_template_variables(std::string_view text) {

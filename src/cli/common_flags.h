@@ -43,6 +43,9 @@ std::string parse_template_variables(std::string_view text);
 
 void add_template_variables(Flags& flags, std::string& variables);
 
+/// Adds --enable-thinking, --reasoning-effort, --thinking-budget and the delimiters' flags.
+void add_reasoning_flags(Flags& flags, Reasoning& reasoning);
+
 /// Throws for what is wrong with a request whatever the model, so that nobody waits for a download first.
 void check_before_loading(const Request& request);
 

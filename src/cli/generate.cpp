@@ -48,10 +48,11 @@ void print_figures(const Model& model, const Usage& usage) {
 
 void answer(Model& model, const Request& request, bool verbose) {
   bool opened = !verbose;
+  ReplyPrinter printer(verbose);
   const Reply reply = model.generate(request, [&](const Event& event) {
     if (event.error || event.kind == Event::Kind::progress) return true;
     if (!std::exchange(opened, true)) print("==========\n");
-    print(event.text);
+    printer.print(event.reasoning, event.text);
     return true;
   });
   print("\n");
@@ -76,7 +77,8 @@ void add_flags(Flags& flags, Settings& settings) {
   flags.add("--stop TEXT...", settings.request.stop, "End the reply before any of these texts");
   flags.add("--extra-eos-token TOKEN...", settings.extra_end_tokens, "More end tokens, as text or ids");
   flags.add("--ignore-eos", settings.request.ignore_eos, "Go on past the model's end tokens");
-  flags.add("--verbose BOOL", settings.verbose, "false prints only the reply");
+  flags.add("--verbose BOOL", settings.verbose, "false prints only the answer; reasoning goes to standard error");
+  add_reasoning_flags(flags, settings.style.reasoning);
   add_sampling_flags(flags, settings.request.sampling);
 }
 

@@ -39,6 +39,7 @@ Json describe(const Slot& slot, size_t index) {
     result.set("error", reply.error->what());
     return result;
   }
+  if (!reply.reasoning.empty()) result.set("reasoning", reply.reasoning);
   result.set("text", reply.text);
   result.set("finish_reason", reply.finish == Finish::length ? "length" : "stop");
   result.set("prompt_tokens", reply.usage.prompt_tokens);

@@ -12,7 +12,8 @@ void refuse_template_use(const PromptStyle& style, const Prompt& prompt) {
   for (const auto& [used, name] : {std::pair{std::holds_alternative<Chat>(prompt), "a conversation"},
                                    {style.system_prompt.has_value(), "--system-prompt"},
                                    {style.prefill_response.has_value(), "--prefill-response"},
-                                   {!style.template_variables.empty(), "--chat-template-config"}}) {
+                                   {!style.template_variables.empty(), "--chat-template-config"},
+{style.reasoning != Reasoning(), "a flag for reasoning"}}) {
     if (!used) continue;
     fail("{} needs a chat template, and {}", name,
          style.ignore_template ? "--ignore-chat-template turns it off"
@@ -66,6 +67,7 @@ Prompt PromptStyle::apply(Prompt prompt, const Model& model) const {
   const auto* text = std::get_if<std::string>(&prompt);
   Chat chat = text != nullptr ? Chat().add("user", *text) : std::get<Chat>(std::move(prompt));
   chat.variables = merged_objects(template_variables, chat.variables);
+  chat.reasoning = reasoning;
   if (system_prompt) chat.messages = with_system_message(chat.messages, *system_prompt);
   if (prefill_response) chat.add("assistant", *prefill_response).continue_final_message = true;
   return chat;

@@ -17,8 +17,9 @@ struct PromptStyle {
   std::optional<std::string> prefill_response;
   std::string template_variables;
   bool ignore_template = false;
+  Reasoning reasoning;
 
-  /// All but --prefill-response.
+  /// All but --prefill-response and those for reasoning.
   void add_flags(Flags& flags);
 
   /// Text becomes a user's turn if there is a template to use. A conversation keeps its own system message

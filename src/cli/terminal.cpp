@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "core/error.h"
 #include "core/file.h"
@@ -40,6 +41,21 @@ void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     fail(ErrorKind::unavailable, "cannot write to standard output: {}", std::strerror(errno));
   }
+}
+
+void ReplyPrinter::print(std::string_view reasoning, std::string_view text) {
+  if (!reasoning.empty()) {
+    print_reasoning(reasoning);
+    in_reasoning_ = true;
+  }
+  if (!text.empty() && std::exchange(in_reasoning_, false)) print_reasoning("\n\n");
+  treadle::print(text);
+}
+
+void ReplyPrinter::print_reasoning(std::string_view text) const {
+  const bool is_terminal = isatty(reasoning_to_output_ ? STDOUT_FILENO : STDERR_FILENO) != 0;
+  const std::string shown = is_terminal ? fmt::format("\033[2m{}\033[0m", text) : std::string(text);
+  reasoning_to_output_ ? treadle::print(shown) : fmt::print(stderr, "{}", shown);
 }
 
 std::string read_standard_input() {

@@ -9,6 +9,21 @@ namespace treadle {
 /// Writes to standard output at once, and throws if that fails.
 void print(std::string_view text);
 
+/// Prints a reply as it comes, with a blank line between the reasoning, dim on a terminal, and the answer.
+class ReplyPrinter {
+ public:
+  /// Otherwise the reasoning goes to standard error.
+  explicit ReplyPrinter(bool reasoning_to_output) : reasoning_to_output_(reasoning_to_output) {}
+
+  void print(std::string_view reasoning, std::string_view text);
+
+ private:
+  void print_reasoning(std::string_view text) const;
+
+  bool reasoning_to_output_;
+  bool in_reasoning_ = false;
+};
+
 std::string read_standard_input();
 
 /// Progress on standard error: a bar that redraws itself on a terminal, and a line at each end elsewhere.

@@ -3,20 +3,20 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "text/chat_message.h"
+#include "text/chat_probe.h"
 #include "text/jinja/printing.h"
 
 namespace treadle {
 namespace {
 
 constexpr std::array<std::string_view, 4> kRoles = {"system", "user", "assistant", "tool"};
-constexpr std::string_view kWord = "Zq7Probe";
-constexpr std::string_view kCallId = "call00001";  // Mistral's templates insist on nine characters
 
-using Rendered = std::optional<std::string>;
-
-bool holds(const Rendered& text, std::string_view part) {
-  return text && text->find(part) != std::string::npos;
-}
+using probe::holds;
+using probe::kWord;
+using probe::message_from;
+using probe::Rendered;
+using probe::tool_exchange;
 
 /// Whether the probe's word is there, and not as part of a printed list of parts or Python dict.
 bool shows_word(const Rendered& text) {
@@ -24,35 +24,9 @@ bool shows_word(const Rendered& text) {
          !holds(text, fmt::format(R"("text": "{}")", kWord));
 }
 
-Json text_parts(const Json& text) {
-  return Json::array({Json::object({{"type", "text"}, {"text", text}})});
-}
-
 /// As Python's `json.dumps` writes it, which is what `tojson` prints.
 Json encoded(const Json& value) {
   return jinja::to_json(jinja::Value::from_json(value)).text;
-}
-
-Json message_from(std::string_view role, const Json& content) {
-  return Json::object({{"role", role}, {"content", content}});
-}
-
-Json probe_tools() {
-  return Json::parse(
-      R"([{"type": "function", "function": {"name": "find", "description": "Finds.", "parameters":
-      {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}, "required": ["key"]}}}])");
-}
-
-/// A question, a tool call and its result.
-Json tool_exchange(const Json& arguments, const Json& result = "Found.") {
-  const Json function = Json::object({{"name", "find"}, {"arguments", arguments}});
-  Json call = Json::object({{"role", "assistant"}});
-  call.set("tool_calls",
-           Json::array({Json::object({{"id", kCallId}, {"type", "function"}, {"function", function}})}));
-  Json answer = message_from("tool", result);
-  answer.set("tool_call_id", kCallId);
-  answer.set("name", "find");
-  return Json::array({message_from("user", "Where?"), call, answer});
 }
 
 /// A short conversation in which one message has this role and content.
@@ -65,12 +39,6 @@ Json conversation_with(std::string_view role, const Json& content) {
 
 Json probe_arguments() {
   return Json::object({{"key", kWord}});
-}
-
-/// A tool's result may be any other list, which the template is left to print.
-bool is_part_list(const Json& content) {
-  const auto is_part = [](const Json& part) { return part["type"].is_string(); };
-  return content.is_array() && std::all_of(content.as_array().begin(), content.as_array().end(), is_part);
 }
 
 Json joined_text(const Json& parts, size_t index) {
@@ -86,29 +54,15 @@ Json joined_text(const Json& parts, size_t index) {
   return text;
 }
 
-/// A reply that was cut short leaves arguments that are not JSON, and its conversation must still render.
-Json decoded_arguments(const std::string& text) {
-  if (text.find_first_not_of(" \t\r\n") == std::string::npos) return Json::object();
-  Json value;
-  try {
-    value = Json::parse(text);
-  } catch (const Error&) {
-    value = text;
-  }
-  return value.is_object() ? value : Json::object({{"arguments", value}});
-}
-
 /// As in transformers: null members go, and reasoning appears under both names that templates read.
 Json normalised(const Json& given) {
-  const auto names = {"reasoning_content", "thinking", "reasoning"};
-  const auto* name =
-      std::find_if(names.begin(), names.end(), [&](const char* key) { return !given[key].is_null(); });
+  const Json& reasoning = reasoning_of(given);
   Json message = Json::object();
-  if (name != names.end()) message.set("thinking", given[*name]);
+  if (!reasoning.is_null()) message.set("thinking", reasoning);
   for (const auto& [key, value] : given.as_object()) {
     if (!value.is_null()) message.set(key, value);
   }
-  if (name != names.end()) message.set("reasoning_content", given[*name]);
+  if (!reasoning.is_null()) message.set("reasoning_content", reasoning);
   return message;
 }
 
@@ -116,7 +70,7 @@ Json normalised(const Json& given) {
 
 ChatDialect::ChatDialect(const Render& render) {
   // Some templates fail without tools.
-  const Json tools = probe_tools();
+  const Json tools = probe::tools();
   const Probe probe = [&](const Json& messages) {
     const Rendered plain = render(adapt(messages), nullptr);
     return plain ? plain : render(adapt(messages), tools);
@@ -140,13 +94,15 @@ size_t ChatDialect::content_slot(std::string_view role) {
 void ChatDialect::learn_content(std::string_view role, const Probe& render_content) {
   const auto reads = [&](const Json& content) { return shows_word(render_content(content)); };
   Content& content = content_[content_slot(role)];
-  if (!reads(kWord)) {
-    content = reads(text_parts(kWord)) ? Content::parts : Content::text;
-    return;
-  }
   Json two_parts = text_parts("First.");  // some templates read only the first
   two_parts.push_back(text_parts(kWord).as_array()[0]);
-  content = reads(two_parts) ? Content::either : Content::text;
+  if (reads(kWord)) {
+    content = reads(two_parts) ? Content::either : Content::text;
+  } else if (reads(text_parts(kWord))) {
+    content = reads(two_parts) ? Content::parts : Content::one_part;
+  } else {
+    content = Content::text;
+  }
 }
 
 void ChatDialect::learn_calls(const Probe& probe) {
@@ -168,25 +124,22 @@ void ChatDialect::learn_calls(const Probe& probe) {
 }
 
 Json ChatDialect::adapt(const Json& messages) const {
-  if (!messages.is_array() || messages.as_array().empty())
-    fail("messages must be a list of at least one message");
   Json::Array adapted;
   for (const Json& message : messages.as_array()) adapted.push_back(adapt_message(message, adapted.size()));
   return adapted;
 }
 
 Json ChatDialect::adapt_message(const Json& given, size_t index) const {
-  if (!given["role"].is_string()) fail("messages[{}] must be an object with a role", index);
   Json message = normalised(given);
   if (!knows_developer_ && given["role"].as_string() == "developer") message.set("role", "system");
 
   Json* calls = message.find("tool_calls");
-  if (calls != nullptr && !calls->is_array()) fail("messages[{}].tool_calls must be a list", index);
   if (calls != nullptr && calls->as_array().empty()) {
     message.erase("tool_calls");
   } else if (calls != nullptr) {
-    for (Json& call : calls->as_array())
-      adapt_call(call.find("function") != nullptr ? *call.find("function") : call);
+    for (Json& call : calls->as_array()) adapt_call(function_of(call));
+    // Such a template shows calls only beside no content at all.
+    if (content_beside_calls_ == Json() && is_empty_content(message["content"])) message.erase("content");
   }
 
   if (message.find("content") == nullptr) {
@@ -197,8 +150,10 @@ Json ChatDialect::adapt_message(const Json& given, size_t index) const {
   }
   const Json& content = message["content"];
   const Content shape = content_[content_slot(message["role"].as_string())];
-  if (shape == Content::parts && content.is_string()) {
+  if ((shape == Content::parts || shape == Content::one_part) && content.is_string()) {
     message.set("content", text_parts(content));
+  } else if (shape == Content::one_part && is_part_list(content)) {
+    message.set("content", text_parts(joined_text(content, index)));
   } else if (shape == Content::text && is_part_list(content)) {
     message.set("content", joined_text(content, index));
   }
@@ -209,7 +164,7 @@ void ChatDialect::adapt_call(Json& function) const {
   Json* arguments = function.find("arguments");
   if (arguments == nullptr) return;
   if (arguments_ == Arguments::object && arguments->is_string()) {
-    *arguments = decoded_arguments(arguments->as_string());
+    *arguments = decoded_arguments(*arguments);
   } else if (arguments_ == Arguments::text && !arguments->is_string()) {
     *arguments = encoded(*arguments);
   }

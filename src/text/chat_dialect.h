@@ -18,11 +18,11 @@ class ChatDialect {
 
   explicit ChatDialect(const Render& render);
 
-  /// Checks the messages and changes those that the template would refuse, drop or garble.
+  /// Changes the messages that the template would refuse, drop or garble. They have passed `check_messages`.
   Json adapt(const Json& messages) const;
 
  private:
-  enum class Content : uint8_t { either, text, parts };
+  enum class Content : uint8_t { either, text, parts, one_part };
   enum class Arguments : uint8_t { either, object, text };
 
   using Probe = std::function<std::optional<std::string>(const Json&)>;

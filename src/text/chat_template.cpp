@@ -2,7 +2,10 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/log.h"
 #include "text/chat_dialect.h"
+#include "text/chat_message.h"
+#include "text/chat_survey.h"
 #include "text/jinja/strings.h"
 #include "text/jinja/template.h"
 
@@ -102,8 +105,8 @@ Value message_value(const Json& message) {
 }
 
 /// What transformers passes to a template, from messages that are already adapted.
-Dict template_variables(const Json& special_tokens, const Json& messages, const ChatInput& input) {
-  Dict variables = Value::from_json(special_tokens).dict();
+Dict template_variables(const Json& defaults, const Json& messages, const ChatInput& input) {
+  Dict variables = Value::from_json(defaults).dict();
   variables.set("documents", {});
   if (!input.variables.is_null()) {
     if (!input.variables.is_object()) fail("the chat template's variables must be an object");
@@ -117,7 +120,6 @@ Dict template_variables(const Json& special_tokens, const Json& messages, const 
   Items conversation;
   for (const Json& message : messages.as_array()) conversation.push(message_value(message));
   variables.set("messages", std::move(conversation));
-  if (!input.tools.is_null() && !input.tools.is_array()) fail("tools must be a list");
   variables.set("tools", Value::from_json(input.tools));
   variables.set("add_generation_prompt", input.add_generation_prompt && !input.continue_final_message);
   return variables;
@@ -145,40 +147,78 @@ Text cut_at_continue_mark(const Text& prompt) {
 /// One template, and what it has been found to read.
 class Renderer {
  public:
-  Renderer(const Source& source, Json special_tokens)
+  Renderer(const Source& source, Json special_tokens, std::string_view tool_parser_type)
       : template_(source.text, source.name),
         special_tokens_(std::move(special_tokens)),
-        dialect_([this](const Json& messages, const Json& tools) { return probe(messages, tools); }) {}
+        dialect_([this](const Json& messages, const Json& tools) { return probe(messages, {.tools = tools}); }),
+        repairs_(survey_template(prober(), source.text, tool_parser_type)),
+        thinking_(prober()) {}
+
+  const ChatRepairs& repairs() const { return repairs_; }
 
   Text render(const ChatInput& input) const {
-    Json messages = dialect_.adapt(input.messages);
+    check_messages(input.messages);
+    if (!input.tools.is_null() && !input.tools.is_array()) fail("tools must be a list");
+    Json messages = dialect_.adapt(repairs_.apply(input.messages, input.tools));
     if (input.continue_final_message) mark_final_text(messages.as_array().back());
-    Text prompt = template_.render(template_variables(special_tokens_, messages, input));
+    // The switch has several names, and a client that sets the usual one as a variable means them all.
+    const Json& switched = input.variables["enable_thinking"];
+    Json defaults = thinking_.variables(switched.is_bool() ? switched.as_bool() : input.thinking, input.effort);
+    for (const auto& [name, value] : special_tokens_.as_object()) defaults.set(name, value);
+    Text prompt = render(template_variables(defaults, messages, input), input.tools);
     return input.continue_final_message ? cut_at_continue_mark(prompt) : std::move(prompt);
   }
 
  private:
-  std::optional<std::string> probe(const Json& messages, const Json& tools) const {
+  Text render(Dict variables, const Json& tools) const {
     try {
-      return template_
-          .render(template_variables(special_tokens_, messages, {.tools = tools}), kProbeTimeLimit)
-          .text;
+      return template_.render(variables);
+    } catch (const Error&) {
+      const Json described = tools.is_null() ? tools : with_descriptions(tools);
+      if (described == tools) throw;
+      variables.set("tools", Value::from_json(described));
+      return template_.render(variables);
+    }
+  }
+
+  probe::Rendered probe(const Json& messages, const ChatInput& input) const {
+    try {
+      return template_.render(template_variables(special_tokens_, messages, input), kProbeTimeLimit).text;
     } catch (const Error&) {
       return std::nullopt;
     }
   }
 
+  ProbeRenderer prober() const {
+    return [this](const Json& messages, const Json& tools, const Json& variables) {
+      return probe(dialect_.adapt(messages), {.tools = tools, .variables = variables});
+    };
+  }
+
   jinja::Template template_;
   Json special_tokens_;
   ChatDialect dialect_;
+  ChatRepairs repairs_;
+  ThinkingControls thinking_;
 };
+
+/// Other programs know other formats, so an unknown one in a checkpoint is no error.
+std::string tool_parser_type_in(const std::string& folder) {
+  const Json type = read_json_if_present(folder, "tokenizer_config.json")["tool_parser_type"];
+  try {
+    return type.is_null() ? "" : std::string(tool_formats_named(type.as_string())[0]->name);
+  } catch (const Error& error) {
+    warn("{}/tokenizer_config.json: {}; going by the chat template instead", folder, error.what());
+    return "";
+  }
+}
 
 }  // namespace
 
 struct ChatTemplate::State {
-  State(const Source& general_source, const std::optional<Source>& tool_source, const Json& special_tokens)
-      : source(general_source.text), general(general_source, special_tokens) {
-    if (tool_source) tool_use.emplace(*tool_source, special_tokens);
+  State(const Sources& sources, const Json& special_tokens, std::string_view tool_parser_type)
+      : source(sources.general->text), general(*sources.general, special_tokens, tool_parser_type) {
+    if (sources.tool_use) tool_use.emplace(*sources.tool_use, special_tokens, tool_parser_type);
   }
 
   std::string source;
@@ -186,16 +226,25 @@ struct ChatTemplate::State {
   std::optional<Renderer> tool_use;
 };
 
-std::optional<ChatTemplate> ChatTemplate::load(const std::string& folder) {
+std::optional<ChatTemplate> ChatTemplate::load(const std::string& folder, std::string_view tool_parser_type) {
   const Sources sources = find_sources(folder);
   if (!sources.general) return std::nullopt;
-  return ChatTemplate(
-      std::make_shared<State>(*sources.general, sources.tool_use, read_special_tokens(folder)));
+  const std::string type = tool_parser_type.empty() ? tool_parser_type_in(folder) : std::string(tool_parser_type);
+  return ChatTemplate(std::make_shared<State>(sources, read_special_tokens(folder), type));
 }
 
-ChatTemplate ChatTemplate::from_text(std::string source, const std::string& folder, const std::string& name) {
-  return ChatTemplate(
-      std::make_shared<State>(Source{std::move(source), name}, std::nullopt, read_special_tokens(folder)));
+ChatTemplate ChatTemplate::from_text(std::string source, const std::string& folder, const std::string& name,
+                                     std::string_view tool_parser_type) {
+  return ChatTemplate(std::make_shared<State>(Sources{Source{std::move(source), name}},
+                                              read_special_tokens(folder), tool_parser_type));
+}
+
+const ToolFormat* ChatTemplate::tool_format() const {
+  return (state_->tool_use ? *state_->tool_use : state_->general).repairs().tool_format;
+}
+
+const std::optional<ReasoningFormat>& ChatTemplate::reasoning_format() const {
+  return state_->general.repairs().reasoning_format;
 }
 
 const std::string& ChatTemplate::source() const {
