@@ -31,6 +31,9 @@ if(TARGET treadle_cuda)
   add_dependencies(treadle treadle_cuda)
 endif()
 
+add_executable(bench_grammar EXCLUDE_FROM_ALL bench/grammar.cpp)
+target_link_libraries(bench_grammar PRIVATE treadle_text)
+
 if(TREADLE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -64,6 +64,17 @@ struct Chat {
 /// Text that is continued as it stands, token ids, or a conversation.
 using Prompt = std::variant<std::string, std::vector<int32_t>, Chat>;
 
+/// The shape that an answer must have. One that ends with Finish::stop has it, unless a stop string cut it.
+struct OutputFormat {
+  enum class Kind { text, json_object, json_schema, regex, choice };
+
+  Kind kind = Kind::text;
+  std::string text;  ///< The schema, as JSON, or the pattern that all of the answer must match.
+  std::vector<std::string> choices;
+
+  bool operator==(const OutputFormat&) const = default;
+};
+
 struct Request {
   Prompt prompt;
   bool add_special_tokens = true;  ///< To a text prompt: whatever the tokenizer adds, such as BOS.
@@ -76,6 +87,7 @@ struct Request {
   std::vector<std::string> stop;  ///< Matched in the generated text, and left out of it.
   std::vector<int32_t> extra_end_tokens;
   bool ignore_eos = false;  ///< Goes on past the model's own end tokens.
+  OutputFormat format;
 
   /// From 0 to 20: each token gets its log-probability and so many alternatives. -1 for none.
   int top_logprobs = -1;

@@ -109,6 +109,9 @@ void EventStream::on_prompt_score(const Sample& sample) {
 }
 
 bool EventStream::on_token(const Sample& sample) {
+  if (matcher_ && !matcher_->accept(sample.chosen.token))
+    fail(ErrorKind::internal, "token {} was drawn although the output format forbids it",
+         sample.chosen.token);
   const double elapsed = seconds_now() - submitted_at_;
   if (++usage_.generated_tokens == 1) usage_.prompt_seconds = elapsed;
   usage_.generation_seconds = elapsed - usage_.prompt_seconds;
@@ -120,7 +123,7 @@ bool EventStream::on_token(const Sample& sample) {
   if (detokenizer_ && !is_end) parser_.push(detokenizer_->push(event.token.id), delta);
   fill(event, std::move(delta));
   (*handler_)(event);
-  return !is_end && !parser_.answer().has_ended();
+  return !is_end && !parser_.answer().has_ended() && !(matcher_ && matcher_->finished());
 }
 
 void EventStream::on_end(JobEnd end, const Error* error) noexcept {

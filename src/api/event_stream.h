@@ -5,6 +5,7 @@
 
 #include "engine/job.h"
 #include "text/detokenizer.h"
+#include "text/grammar/matcher.h"
 #include "text/reply/reply_parser.h"
 #include "treadle/event.h"
 #include "treadle/request.h"
@@ -21,6 +22,12 @@ class EventStream : public JobListener {
   EventStream(const Request& request, const Job& job, size_t index, std::vector<int32_t> end_tokens,
               const Tokenizer* tokenizer, ReplySyntax syntax, std::shared_ptr<const EventHandler> handler);
 
+  /// Holds the reply to a grammar from its first token.
+  void constrain(Matcher matcher) { matcher_ = std::move(matcher); }
+
+  std::span<const uint32_t> allowed_tokens() override {
+    return matcher_ ? matcher_->allowed() : std::span<const uint32_t>();
+  }
   void on_prefill(int done, int reused) override;
   void on_logits(std::span<const int32_t> tokens, std::span<float> logits) override {
     on_logits_(tokens, logits);
@@ -45,6 +52,7 @@ class EventStream : public JobListener {
   uint64_t call_id_stem_;
   Usage usage_;
   double submitted_at_;
+  std::optional<Matcher> matcher_;
 };
 
 }  // namespace treadle

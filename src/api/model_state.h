@@ -1,5 +1,6 @@
 #pragma once
 
+#include "api/output_formats.h"
 #include "api/text_codec.h"
 #include "api/worker.h"
 #include "treadle/model.h"
@@ -11,6 +12,7 @@ struct Model::State {
   ModelInfo info;
   std::optional<TextCodec> text;  ///< Absent for random weights, which take token ids only.
   std::vector<int32_t> xtc_exempt;
+  mutable OutputFormats formats;
   std::vector<std::string> files;  ///< Those that decide what the model computes.
   std::optional<CacheIdentity> identity;
   std::shared_ptr<RoutingLog> routing;

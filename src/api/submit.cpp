@@ -89,6 +89,13 @@ int room_for(const Request& request, size_t prompt_length, const Model::State& m
   return request.max_tokens < 0 ? room : std::min(room, request.max_tokens);
 }
 
+Matcher format_matcher(const Request& request, std::vector<int32_t> end_tokens, const Model::State& model) {
+  const auto* chat = std::get_if<Chat>(&request.prompt);
+  return {model.formats.grammar(request.format),
+          model.formats.tokens(model.codec().tokenizer(), model.info.vocabulary), std::move(end_tokens),
+          chat != nullptr && !chat->continue_final_message};
+}
+
 Job make_job(const Request& request, size_t index, const Model::State& model,
              std::shared_ptr<const EventHandler> handler) {
   check_request(request, model.info);
@@ -117,9 +124,10 @@ Job make_job(const Request& request, size_t index, const Model::State& model,
   if (!request.ignore_eos)
     ends.insert(ends.end(), model.info.end_tokens.begin(), model.info.end_tokens.end());
   if (!request.stop.empty()) model.codec();  // Throws if there is no text to match.
-  job.listener =
-      std::make_shared<EventStream>(request, job, index, std::move(ends),
-                                    model.text ? &model.text->tokenizer() : nullptr, std::move(syntax), std::move(handler));
+  const auto stream = std::make_shared<EventStream>(
+      request, job, index, ends, model.text ? &model.text->tokenizer() : nullptr, std::move(syntax), std::move(handler));
+  if (request.format != OutputFormat{}) stream->constrain(format_matcher(request, std::move(ends), model));
+  job.listener = stream;
   return job;
 }
 

@@ -1,5 +1,6 @@
 #include "cli/common_flags.h"
 
+#include "api/output_formats.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/file.h"
@@ -181,6 +182,7 @@ void add_template_variables(Flags& flags, std::string& variables) {
 void check_before_loading(const Request& request) {
   if (request.max_tokens == 0) fail("max_tokens must not be 0; use -1 for no limit");
   check_sampling(request.sampling, INT32_MAX);
+  if (request.format != OutputFormat{}) OutputFormats().grammar(request.format);
 }
 
 void add_text_flag(Flags& flags, std::string_view declaration, std::optional<std::string>& target,

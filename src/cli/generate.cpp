@@ -6,6 +6,7 @@
 #include "cli/saved_prompt.h"
 #include "cli/terminal.h"
 #include "core/error.h"
+#include "core/file.h"
 #include "core/log.h"
 #include "core/system.h"
 
@@ -34,6 +35,14 @@ int32_t token_named(const Model& model, const std::string& name) {
   if (tokens.size() != 1)
     fail("--extra-eos-token: '{}' is not one token of this model; use --stop for text", name);
   return tokens[0];
+}
+
+OutputFormat schema_format(std::string_view value) {
+  const size_t start = value.find_first_not_of(" \t\r\n");
+  const bool is_text = (start != std::string_view::npos && value[start] == '{') || value == "true";
+  const Json schema = is_text ? Json::parse(decode_text(value, "the value"), "the value")
+                              : read_json_file(std::string(value));
+  return {OutputFormat::Kind::json_schema, schema.dump()};
 }
 
 void print_figures(const Model& model, const Usage& usage) {
@@ -77,6 +86,10 @@ void add_flags(Flags& flags, Settings& settings) {
   flags.add("--stop TEXT...", settings.request.stop, "End the reply before any of these texts");
   flags.add("--extra-eos-token TOKEN...", settings.extra_end_tokens, "More end tokens, as text or ids");
   flags.add("--ignore-eos", settings.request.ignore_eos, "Go on past the model's end tokens");
+  flags.add_action(
+      "--json-schema TEXT|FILE",
+      [&settings](std::string_view value) { settings.request.format = schema_format(value); },
+      "Make the reply a JSON value that is valid under this schema");
   flags.add("--verbose BOOL", settings.verbose, "false prints only the answer; reasoning goes to standard error");
   add_reasoning_flags(flags, settings.style.reasoning);
   add_sampling_flags(flags, settings.request.sampling);

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/system.h"
+#include "server/openai/output_format.h"
 
 namespace treadle {
 namespace {
@@ -206,6 +207,12 @@ std::vector<Request> requests_of(const Call& call, Order& order) {
 ApiError with_field(const Error& error, const Call& call, const Order& order) {
   ApiError named(error);
   const std::string_view message = error.what();
+  // An error in the output format starts with a path, which is made to start at the request's field.
+  const std::string_view root = message.substr(0, message.find_first_of(".: "));
+  if (const std::string field = output_format_field(call.body());
+      !field.empty() && (root == "schema" || root == "regex" || root == "choice")) {
+    return {400, field + std::string(message.substr(root.size())), field};
+  }
   const std::string_view first_word = message.substr(0, message.find(' '));
   if (named.status == 400) named.param = call.json[first_word].is_null() ? order.prompt_field : first_word;
   return named;

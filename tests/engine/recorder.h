@@ -11,6 +11,7 @@ namespace treadle {
 
 /// Keeps all that the engine says of a job.
 struct Recorder : JobListener {
+  static constexpr size_t kMaskWords = 64;  // Enough for every golden vocabulary.
   using Scores = std::vector<std::pair<int32_t, float>>;
 
   Scores tokens;
@@ -19,6 +20,8 @@ struct Recorder : JobListener {
   int reused = 0;
   int read = 0;
   int stop_after = -1;
+  bool masked = false;  ///< Allows a few tokens, which depend on the one before.
+  std::vector<uint32_t> mask;
   std::optional<JobEnd> end;
   std::string error;
   std::function<void(std::span<float>)> edit_logits;
@@ -33,7 +36,15 @@ struct Recorder : JobListener {
   void on_prompt_score(const Sample& sample) override {
     prompt_scores.emplace_back(sample.chosen.token, sample.chosen.logprob);
   }
+  std::span<const uint32_t> allowed_tokens() override {
+    if (!masked) return {};
+    mask.assign(kMaskWords, 0);
+    const int32_t last = tokens.empty() ? 0 : tokens.back().first;
+    mask[(last + tokens.size()) % 9] = static_cast<uint32_t>(philox(last, tokens.size(), 0)) | 1;
+    return mask;
+  }
   bool on_token(const Sample& sample) override {
+    EXPECT_TRUE(!masked || (mask[sample.chosen.token / 32] >> (sample.chosen.token % 32) & 1) != 0);
     EXPECT_FALSE(end);
     tokens.emplace_back(sample.chosen.token, sample.chosen.logprob);
     alternatives.emplace_back(sample.top[1].token, sample.top[1].logprob);

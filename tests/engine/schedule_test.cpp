@@ -66,6 +66,7 @@ std::vector<Case> make_cases(Dice& dice, Engine& solo_engine, int adapters) {
     cold.use_cache = false;
     test.solo = submit(solo_engine, cold);
     test.solo->stop_after = test.stop_after;
+    test.solo->masked = index % 3 == 0;
     drain(solo_engine);
     for (const auto& [token, logprob] : test.solo->tokens) prompt.push_back(token);
     histories.push_back(prompt);
@@ -122,6 +123,7 @@ void run_schedule(const TestDevice& device, const Subject& subject, const std::v
       const size_t index = recorders.size();
       recorders.push_back(submit(engine, cases[index].job, &handles[index]));
       recorders.back()->stop_after = cases[index].stop_after;
+      recorders.back()->masked = cases[index].solo->masked;
     }
     if (dice.one_in(40)) engine.cancel(handles[dice.between(0, kJobs - 1)]);
     engine.step();

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "server/api_error.h"
+#include "server/openai/output_format.h"
 
 namespace treadle {
 namespace {
@@ -32,14 +33,7 @@ constexpr Unsupported kUnsupported[] = {
     {"thinking_start_token"},
     {"thinking_end_token"},
     {"grammar", R"("")"},
-    {"json_schema"},
-    {"regex"},
-    {"choice"},
-    {"guided_json"},
-    {"guided_regex"},
-    {"guided_choice"},
     {"guided_grammar"},
-    {"structured_outputs"},
     {"adapters"},
     {"adapter_path"},
     {"draft_model"},
@@ -63,8 +57,6 @@ void refuse_unsupported(const Field& body) {
     if (const Json& value = body.json()[name]; !value.is_null() && value != Json::parse(harmless))
       reject(name, "is not supported");
   }
-  if (const Field format = body["response_format"]; format && format["type"].required().string() != "text")
-    reject(format.name(), "is supported only with the type 'text'");
 }
 
 std::map<int32_t, float> read_logit_bias(const Field& field) {
@@ -194,6 +186,7 @@ Request read_settings(const Call& call) {
                   .stop = read_stops(body["stop"]),
                   .extra_end_tokens = body["stop_token_ids"].token_ids(call.model->info().vocabulary),
                   .ignore_eos = body["ignore_eos"].boolean().value_or(false),
+                  .format = read_output_format(body),
                   .use_cache = body["cache_prompt"].boolean().value_or(true)};
   if (request.extra_end_tokens.size() > kMostStopBytes / sizeof(int32_t))
     reject("stop_token_ids", "is too long");

@@ -38,6 +38,13 @@ void mark_productive(Grammar& whole) {
 
 }  // namespace
 
+size_t memory_of(const Grammar& whole) {
+  size_t bytes = 0;
+  for (const Node& node : whole.nodes) bytes += sizeof(Node) + node.parts.size() * sizeof(Rule);
+  for (const grammar::Lexeme& lexeme : whole.lexemes) bytes += lexeme.memory();
+  return bytes;
+}
+
 GrammarBuilder::GrammarBuilder() : grammar_(std::make_unique<Grammar>()) {}
 GrammarBuilder::~GrammarBuilder() = default;
 

@@ -22,6 +22,9 @@ constexpr int32_t kUnbounded = std::numeric_limits<int32_t>::max();
 /// A set of outputs, to which a Matcher holds a model. It never changes, so threads may share it.
 struct Grammar;
 
+/// Roughly, in bytes.
+size_t memory_of(const Grammar& whole);
+
 /// A part of a grammar. It belongs to the builder that made it, and may be used any number of times.
 using Rule = int32_t;
 

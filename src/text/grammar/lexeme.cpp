@@ -76,6 +76,13 @@ void Lexeme::measure(Budget& budget) {
   }
 }
 
+size_t Lexeme::memory() const {
+  size_t bytes = sizeof(Lexeme) + shortest_.size() * dfa_.states.size() * sizeof(int32_t);
+  for (const Dfa::State& state : dfa_.states)
+    bytes += sizeof(state) + state.edges.capacity() * sizeof(Dfa::Edge);
+  return bytes;
+}
+
 bool Lexeme::fits(int32_t state, int64_t count) const {
   const int64_t wanted = std::max<int64_t>(0, lengths_.least - count);
   const int64_t row = std::min<int64_t>(wanted, std::ssize(shortest_) - 1);

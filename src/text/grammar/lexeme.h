@@ -41,6 +41,7 @@ class Lexeme {
 
   bool empty() const { return lengths_.least > lengths_.most || !fits(0, 0); }
   bool quoted() const { return spelling_ != Spelling::bare; }
+  size_t memory() const;
   Cursor start() const { return {.phase = quoted() ? Cursor::Phase::unopened : Cursor::Phase::between}; }
 
   /// Returns false, and spoils the cursor, if the byte cannot follow.
