@@ -43,9 +43,10 @@ constexpr Case kCases[] = {
      R"({"type": "object", "properties": {"name": {"type": "string", "pattern": "^[A-Za-z ]+$", "maxLength": 50},
          "slug": {"type": "string", "pattern": "^[a-z0-9]+(-[a-z0-9]+)*$"},
          "note": {"type": "string", "pattern": "^.{1,80}$"},
+         "owner": {"type": "string", "pattern": "^\\S+$", "maxLength": 30},
          "code": {"type": "string", "pattern": "^[A-Z]{3}-\\d{4}$"}}, "additionalProperties": false})",
      R"({"name": "Plain Weave Linen Towel", "slug": "plain-weave-linen-towel-2", )"
-     R"("note": "Wash at 40 degrees, and dry it flat.", "code": "LIN-0042"})"},
+     R"("note": "Wash at 40 degrees, and dry it flat.", "owner": "atelier_nord", "code": "LIN-0042"})"},
     {"formats",
      R"({"type": "object", "properties": {"id": {"type": "string", "format": "uuid"},
          "at": {"type": "string", "format": "date-time"}, "mail": {"type": "string", "format": "email"},

@@ -69,7 +69,7 @@ class MaskWalk {
       const size_t words = mask_.size();
 #pragma omp simd
       for (size_t word = 0; word < words; ++word) mask[word] |= runs[word];
-      return lexeme.quoted() ? slice.others_in_quotes : slice.others;
+      return lexeme.quoted() && !slice.others_in_quotes.empty() ? slice.others_in_quotes : slice.others;
     }
     return tokens_.trie();
   }
@@ -81,12 +81,12 @@ class MaskWalk {
     size_t steps = 0;
     cursors_[root->depth] = frame.at;
     for (const TokenIndex::Node* node = root + 1; node < root + root->size; ++steps) {
-      Cursor& cursor = cursors_[node->depth];
-      cursor = cursors_[node->depth - 1];
+      Cursor cursor = cursors_[node->depth - 1];
       if (!lexeme.step(cursor, node->byte)) {
         node += node->size;
         continue;
       }
+      cursors_[node->depth] = cursor;
       if (node->token >= 0) set_bit(mask_, node->token);
       if (node->size > 1 && lexeme.may_end(cursor)) {
         if (next == Stacks::kNone) {

@@ -70,6 +70,7 @@ std::optional<Types> named_types(const Json& type) {
   static constexpr std::pair<std::string_view, Types> kNames[] = {
       {"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger}, {"number", kNumber},
       {"string", kString}, {"array", kArray},     {"object", kObject}};
+  if (type.is_array() && type.as_array().size() > std::size(kNames)) return std::nullopt;
   Types types = 0;
   for (const Json& name : type.is_array() ? std::span(type.as_array()) : std::span(&type, 1)) {
     const auto* found = std::ranges::find_if(
@@ -279,6 +280,7 @@ const Json& Schema::resolve(const Json& schema) const {
   std::string_view pointer = reference.is_string() ? std::string_view(reference.as_string()) : "";
   if (pointer != "#" && !pointer.starts_with("#/"))
     refuse(schema, "$ref", "only references within the schema, such as #/$defs/name, are supported");
+  budget_.spend(pointer.size());
   const Json* target = &root_;
   for (pointer.remove_prefix(1); !pointer.empty();) {
     const std::string_view segment = pointer.substr(1, pointer.find('/', 1) - 1);
@@ -335,7 +337,9 @@ bool Schema::are_disjoint(const Demands& one, const Demands& other, int depth) c
   Types shared = both.types();
   if (both.numbers().empty()) shared &= ~kNumber;
   if (shared != kObject) return shared == 0;
-  return std::ranges::any_of(both.required(), [&](std::string_view name) {
+  const std::vector<std::string_view> required = both.required();
+  budget_.spend(required.size());
+  return std::ranges::any_of(required, [&](std::string_view name) {
     return are_disjoint(member(one, name), member(other, name), depth + 1);
   });
 }
@@ -374,7 +378,7 @@ std::vector<Demands> Schema::branches(Demands demands) const {
 
 Demands Schema::member(const Demands& object, std::optional<std::string_view> name) const {
   Demands demands;
-  budget_.spend(10 * object.parts.size());
+  budget_.spend((10 + name.value_or("").size() / 8) * object.parts.size());
   for (const Json* part : object.parts) {
     const Json* schema = name ? (*part)["properties"].find(*name) : nullptr;
     if (schema == nullptr) schema = part->find("additionalProperties");

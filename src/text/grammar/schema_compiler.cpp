@@ -81,9 +81,12 @@ class Compiler {
     const Types types = demands.types();
     if ((types & kString) != 0) options.push_back(string(strings_of(demands)));
     if (const auto values = demands.constants(budget_)) {
+      std::vector<std::string> numbers;
       for (const Json* one : *values) {
-        if (!one->is_string() && admits(demands, *one)) options.push_back(constant(*one));
+        if (one->is_string() || !admits(demands, *one)) continue;
+        one->is_number() ? numbers.push_back(digits(*one)) : options.push_back(constant(*one));
       }
+      if (!numbers.empty()) options.push_back(bare({numbers.begin(), numbers.end()}));
       return builder_.choice(std::move(options));
     }
     if ((types & kNull) != 0) options.push_back(constant(nullptr));
@@ -95,6 +98,7 @@ class Compiler {
   }
 
   bool admits(const Demands& demands, const Json& constant) const {
+    budget_.spend(20 * demands.parts.size());
     if (constant.is_number()) return demands.numbers().contains(constant);
     if (!constant.is_array() && !constant.is_object()) return true;
     for (const Json* part : demands.parts) {
@@ -108,10 +112,19 @@ class Compiler {
     return true;
   }
 
+  static std::string digits(const Json& number) {
+    if (!std::isfinite(number.as_number())) fail("a constant is not a finite number");
+    return number.dump();
+  }
+
+  Rule bare(const std::vector<std::string_view>& words) {
+    return builder_.lexeme({Dfa::words(words, budget_), Spelling::bare, {}, budget_});
+  }
+
   Rule constant(const Json& value) {
     budget_.spend(200);
     if (value.is_string()) return string({word(value.as_string())});
-    if (value.is_number() && !std::isfinite(value.as_number())) fail("a constant is not a finite number");
+    if (value.is_number()) return bare({digits(value)});
     if (style_.python_constants && value.is_null()) return builder_.literal("None");
     if (style_.python_constants && value.is_bool())
       return builder_.literal(value.as_bool() ? "True" : "False");
@@ -139,12 +152,14 @@ class Compiler {
 
   const Dfa& pattern(const Json& part, std::string_view keyword, const std::string& text,
                      Anchoring anchoring) {
+    budget_.spend(text.size());
     const std::pair key(text, anchoring);
     try {
       if (!patterns_.contains(key)) patterns_.emplace(key, compile_regex(text, anchoring, budget_));
     } catch (const Error& error) {
       schema_.refuse(part, keyword, error.what());
     }
+    budget_.spend(10 * patterns_.at(key).states.size());  // For the caller's copy.
     return patterns_.at(key);
   }
 
@@ -254,6 +269,7 @@ class Compiler {
     const Strings allowed_names = member_names(demands);
     const std::vector<std::string_view> names = declared_names(demands);
     const std::vector<std::string_view> listed = demands.required();
+    budget_.spend(50 * listed.size());
     const std::set<std::string_view> required(listed.begin(), listed.end());
     std::vector<Member> members;
     for (const std::string_view name : names) {

@@ -35,6 +35,21 @@ bool breaks_a_string(std::string_view text) {
   return std::ranges::any_of(text.substr(0, text.find('"')), [](uint8_t byte) { return byte < ' '; });
 }
 
+/// What plain strings and the usual patterns allow. None is a part of a later one.
+std::vector<CharSet> sliced_characters() {
+  const CharSet lower_case{{'a', 'z'}};
+  const CharSet letters = lower_case | CharSet{{'A', 'Z'}};
+  const CharSet space{{' ', ' '}};
+  const CharSet unescaped = ~CharSet{{0, 0x1F}, {'"', '"'}, {'\\', '\\'}, {0x2028, 0x2029}};
+  const CharSet world =
+      letters |
+      CharSet{{0xA1, 0x167F}, {0x1681, 0x1FFF}, {0x3001, 0xFEFE}, {0xFF00, grammar::kLastCharacter}};
+  const CharSet word = letters | CharSet{{'0', '9'}, {'_', '_'}};
+  const CharSet unspaced = world | CharSet{{'!', '!'}, {'#', '['}, {']', '~'}};
+  return {unescaped, world | space, unspaced,  letters | space, world, word | CharSet{{'-', '/'}},
+          word,      letters,       lower_case};
+}
+
 }  // namespace
 
 TokenIndex::TokenIndex(const Tokenizer& tokenizer, int32_t size) : TokenIndex(texts_of(tokenizer, size)) {
@@ -64,12 +79,7 @@ TokenIndex::TokenIndex(std::vector<std::string> texts) : texts_(std::move(texts)
     }
   }
   trie_ = make_trie(distinct);
-  const CharSet lower_case{{'a', 'z'}};
-  const CharSet letters = lower_case | CharSet{{'A', 'Z'}};
-  const CharSet space{{' ', ' '}};
-  const CharSet unescaped = ~CharSet{{0, 0x1F}, {'"', '"'}, {'\\', '\\'}, {0x2028, 0x2029}};
-  for (const CharSet& characters : {unescaped, letters | space, lower_case | space, letters, lower_case})
-    slices_.push_back(make_slice(characters, distinct));
+  for (const CharSet& characters : sliced_characters()) slices_.push_back(make_slice(characters, distinct));
 }
 
 TokenIndex::Trie TokenIndex::make_trie(std::span<const int32_t> sorted_tokens) const {
@@ -106,8 +116,9 @@ TokenIndex::Slice TokenIndex::make_slice(CharSet characters, std::span<const int
       slice.up_to_length[length][word] |= slice.up_to_length[length - 1][word];
   }
   slice.others = make_trie(others);
-  std::erase_if(others, [this](int32_t token) { return breaks_a_string(texts_[token]); });
-  slice.others_in_quotes = make_trie(others);
+  const size_t dropped =
+      std::erase_if(others, [this](int32_t token) { return breaks_a_string(texts_[token]); });
+  if (dropped > others.size() / 4) slice.others_in_quotes = make_trie(others);
   return slice;
 }
 

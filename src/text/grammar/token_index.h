@@ -48,7 +48,8 @@ class TokenIndex {
     grammar::CharSet characters;
     std::vector<TokenMask> up_to_length;
     Trie others;
-    Trie others_in_quotes;  ///< Without those that have a control character before any quote.
+    /// Without those that have a control character before any quote; empty if that saves little.
+    Trie others_in_quotes;
   };
 
   /// `size` is the width of the model's logits.
@@ -62,7 +63,7 @@ class TokenIndex {
   std::string_view text_of(int32_t token) const { return texts_[token]; }
 
   const Trie& trie() const { return trie_; }
-  /// The widest comes first.
+  /// The first that applies is the best.
   std::span<const Slice> slices() const { return slices_; }
   /// A trie has one token for each text. These pair the others that spell it with that one.
   std::span<const std::pair<int32_t, int32_t>> twins() const { return twins_; }
