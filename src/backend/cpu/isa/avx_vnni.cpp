@@ -25,6 +25,7 @@ struct DotSum {
 
 }  // namespace treadle::cpu::avx_vnni
 
+#include "backend/cpu/kernels/attend.h"
 #include "backend/cpu/kernels/multiply.h"
 
 namespace treadle::cpu::avx_vnni {
@@ -41,6 +42,7 @@ TREADLE_END_TARGET
 treadle::cpu::KernelSet treadle::cpu::avx_vnni_kernels() {
   KernelSet kernels = avx2_kernels();
   kernels.linear = avx_vnni::linear_kernels;
+  kernels.attend = avx_vnni::attend;
   return kernels;
 }
 

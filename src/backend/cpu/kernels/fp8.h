@@ -6,11 +6,20 @@
 
 namespace treadle::cpu::TREADLE_ISA {
 
-/// A group's even and odd columns have sums of their own, so that a single row need not wait for each addition.
+/// Converts one half of a vector of float16. Picked out by a shuffle, it stays in a register.
+template <int kHalf, int... kWord>
+TREADLE_INLINE F32 half_to_f32(U16 bits, std::integer_sequence<int, kWord...> /*words*/) {
+  const auto half = __builtin_shufflevector(as<U32>(bits), U32{}, (kHalf * kLanes / 2 + kWord)...);
+  return load_f16(&half);
+}
+
+/// A group's even and odd columns have sums of their own, so that a single row need not wait for each
+/// addition.
 struct Fp8Tiles {
   /// Sums a group's columns of kSides parities, from `first_side` on.
   template <int kRows, int kSides>
-  TREADLE_INLINE static void multiply_sides(const std::byte* codes, const float* inputs, int columns, int first_side, F32 (&sums)[kSides][2 * kRows]) {
+  TREADLE_INLINE static void multiply_sides(const std::byte* codes, const float* inputs, int columns,
+                                            int first_side, F32 (&sums)[kSides][2 * kRows]) {
     for (int first = 0; first < columns; first += kDenseColumns, inputs += (kRows - 1) * kDenseColumns) {
       for (const float* end = inputs + kDenseColumns; inputs < end; inputs += 2, codes += kVectorBytes) {
         if (first_side == 0) prefetch<kVectorBytes>(codes + kPrefetchDistance);
@@ -19,11 +28,12 @@ struct Fp8Tiles {
         for (int side = first_side; side < first_side + kSides; ++side) {
           // A code's bits, moved to their places in a float16, are 1/256 of its value.
           const U16 bits = as<U16>(as<I16>(side == 0 ? pairs << 8 : pairs) >> 1) & 0xbf80;
-          const auto* bytes = reinterpret_cast<const std::byte*>(&bits);
-          const F32 halves[] = {load_f16(bytes), load_f16(bytes + kVectorBytes / 2)};
+          constexpr std::make_integer_sequence<int, kLanes / 2> kWords;
+          const F32 halves[] = {half_to_f32<0>(bits, kWords), half_to_f32<1>(bits, kWords)};
           F32* own = sums[side - first_side];
           TREADLE_UNROLL
-          for (int i = 0; i < 2 * kRows; ++i) own[i] = fma(halves[i % 2], splat(inputs[i / 2 * kDenseColumns + side]), own[i]);
+          for (int i = 0; i < 2 * kRows; ++i)
+            own[i] = fma(halves[i % 2], splat(inputs[i / 2 * kDenseColumns + side]), own[i]);
         }
       }
     }
@@ -45,7 +55,8 @@ struct Fp8Tiles {
         TREADLE_UNROLL
         for (int i = 0; i < kSides * 2 * kRows; ++i) sums[i % kSides][i / kSides] = F32{};
         multiply_sides<kRows>(codes, inputs, format.group_size, side, sums);
-        const F32 factors[] = {load_scales(format.scale, scales, 0) * 256.F, load_scales(format.scale, scales, 1) * 256.F};
+        const F32 factors[] = {load_scales(format.scale, scales, 0) * 256.F,
+                               load_scales(format.scale, scales, 1) * 256.F};
         TREADLE_UNROLL
         for (int i = 0; i < 2 * kRows; ++i) {
           F32 total = load(product.sums + i * kLanes);
