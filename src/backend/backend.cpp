@@ -20,6 +20,7 @@ Buffer::~Buffer() {
 
 Buffer Backend::allocate(size_t bytes) {
   if (bytes == 0) return {};
+  if (make_room_) make_room_(bytes);
   void* data = acquire(bytes);
   if (data == nullptr) {
     fail(ErrorKind::out_of_memory,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -75,6 +76,8 @@ class Backend {
   /// Aligned to 256 bytes, with arbitrary contents. Throws an out-of-memory error that leaves the back end
   /// usable. Weights and the kernels' own scratch come from here too, so the counts below cover them.
   Buffer allocate(size_t bytes);
+  /// Is told of each allocation beforehand, so that a cache can give way to scratch that grows.
+  void before_allocating(std::function<void(size_t bytes)> make_room) { make_room_ = std::move(make_room); }
   size_t allocated_bytes() const { return allocated_; }
   size_t peak_bytes() const { return peak_; }
   void reset_peak() { peak_ = allocated_.load(); }
@@ -125,6 +128,7 @@ class Backend {
   virtual void* acquire(size_t bytes) = 0;
   virtual void release(void* data, size_t bytes) noexcept = 0;
 
+  std::function<void(size_t)> make_room_;
   std::atomic<size_t> allocated_ = 0;
   std::atomic<size_t> peak_ = 0;
 };

@@ -42,7 +42,14 @@ Engine::Engine(Backend& backend, const LoadedNetwork& model, const EngineSetting
       runner_(backend, model),
       sampled_(backend.allocate(settings.scheduler.sequences * sizeof(int32_t))),
       cache_(backend, model.cache, settings.memory),
-      scheduler_(cache_, settings.scheduler) {}
+      scheduler_(cache_, settings.scheduler) {
+  backend_.before_allocating([this](size_t bytes) { cache_.make_room(bytes); });
+}
+
+Engine::~Engine() {
+  cancel_all();
+  backend_.before_allocating({});
+}
 
 std::weak_ptr<Sequence> Engine::submit(Job job) {
   const auto sequence = std::make_shared<Sequence>(std::move(job));

@@ -30,7 +30,7 @@ class Engine {
   Engine(Backend& backend, const LoadedNetwork& model, const EngineSettings& settings);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
-  ~Engine() { cancel_all(); }
+  ~Engine();
 
   /// The job must be valid for the model. The result serves to cancel it.
   std::weak_ptr<Sequence> submit(Job job);

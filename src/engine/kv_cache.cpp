@@ -163,6 +163,11 @@ void KvCache::release(SequenceCache& sequence) {
   trim();
 }
 
+void KvCache::make_room(size_t bytes) {
+  while (backend_.allocated_bytes() + bytes > limits_.total && evict()) {
+  }
+}
+
 size_t KvCache::capacity() const {
   const size_t others = std::max(limits_.fixed, backend_.allocated_bytes() - usage_.total);
   return limits_.total > others ? limits_.total - others : 0;

@@ -42,6 +42,8 @@ class KvCache {
   void publish(const SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens,
                Milestone milestone);
   void release(SequenceCache& sequence);
+  /// Evicts until the back end can take so many more bytes within the limit, if that is possible.
+  void make_room(size_t bytes);
 
   /// Writes what is in memory for exactly the header's key and tokens, or throws if that is not all of it.
   void save(const std::string& path, CacheFileHeader header);

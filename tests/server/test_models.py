@@ -120,10 +120,7 @@ def test_mlx_lms_flags_turn_the_cache_off(serve, flags):
     assert not server.get("/cache/stats").json["enabled"]
 
 
-UNPLANNED_SCRATCH = pytest.mark.xfail(reason="the CPU's attention takes scratch beyond a very small plan")
-
-
-@pytest.mark.parametrize("limit", [pytest.param(3_000_000, marks=UNPLANNED_SCRATCH), 8_000_000])
+@pytest.mark.parametrize("limit", [3_000_000, 8_000_000])
 def test_memory_stays_bounded_over_lengthening_turns(serve, limit):
     server = serve("--memory-limit", limit)
     for turn in range(1, 200):
