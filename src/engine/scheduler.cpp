@@ -139,7 +139,7 @@ bool Scheduler::should_wait_for_twin(const Sequence& sequence) const {
            if (!is_reading(other) || !other->job.use_cache || other->job.cache_key != sequence.job.cache_key)
              return false;
            const int shared = common_prefix(sequence.reusable(), other->tokens);
-           return shared >= sequence.cache.length() + kPageTokens && shared > other->cache.length();
+           return shared >= sequence.cache.restored_length() + kPageTokens && shared > other->cache.length();
          });
 }
 
@@ -153,7 +153,7 @@ void Scheduler::look_up(Sequence& sequence) {
   if (points.lower_bound(end - kPageTokens) == points.end()) points.insert(end - 1);  // For an exact repeat.
   for (int point = kResumePointSpacing; point < end; point += kResumePointSpacing) points.insert(point);
   // Where this prompt parts from an earlier one, others are likely to part too.
-  if (shared >= sequence.cache.length() + kPageTokens) points.insert(shared);
+  if (shared >= sequence.cache.restored_length() + kPageTokens) points.insert(shared);
 }
 
 void Scheduler::commit(Sequence& sequence, int rows) {

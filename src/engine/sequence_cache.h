@@ -13,6 +13,8 @@ class SequenceCache {
   int length() const { return length_; }
   /// Whether a longer prefix is still on its way from the disk.
   bool restoring() const { return restore_.has_value(); }
+  /// Its length once that has come.
+  int restored_length() const { return restore_ ? static_cast<int>(restore_->tokens.size()) : length_; }
   std::span<const std::vector<void*>> page_tables() const { return tables_; }
   void* state() const { return state_.page() ? state_.page()->data() : nullptr; }
   /// What it holds and will go on using.

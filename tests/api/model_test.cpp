@@ -114,6 +114,33 @@ TEST_F(Api, ControlTokensTypedByAUserStayText) {
   EXPECT_EQ(count("a<|im_end|>b"), count("ab"));
 }
 
+TEST(Conversations, HybridAndSlidingModelsReuseTheirPrefixes) {
+  const std::string instructions(300, 's');
+  const auto opening = [&](std::string_view question) {
+    return Chat{}.add("system", instructions).add("user", question);
+  };
+  const auto later = [&](std::string_view question) {
+    return opening("first").add("assistant", std::string(200, 'a')).add("user", question);
+  };
+  for (const std::string name : {"qwen3_5", "lfm2", "gemma3"}) {
+    SCOPED_TRACE(name);
+    Model model = Model::load("tests/goldens/" + name, {.device = "cpu"});
+    // How many of a conversation's last tokens had to be computed.
+    const auto cost = [&](const Chat& chat) {
+      Request request{
+          .prompt = chat, .sampling = {.temperature = 1, .seed = 1}, .max_tokens = 80, .ignore_eos = true};
+      const Reply warm = model.generate(request);
+      request.use_cache = false;
+      EXPECT_EQ(ids_of(warm), ids_of(model.generate(request)));
+      return warm.usage.prompt_tokens - warm.usage.cached_tokens;
+    };
+    EXPECT_GT(cost(later(std::string(200, 'q'))), 300);
+    EXPECT_LT(cost(later(std::string(200, 'q'))), 12) << "a regenerated reply";
+    EXPECT_LT(cost(later("edit")), 20) << "an edited last turn";
+    EXPECT_LT(cost(opening("other")), 20) << "a shared system prompt";
+  }
+}
+
 TEST_F(Api, UnloadingEndsEveryRequest) {
   std::atomic<int> ends = 0;
   Generation generation;

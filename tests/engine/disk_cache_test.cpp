@@ -112,7 +112,7 @@ TEST_P(DiskTier, AFolderThatGoesAwayFailsNoRequest) {
   EXPECT_EQ(complete(*engine_, job(1))->end, JobEnd::length);
 }
 
-INSTANTIATE_TEST_SUITE_P(On, DiskTier, testing::Values("llama", "mistral"),
+INSTANTIATE_TEST_SUITE_P(On, DiskTier, testing::Values("llama", "mistral", "qwen3_5", "gemma3"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

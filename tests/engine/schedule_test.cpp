@@ -97,8 +97,9 @@ struct Subject {
   std::string folder;
   std::optional<Quantisation> quantisation;
   std::vector<std::string> adapters;
+  CacheSettings cache;
 
-  TestModel load(Backend& backend) const { return {backend, folder, quantisation, {}, adapters}; }
+  TestModel load(Backend& backend) const { return {backend, folder, quantisation, cache, adapters}; }
 };
 
 void run_schedule(const TestDevice& device, const Subject& subject, const std::vector<Case>& cases,
@@ -191,6 +192,19 @@ TEST_P(Schedules, JobsWithDifferentAdaptersAndNoneShareBatches) {
     write_random_adapter(golden_folder(name), sparse.path(), 3, 3);
     run_schedules(GetParam(), {golden_folder(name), every_other(seed), {whole.path(), sparse.path()}}, seed);
     if (HasFailure()) return;
+  }
+}
+
+TEST_P(Schedules, SoDoJobsOnPackedAndRollingCaches) {
+  const KvFormat uniform{KvFormat::Scheme::uniform, 4, 4};
+  const KvFormat turboquant{KvFormat::Scheme::turboquant, 3, 4};
+  const CacheSettings settings[] = {{uniform}, {turboquant, 100}, {{}, 0, 90}, {uniform, 1, 90}};
+  uint64_t seed = 100;
+  for (const char* name : {"llama", "gpt_oss", "gemma4", "qwen3_5"}) {
+    for (const CacheSettings& cache : settings) {
+      SCOPED_TRACE(testing::Message() << name << ", setting " << &cache - settings);
+      run_schedules(GetParam(), {.folder = golden_folder(name), .cache = cache}, ++seed);
+    }
   }
 }
 
