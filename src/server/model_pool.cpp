@@ -140,9 +140,16 @@ void ModelPool::make_room(const Entry& newcomer) {
       needed += entry.assured_bytes();
       if (oldest == nullptr || rank(entry) < rank(*oldest)) oldest = &entry;
     }
-    lock.unlock();
     if (oldest == nullptr || needed <= memory_limit_) return;
-    remove(*oldest);
+    // It takes no new requests, so the wait has an end; but whichever model falls idle first will do.
+    const auto is_idle = [](const Entry& entry) { return entry.model && entry.leases == 0; };
+    oldest->leaving = true;
+    lease_ended_.wait(lock, [&] { return std::ranges::any_of(entries_, is_idle); });
+    Entry& idle = is_idle(*oldest) ? *oldest : *std::ranges::find_if(entries_, is_idle);
+    oldest->leaving = false;
+    idle.leaving = true;
+    lock.unlock();
+    remove(idle);
   }
 }
 

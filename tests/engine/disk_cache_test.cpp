@@ -85,6 +85,7 @@ TEST_P(DiskTier, DamageIsAMiss) {
       const auto again = complete(while_running ? *engine_ : restart(), job(1));
       EXPECT_EQ(again->reused, 0);
       EXPECT_EQ(again->tokens, cold->tokens);
+      complete(restart(), job(1));  // A second damaged file shows only when it is read in its turn.
       EXPECT_EQ(complete(restart(), job(1))->reused, 199) << "the entry is made again";
     }
   }

@@ -128,7 +128,8 @@ void run_schedule(const TestDevice& device, const Subject& subject, const std::v
     }
     if (dice.one_in(40)) engine.cancel(handles[dice.between(0, kJobs - 1)]);
     engine.step();
-    ASSERT_LE(engine.cache().usage().total, room);
+    ASSERT_LE(engine.cache().usage().total,
+              std::max(room, engine.cache().capacity()));  // Scratch may shrink.
   }
   EXPECT_EQ(engine.cache().usage().active, 0);
   for (size_t index = 0; index < cases.size(); ++index) {
