@@ -58,15 +58,16 @@ void Reply::add(const Event& event) {
 }
 
 EventStream::EventStream(const Request& request, const Job& job, size_t index,
-                         std::vector<int32_t> end_tokens, const Tokenizer* tokenizer, ReplySyntax syntax,
+                         std::vector<int32_t> end_tokens, const Tokenizer* tokenizer, ReplyPlan plan,
                          std::shared_ptr<const EventHandler> handler)
     : index_(index),
       handler_(std::move(handler)),
       on_logits_(request.on_logits),
       end_tokens_(std::move(end_tokens)),
       top_logprobs_(job.top_logprobs),
-      parser_(std::move(syntax), request.stop),
- call_id_stem_(call_id_stem(job)),
+      parser_(std::move(plan.syntax), request.stop),
+      guide_(std::move(plan.guide)),
+      call_id_stem_(call_id_stem(job)),
       usage_{.prompt_tokens = static_cast<int>(job.prompt.size())},
       submitted_at_(seconds_now()) {
   if (job.score_prompt) unreported_first_token_ = job.prompt[0];
@@ -109,9 +110,6 @@ void EventStream::on_prompt_score(const Sample& sample) {
 }
 
 bool EventStream::on_token(const Sample& sample) {
-  if (matcher_ && !matcher_->accept(sample.chosen.token))
-    fail(ErrorKind::internal, "token {} was drawn although the output format forbids it",
-         sample.chosen.token);
   const double elapsed = seconds_now() - submitted_at_;
   if (++usage_.generated_tokens == 1) usage_.prompt_seconds = elapsed;
   usage_.generation_seconds = elapsed - usage_.prompt_seconds;
@@ -121,9 +119,10 @@ bool EventStream::on_token(const Sample& sample) {
   const bool is_end = std::ranges::find(end_tokens_, event.token.id) != end_tokens_.end();
   ReplyDelta delta;
   if (detokenizer_ && !is_end) parser_.push(detokenizer_->push(event.token.id), delta);
+  if (guide_) guide_->accept(event.token.id, parser_);
   fill(event, std::move(delta));
   (*handler_)(event);
-  return !is_end && !parser_.answer().has_ended() && !(matcher_ && matcher_->finished());
+  return !is_end && !parser_.answer().has_ended() && !(guide_ && guide_->finished());
 }
 
 void EventStream::on_end(JobEnd end, const Error* error) noexcept {

@@ -3,10 +3,9 @@
 #include <functional>
 #include <optional>
 
+#include "api/reply_plan.h"
 #include "engine/job.h"
 #include "text/detokenizer.h"
-#include "text/grammar/matcher.h"
-#include "text/reply/reply_parser.h"
 #include "treadle/event.h"
 #include "treadle/request.h"
 
@@ -20,13 +19,10 @@ class EventStream : public JobListener {
  public:
   /// Without a tokenizer there is no text.
   EventStream(const Request& request, const Job& job, size_t index, std::vector<int32_t> end_tokens,
-              const Tokenizer* tokenizer, ReplySyntax syntax, std::shared_ptr<const EventHandler> handler);
-
-  /// Holds the reply to a grammar from its first token.
-  void constrain(Matcher matcher) { matcher_ = std::move(matcher); }
+              const Tokenizer* tokenizer, ReplyPlan plan, std::shared_ptr<const EventHandler> handler);
 
   std::span<const uint32_t> allowed_tokens() override {
-    return matcher_ ? matcher_->allowed() : std::span<const uint32_t>();
+    return guide_ ? guide_->allowed(parser_) : std::span<const uint32_t>();
   }
   void on_prefill(int done, int reused) override;
   void on_logits(std::span<const int32_t> tokens, std::span<float> logits) override {
@@ -49,10 +45,10 @@ class EventStream : public JobListener {
   std::optional<int32_t> unreported_first_token_;
   std::optional<Detokenizer> detokenizer_;
   ReplyParser parser_;
+  std::optional<ReplyGuide> guide_;
   uint64_t call_id_stem_;
   Usage usage_;
   double submitted_at_;
-  std::optional<Matcher> matcher_;
 };
 
 }  // namespace treadle

@@ -13,10 +13,6 @@ using Kind = OutputFormat::Kind;
 constexpr size_t kCachedGrammars = 128;
 constexpr size_t kCachedBytes = size_t{64} << 20;
 
-std::string_view name_of(const OutputFormat& format) {
-  return format.kind == Kind::regex ? "regex" : format.kind == Kind::choice ? "choice" : "schema";
-}
-
 size_t bytes_of(const OutputFormat& format) {
   size_t bytes = format.text.size();
   for (const std::string& choice : format.choices) bytes += sizeof(std::string) + choice.size();
@@ -24,6 +20,10 @@ size_t bytes_of(const OutputFormat& format) {
 }
 
 }  // namespace
+
+std::string_view name_of(const OutputFormat& format) {
+  return format.kind == Kind::regex ? "regex" : format.kind == Kind::choice ? "choice" : "schema";
+}
 
 Rule add_format(GrammarBuilder& builder, const OutputFormat& format) {
   if (format.kind != Kind::json_schema && format.kind != Kind::regex && !format.text.empty())
@@ -47,17 +47,18 @@ std::shared_ptr<const TokenIndex> OutputFormats::tokens(const Tokenizer& tokeniz
   return tokens_;
 }
 
-std::shared_ptr<const Grammar> OutputFormats::grammar(const OutputFormat& format) {
+std::shared_ptr<const Grammar> OutputFormats::grammar(const OutputFormat& format, const std::string& context,
+                                                      FunctionRef<std::shared_ptr<const Grammar>()> make) {
+  const auto is_same = [&](const Entry& entry) { return entry.format == format && entry.context == context; };
   std::unique_lock lock(cache_mutex_);
-  if (const auto found = std::ranges::find(cache_, format, &Entry::format); found != cache_.end()) {
+  if (const auto found = std::ranges::find_if(cache_, is_same); found != cache_.end()) {
     cache_.splice(cache_.begin(), cache_, found);
     return found->grammar;
   }
   lock.unlock();
-  GrammarBuilder builder;
-  std::shared_ptr<const Grammar> grammar = builder.build(add_format(builder, format), name_of(format));
+  std::shared_ptr<const Grammar> grammar = make();
   lock.lock();
-  cache_.push_front({format, grammar, bytes_of(format) + memory_of(*grammar)});
+  cache_.push_front({format, context, grammar, bytes_of(format) + context.size() + memory_of(*grammar)});
   cached_bytes_ += cache_.front().bytes;
   while (cache_.size() > kCachedGrammars || (cached_bytes_ > kCachedBytes && cache_.size() > 1)) {
     cached_bytes_ -= cache_.back().bytes;

@@ -89,13 +89,6 @@ int room_for(const Request& request, size_t prompt_length, const Model::State& m
   return request.max_tokens < 0 ? room : std::min(room, request.max_tokens);
 }
 
-Matcher format_matcher(const Request& request, std::vector<int32_t> end_tokens, const Model::State& model) {
-  const auto* chat = std::get_if<Chat>(&request.prompt);
-  return {model.formats.grammar(request.format),
-          model.formats.tokens(model.codec().tokenizer(), model.info.vocabulary), std::move(end_tokens),
-          chat != nullptr && !chat->continue_final_message};
-}
-
 Job make_job(const Request& request, size_t index, const Model::State& model,
              std::shared_ptr<const EventHandler> handler) {
   check_request(request, model.info);
@@ -110,24 +103,18 @@ Job make_job(const Request& request, size_t index, const Model::State& model,
           .cache_key = cache_key_of(request, model)};
   if (job.wants_logits && model.network->parameters.has_experts) job.routing = model.routing;
   job.max_tokens = room_for(request, job.prompt.size(), model);
-  ReplySyntax syntax;
-  if (const auto* chat = std::get_if<Chat>(&request.prompt)) {
-    if (model.network->cache.needs_resume_points())
-      job.resume_points = model.codec().resume_points(*chat, job.prompt);
-    syntax = model.codec().reply_syntax(*chat, job.prompt);
-    if (chat->reasoning.budget >= 0) fail("thinking_budget is not supported");
-    if (chat->tool_choice.mode != ToolChoice::Mode::automatic) fail("only tool_choice auto is supported");
-    if (std::ranges::any_of(syntax.tools, &Tool::strict)) fail("strict tools are not supported");
+  if (const auto* chat = std::get_if<Chat>(&request.prompt);
+      chat != nullptr && model.network->cache.needs_resume_points()) {
+    job.resume_points = model.codec().resume_points(*chat, job.prompt);
   }
   std::vector<int32_t> ends = request.extra_end_tokens;
   job.xtc_exempt.insert(job.xtc_exempt.end(), ends.begin(), ends.end());
   if (!request.ignore_eos)
     ends.insert(ends.end(), model.info.end_tokens.begin(), model.info.end_tokens.end());
   if (!request.stop.empty()) model.codec();  // Throws if there is no text to match.
-  const auto stream = std::make_shared<EventStream>(
-      request, job, index, ends, model.text ? &model.text->tokenizer() : nullptr, std::move(syntax), std::move(handler));
-  if (request.format != OutputFormat{}) stream->constrain(format_matcher(request, std::move(ends), model));
-  job.listener = stream;
+  job.listener = std::make_shared<EventStream>(
+      request, job, index, ends, model.text ? &model.text->tokenizer() : nullptr,
+      plan_reply(request, job.prompt, ends, model), std::move(handler));
   return job;
 }
 

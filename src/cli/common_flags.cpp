@@ -161,7 +161,8 @@ void add_reasoning_flags(Flags& flags, Reasoning& reasoning) {
     reasoning.effort = effort;
   };
   flags.add_action("--reasoning-effort LEVEL", set_effort, "none, minimal, low, medium, high, xhigh or max");
-  flags.add_count("--thinking-budget N", reasoning.budget, 0, "Close the reasoning after N tokens, then answer");
+  flags.add_count("--thinking-budget N", reasoning.budget, 0,
+                  "Close the reasoning after N tokens, then answer");
   flags.add("--thinking-start-token TEXT", reasoning.start_token, "What opens the reasoning");
   flags.add("--thinking-end-token TEXT", reasoning.end_token, "What closes it");
 }
@@ -182,7 +183,9 @@ void add_template_variables(Flags& flags, std::string& variables) {
 void check_before_loading(const Request& request) {
   if (request.max_tokens == 0) fail("max_tokens must not be 0; use -1 for no limit");
   check_sampling(request.sampling, INT32_MAX);
-  if (request.format != OutputFormat{}) OutputFormats().grammar(request.format);
+  if (request.format == OutputFormat{}) return;
+  GrammarBuilder builder;
+  builder.build(add_format(builder, request.format), name_of(request.format));
 }
 
 void add_text_flag(Flags& flags, std::string_view declaration, std::optional<std::string>& target,

@@ -160,6 +160,7 @@ Messages separate_calls(const Messages& messages) {
 
 Messages place_text_beside_calls(Messages messages, const ChatRepairs& repairs) {
   Messages placed;
+  bool loses_text = false;
   for (Json& message : messages) {
     if (has_calls(message) && !is_empty_content(message["content"])) {
       if (repairs.text_before_calls) {
@@ -171,12 +172,13 @@ Messages place_text_beside_calls(Messages messages, const ChatRepairs& repairs) 
         erase_reasoning(message);
         message.set("reasoning_content", is_part_list(both) ? both.as_array()[0]["text"] : both);
         message.erase("content");
-      } else if (repairs.loses_text_beside_calls) {
-        warn("the chat template has no place for an assistant's text beside its tool calls, and leaves it out");
       }
+      loses_text = repairs.loses_text_beside_calls;
     }
     placed.push_back(std::move(message));
   }
+  if (loses_text)
+    warn("the chat template has no place for an assistant's text beside its calls, and drops it");
   return placed;
 }
 
@@ -184,7 +186,8 @@ void write_reasoning_as_text(Json& message, const ReasoningFormat& format) {
   const std::string reasoning = text_or_empty(reasoning_of(message));
   if (reasoning.empty()) return;
   const std::string_view gap = format.open == "<think>" ? "\n" : "";
-  prepend_content(message, fmt::format("{0}{1}{2}{1}{3}{1}{1}", format.open, gap, reasoning, format.close), "");
+  prepend_content(message, fmt::format("{0}{1}{2}{1}{3}{1}{1}", format.open, gap, reasoning, format.close),
+                  "");
   erase_reasoning(message);
 }
 
@@ -213,7 +216,8 @@ void add_descriptions(Json& schema) {
   if (Json* items = schema.find("items")) add_descriptions(*items);
   if (!schema["properties"].is_object()) return;
   Json properties = Json::object();
-  for (const auto& [key, value] : schema["properties"].as_object()) add_descriptions(properties.set(key, value));
+  for (const auto& [key, value] : schema["properties"].as_object())
+    add_descriptions(properties.set(key, value));
   schema.set("properties", std::move(properties));
 }
 
@@ -229,7 +233,8 @@ Json ChatRepairs::apply(Json messages, const Json& tools) const {
   if (one_call_a_turn) list = separate_calls(list);
   list = place_text_beside_calls(std::move(list), *this);
   for (Json& message : list) {
-    if (reasoning_as_text && is_from(message, "assistant")) write_reasoning_as_text(message, *reasoning_format);
+    if (reasoning_as_text && is_from(message, "assistant"))
+      write_reasoning_as_text(message, *reasoning_format);
     if (calls_as_text) write_calls_as_text(message, *tool_format);
     if (results_as_user && is_from(message, "tool")) write_result_as_user(message);
     if (system_as_user && is_instruction(message)) message.set("role", "user");

@@ -1,7 +1,6 @@
 """What coding agents send, through each published template in the folder TREADLE_TEMPLATES."""
 
 import json
-import os
 import random
 
 import pytest
@@ -100,7 +99,7 @@ def test_a_tool_loop_only_appends(render):
         messages += [*calling(f"Zq{turn}", reasoning_content=f"Step {turn}."), system(f"Note {turn}.")]
         before = render(messages)
         after = render([*messages, *calling("Zq9", reasoning_content="More.")])
-        assert f"Note {turn}." in os.path.commonprefix([before, after])
+        assert after.startswith(before[: before.index(f"Note {turn}.") + 7])
 
 
 @each_published

@@ -121,17 +121,24 @@ def in_readable_shape(theirs, source, messages):
     return messages
 
 
+# Here the switch for reasoning has another name, to which Treadle passes it on.
+OTHER_SWITCH = {("thinking_off", "ik--Cohere2MoE")}
+
+
 def needs_repair(case, text):
     """Whether transformers refuses the request, loses part of it or moves a late system message."""
     if text is None:
         return True
     messages = case["messages"]
     calls = [call for m in messages for call in m.get("tool_calls", [])]
-    words = [item["function"]["name"] for item in calls + case.get("tools", [])]
+    words = [tool["function"]["description"][:5] for tool in case.get("tools", [])]
     words += [m["content"].split("</think>")[-1].strip()[:6] for m in messages]
     words += [m.get("reasoning") or m.get("reasoning_content", "").strip() for m in messages]
-    words += [call["function"]["arguments"].get("city", "") for call in calls]
-    words += [key for call in calls for key in call["function"]["arguments"]]
+    words += ["Köln" for call in calls if "stops" in call["function"]["arguments"]]
+    if "'Paris'" in str(calls) and text.count("Paris") < 2:
+        return True
+    if calls and ("<|tool_calls_section_begin|>" in text or text.count("<|im_start|>assistant\n<|im_end|>")):
+        return True  # Kimi's ids must hold the tool's name, and others leave the turn empty.
     has_moved = "Now rhyme." in text and text.index("Now rhyme.") < text.find("§One")
     return has_moved or any(word not in text for word in words)
 
@@ -143,13 +150,15 @@ def test_published_template(ours, theirs, path):
         reply = ours(source, **case)
         messages = in_readable_shape(theirs, source, case["messages"])
         expected = theirs(source, **{**case, "messages": messages})
-        if not needs_repair(case, expected):
+        if not needs_repair(case, expected) and (name, path.stem) not in OTHER_SWITCH:
             assert reply.get("text") == expected, (name, reply.get("error"))
 
 
 @each_published
-def test_marks_cover_user_and_tool_text_only(ours, path):
+def test_marks_cover_user_and_tool_text_only(ours, theirs, path):
     for name, case in CONVERSATIONS.items():
+        if name == "system" and theirs(path.read_text(), **case) is None:
+            continue  # The system message becomes part of the user's.
         reply = ours(path.read_text(), **case)
         text = reply.get("text", "").encode()
         marked = b"".join(text[begin:end] for begin, end in reply.get("marked", []))
