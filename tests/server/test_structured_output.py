@@ -122,3 +122,37 @@ def test_the_command_line_takes_a_schema_or_its_file(cli, goldens, tmp_path):
         assert re.fullmatch(SHORT_PATTERN, cli.reply(goldens / "llama", "--json-schema", schema, "-m", 300))
     assert "schema.if: " in cli.error("generate", "--model", "absent", "--json-schema", '{"if": {}}')
     assert "absent.json" in cli.error("generate", "--json-schema", tmp_path / "absent.json")
+
+
+@pytest.mark.parametrize("thinks", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_reasoning_is_free_and_the_answer_is_not(cli, goldens, thinks, seed):
+    template = (
+        "{% for message in messages %}{{ message.content }}\n{% endfor %}"
+        "{% if add_generation_prompt %}<think>\n{% if not enable_thinking %}</think>\n{% endif %}{% endif %}"
+    )
+    flags = ["--enable-thinking", "--thinking-budget", 12] if thinks else ["--disable-thinking"]
+    flags += [
+        "--thinking-start-token",
+        "<think>",
+        "--thinking-end-token",
+        "</think>",
+        "--chat-template",
+        template,
+    ]
+    flags += [
+        "--json-schema",
+        json.dumps(SHORT),
+        "-m",
+        400,
+        "--temp",
+        3,
+        "--seed",
+        seed,
+        "--verbose",
+        "false",
+    ]
+    result = cli.run("generate", "--model", goldens / "llama", *flags)
+    assert result.returncode == 0, result.stderr
+    assert re.fullmatch(SHORT_PATTERN, result.stdout.strip())
+    assert bool(result.stderr.strip()) == thinks
