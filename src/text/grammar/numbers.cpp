@@ -41,7 +41,7 @@ std::pair<std::string, std::string> split_at(const std::string& text, char separ
 /// says for the number of places that are left.
 std::string compared(std::string_view digits, std::string_view equal, std::string (*passed)(size_t)) {
   if (digits.empty()) return std::string(equal);
-  const std::string same = digits[0] + compared(digits.substr(1), equal, passed);
+  std::string same = digits[0] + compared(digits.substr(1), equal, passed);
   if (digits[0] == '9') return same;
   return fmt::format("([{}-9]{}|{})", static_cast<char>(digits[0] + 1), passed(digits.size() - 1), same);
 }
