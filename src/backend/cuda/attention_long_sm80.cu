@@ -84,8 +84,13 @@ __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ Fl
   const SwizzledRows<kDim> values = keys.from(kPageTokens);
   const SwizzledRows<kDim> queries = values.from(kPageTokens);
   const auto load_page = [&](HeadKind kind, int first, SwizzledRows<kDim> target) {
-    load_tokens<kPageTokens, kThreads, kPacks>(op, tile.span, tile.kv_head, kind, first, tile.seen(), target,
-                                       threadIdx.x);
+    if (kPacks && suits_expand_bytes<kDim>(op, first, kPageTokens, tile.seen())) {
+      expand_bytes<kPageTokens, kThreads, 1>({{op, tile.span.pages[first / kPageTokens], tile.kv_head, kind}},
+                                             first, target, threadIdx.x);
+    } else {
+      load_tokens<kPageTokens, kThreads, kPacks>(op, tile.span, tile.kv_head, kind, first, tile.seen(),
+                                                 target, threadIdx.x);
+    }
     commit_copies();
   };
 
@@ -129,8 +134,8 @@ __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ Fl
 void attend_long_spans_sm80(Device& device, const AttentionOp& op, const uint16_t* queries) {
   with_head_width<kMaxTiledHeadDim>(op.kv.head_dim, [&](auto width) {
     constexpr int kBytes = (2 * kPageTokens + tile_queries(width())) * width() * sizeof(Bf16);
-    launch_flash(device, op, queries, packs(op.kv) ? attend<width(), true> : attend<width(), false>, tile_queries(width()),
-                 {.threads = kThreads, .shared_bytes = kBytes});
+    launch_flash(device, op, queries, packs(op.kv) ? attend<width(), true> : attend<width(), false>,
+                 tile_queries(width()), {.threads = kThreads, .shared_bytes = kBytes});
   });
 }
 

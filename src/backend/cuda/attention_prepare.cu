@@ -41,9 +41,11 @@ __global__ void __launch_bounds__(kWarps* kWarp) prepare(const __grid_constant__
     await_earlier_kernels();
 #pragma unroll 1
     for (int head = first; head < end; ++head) {
-      finish_packed_head(op, preparer, preparer.load(row, head), staging[threadIdx.x / kWarp], kind, span, head, token, !is_query,
+      finish_packed_head(op, preparer, preparer.load(row, head), staging[threadIdx.x / kWarp], kind, span,
+                         span.pages[token / kPageTokens], head, token, !is_query,
                          [&](int index, uint4 octet) {
-                           if (is_query && 8 * index < dim) reinterpret_cast<uint4*>(queries + head * dim)[index] = octet;
+                           if (is_query && 8 * index < dim)
+                             reinterpret_cast<uint4*>(queries + head * dim)[index] = octet;
                          });
     }
   } else {
@@ -71,7 +73,8 @@ __global__ void turn_back(const __grid_constant__ AttentionOp op) {
   const int dim = op.kv.head_dim;
   Bf16* output = row_of<Bf16>(op.output, blockIdx.x) + head * dim;
   WarpHead<512> values;
-  values.visit([&](int column, float& value) { value = column < dim ? __bfloat162float(output[column]) : 0; });
+  values.visit(
+      [&](int column, float& value) { value = column < dim ? __bfloat162float(output[column]) : 0; });
   values.mix(dim);
   values.flip_signs(op);
   values.visit([&](int column, float value) {

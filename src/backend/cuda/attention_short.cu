@@ -100,7 +100,8 @@ struct Work {
     leading = op.pinned > 0 && origin > 0 ? 1 : 0;
     piece_tokens = args.fixed_pieces
                        ? args.least_piece
-                       : max(args.least_piece, round_up(divide_up(end - origin, max(1, args.splits - leading)), int{kChunk}));
+                       : max(args.least_piece,
+                             round_up(divide_up(end - origin, max(1, args.splits - leading)), int{kChunk}));
     pieces = leading + divide_up(end - origin, piece_tokens);
   }
 
@@ -248,42 +249,64 @@ class BlockAttention {
   static constexpr int kQuads = Shared<kDim>::kQuads;
   static constexpr int kPieces = SwizzledRows<kDim>::kPieces;
 
-  __device__ bool prepares() const { return kDim <= kMaxTiledHeadDim && args_.queries == nullptr; }
+  __device__ bool prepares() const {
+    return kDim <= kMaxTiledHeadDim && args_.queries == nullptr;
+  }
   /// Whether the span's own keys and values come from `Shared::fresh` instead of the cache.
-  __device__ bool has_fresh() const { return prepares() && op_.keys.data != nullptr; }
-  __device__ bool merges_blocks() const { return args_.splits > 1 && work_.pieces > 1; }
+  __device__ bool has_fresh() const {
+    return prepares() && op_.keys.data != nullptr;
+  }
+  __device__ bool merges_blocks() const {
+    return args_.splits > 1 && work_.pieces > 1;
+  }
   __device__ int piece_start(int piece) const {
-    return piece < work_.leading ? 0 : min(work_.end, work_.origin + (piece - work_.leading) * work_.piece_tokens);
+    return piece < work_.leading
+               ? 0
+               : min(work_.end, work_.origin + (piece - work_.leading) * work_.piece_tokens);
   }
   __device__ int piece_end(int piece) const {
-    return piece < work_.leading ? min(work_.origin, round_up(op_.pinned, int{kChunk})) : piece_start(piece + 1);
+    return piece < work_.leading ? min(work_.origin, round_up(op_.pinned, int{kChunk}))
+                                 : piece_start(piece + 1);
   }
   __device__ int chunk_start(int piece, int turn) const {
     return piece_start(piece) + (turn * warps_ + warp_) * kChunk;
   }
-  __device__ SwizzledRows<kDim> queries() const { return {shared_.queries}; }
+  __device__ SwizzledRows<kDim> queries() const {
+    return {shared_.queries};
+  }
 
-  __device__ SeenTokens cached_tokens() const { return {op_.pinned, work_.begin, has_fresh() ? work_.span.past : work_.end}; }
+  __device__ SeenTokens cached_tokens() const {
+    return {op_.pinned, work_.begin, has_fresh() ? work_.span.past : work_.end};
+  }
 
   /// Packed chunks are read with ordinary loads, which must not wait for main memory.
   __device__ void prefetch_chunk(int piece, int turn) const {
     const int first = chunk_start(piece, turn);
-    if (first >= piece_end(piece) || !is_in_packed_page(op_, first) || !cached_tokens().has_any(first, kChunk)) return;
+    if (first >= piece_end(piece) || !is_in_packed_page(op_, first) ||
+        !cached_tokens().has_any(first, kChunk))
+      return;
 #pragma unroll
     for (int kind = 0; kind < 2; ++kind) {
-      PackedTokens(op_, work_.span.pages[first / kPageTokens], work_.kv_head, static_cast<HeadKind>(kind)).prefetch(first % kPageTokens, kChunk);
+      PackedTokens(op_, work_.span.pages[first / kPageTokens], work_.kv_head, static_cast<HeadKind>(kind))
+          .prefetch(first % kPageTokens, kChunk);
     }
   }
 
   __device__ void load_chunk(int piece, int turn) {
     if constexpr (kPacks) prefetch_chunk(piece, turn + kPrefetchedTurns);
     const int first = chunk_start(piece, turn);
-    if (first < piece_end(piece)) {
-      const SwizzledRows<kDim> stage = shared_.stage(warp_, turn % kStages);
+    const SwizzledRows<kDim> stage = shared_.stage(warp_, turn % kStages);
+    if (first >= piece_end(piece)) return commit_copies();
+    if (kPacks && suits_expand_bytes<kDim>(op_, first, kChunk, cached_tokens())) {
+      void* page = work_.span.pages[first / kPageTokens];
+      expand_bytes<kChunk, kWarp, 2>(
+          {{op_, page, work_.kv_head, HeadKind::key}, {op_, page, work_.kv_head, HeadKind::value}}, first,
+          stage, lane_index());
+    } else {
 #pragma unroll(kPacks ? 1 : 2)
       for (int kind = 0; kind < 2; ++kind) {
         load_tokens<kChunk, kWarp, kPacks>(op_, work_.span, work_.kv_head, static_cast<HeadKind>(kind), first,
-                                   cached_tokens(), stage.from(kind * kChunk), lane_index());
+                                           cached_tokens(), stage.from(kind * kChunk), lane_index());
       }
     }
     commit_copies();
@@ -319,15 +342,18 @@ class BlockAttention {
       const bool caches = !is_query && row * work_.group >= work_.first_query;
       const HeadPreparer<kDim> preparer = make_preparer<kDim>(op_, span.first_row + row, kind);
       if constexpr (kPacks) {
+        void* page = span.pages[(span.past + row) / kPageTokens];
         await_earlier_kernels();
         finish_packed_head(op_, preparer, preparer.load(span.first_row + row, head),
-                           reinterpret_cast<float*>(shared_.running) + warp_ * kDim, kind, span, head, span.past + row, caches,
-                           [&](int index, uint4 octet) {
-                             if (index < kPieces) *reinterpret_cast<uint4*>(target.piece(place, index)) = octet;
+                           reinterpret_cast<float*>(shared_.running) + warp_ * kDim, kind, span, page, head,
+                           span.past + row, caches, [&](int index, uint4 octet) {
+                             if (index < kPieces)
+                               *reinterpret_cast<uint4*>(target.piece(place, index)) = octet;
                            });
       } else {
         const bool copies = caches && lane_index() * 8 < stored_dim(op_.kv);
-        auto* slot = reinterpret_cast<uint4*>(copies ? cached(op_, span, head, kind, span.past + row) : nullptr);
+        auto* slot =
+            reinterpret_cast<uint4*>(copies ? cached(op_, span, head, kind, span.past + row) : nullptr);
         await_earlier_kernels();
         preparer.finish(preparer.load(span.first_row + row, head),
                         [&](int column, float value) { target.at(place, column) = __float2bfloat16(value); });
@@ -416,7 +442,7 @@ class BlockAttention {
 
   __device__ void write(int index, Partial partial) const {
     const int query = index / kQuads;
-    if (op_.sinks != nullptr) partial.add({op_.sinks[work_.head(query)] * kLog2E, 1});
+    if (op_.sinks != nullptr) partial.add({__fmul_rn(op_.sinks[work_.head(query)], kLog2E), 1});
     const int column = index % kQuads * 4;
     Bf16* output = static_cast<Bf16*>(op_.output.data) +
                    static_cast<size_t>(work_.span.first_row + work_.span_row(query)) * op_.output.stride +
@@ -456,7 +482,8 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constan
 void plan_prefetch(Device& device, Arguments& args) {
   constexpr int64_t kBytesEach = 128 << 10;
   constexpr int kBytesPerCycle = 14;
-  const bool is_brief = args.units <= device.processors() && args.op.batch.max_length <= 2048;
+  const bool is_brief =
+      args.units <= device.processors() && args.op.batch.max_length <= (packs(args.op.kv) ? 8192 : 2048);
   // The output projection fetches its own weights, so the matrix after it is the one to help.
   args.upcoming = device.forecast().upcoming(1);
   const TileRange& matrix = args.upcoming;

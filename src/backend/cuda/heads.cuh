@@ -13,8 +13,10 @@ constexpr float kNoScore = -1e30F;
 /// Where a token's key or value is cached, in a plain page.
 __device__ inline Bf16* cached(const AttentionOp& op, const Span& span, int head, HeadKind kind, int token) {
   const int page = token / kPageTokens;
-  auto* layer = reinterpret_cast<Bf16*>(static_cast<char*>(span.pages[page]) + (page < op.plain_pages ? op.plain_page_offset : op.page_offset));
-  return layer + ((2 * head + static_cast<int>(kind)) * kPageTokens + token % kPageTokens) * stored_dim(op.kv);
+  auto* layer = reinterpret_cast<Bf16*>(static_cast<char*>(span.pages[page]) +
+                                        (page < op.plain_pages ? op.plain_page_offset : op.page_offset));
+  return layer +
+         ((2 * head + static_cast<int>(kind)) * kPageTokens + token % kPageTokens) * stored_dim(op.kv);
 }
 
 /// For an op whose format is not plain.
@@ -34,7 +36,9 @@ struct SeenTokens {
   int end;
 
   __device__ bool has(int token) const { return token < end && (token >= begin || token < pinned); }
-  __device__ bool has_any(int first, int count) const { return first < end && (first + count > begin || first < pinned); }
+  __device__ bool has_any(int first, int count) const {
+    return first < end && (first + count > begin || first < pinned);
+  }
   __device__ bool has_all(int first, int count) const { return first >= begin && first + count <= end; }
 };
 
@@ -46,7 +50,8 @@ __device__ void copy_tokens(const AttentionOp& op, const Span& span, int head, H
   constexpr int kPieces = Rows::kPieces;
   constexpr int kDim = 8 * kPieces;
   const int dim = stored_dim(op.kv);
-  const Bf16* source = seen.has_any(first, kRows) ? cached(op, span, head, kind, first) : static_cast<const Bf16*>(op.output.data);
+  const Bf16* source = seen.has_any(first, kRows) ? cached(op, span, head, kind, first)
+                                                  : static_cast<const Bf16*>(op.output.data);
   const auto for_each_piece = [&](auto copy) {
 #pragma unroll
     for (int i = 0; i < kRows * kPieces; i += kThreads) {
@@ -66,7 +71,8 @@ __device__ void copy_tokens(const AttentionOp& op, const Span& span, int head, H
 
 /// The same for a packed page, but done when it returns.
 template <int kRows, int kThreads, int kInFlight, bool kBytes, typename Rows>
-__device__ void expand_tokens(const PackedTokens& tokens, int dim, int first, const SeenTokens& seen, Rows target, int thread) {
+__device__ void expand_tokens(const PackedTokens& tokens, int dim, int first, const SeenTokens& seen,
+                              Rows target, int thread) {
   constexpr int kPieces = Rows::kPieces;
 #pragma unroll 1
   for (int base = thread; base < kRows * kPieces; base += kInFlight * kThreads) {
@@ -76,17 +82,47 @@ __device__ void expand_tokens(const PackedTokens& tokens, int dim, int first, co
       const int row = (base + i * kThreads) / kPieces;
       const int piece = (base + i * kThreads) % kPieces;
       octets[i] = {};
-      if (seen.has(first + row) && piece * 8 < dim) octets[i] = tokens.load<kBytes>(first % kPageTokens + row, piece);
+      if (seen.has(first + row) && piece * 8 < dim)
+        octets[i] = tokens.load<kBytes>(first % kPageTokens + row, piece);
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const int index = base + i * kThreads;
-      *reinterpret_cast<uint4*>(target.piece(index / kPieces, index % kPieces)) = tokens.expand<kBytes>(octets[i]);
+      *reinterpret_cast<uint4*>(target.piece(index / kPieces, index % kPieces)) =
+          tokens.expand<kBytes>(octets[i]);
     }
   }
 }
 
-/// Either of the two. `kPacks` says whether the op's format is packed.
+/// The common case of that, with every load on its way at once: whole rows of bytes, all of them seen.
+/// With two kinds, the values follow the keys in `target`.
+template <int kRows, int kThreads, int kKinds, typename Rows>
+__device__ void expand_bytes(const PackedTokens (&tokens)[kKinds], int first, Rows target, int thread) {
+  constexpr int kRowThreads = Rows::kPieces / 2;
+  constexpr int kTurnRows = kThreads / kRowThreads;
+  constexpr int kTurns = kRows / kTurnRows;
+  const int row = thread / kRowThreads;
+  const int piece = thread % kRowThreads * 2;
+  PackedOctet octets[kKinds * kTurns][2];
+#pragma unroll
+  for (int i = 0; i < kKinds * kTurns; ++i)
+    tokens[i / kTurns].load_two(first % kPageTokens + row + i % kTurns * kTurnRows, piece, octets[i]);
+#pragma unroll
+  for (int i = 0; i < 2 * kKinds * kTurns; ++i) {
+    *reinterpret_cast<uint4*>(target.piece(row + i / 2 * kTurnRows, piece + i % 2)) =
+        tokens[0].template expand<true>(octets[i / 2][i % 2]);
+  }
+}
+
+template <int kDim>
+__device__ bool suits_expand_bytes(const AttentionOp& op, int first, int count, const SeenTokens& seen) {
+  const KvFormat& format = op.kv.format;
+  return kDim <= kMaxTiledHeadDim && op.kv.head_dim == kDim && format.scheme == KvFormat::Scheme::uniform &&
+         format.key_bits == 8 && format.value_bits == 8 && is_in_packed_page(op, first) &&
+         seen.has_all(first, count);
+}
+
+/// `copy_tokens` or `expand_tokens`. `kPacks` says whether the op's format is packed.
 template <int kRows, int kThreads, bool kPacks, typename Rows>
 __device__ void load_tokens(const AttentionOp& op, const Span& span, int head, HeadKind kind, int first,
                             const SeenTokens& seen, Rows target, int thread) {
@@ -94,7 +130,9 @@ __device__ void load_tokens(const AttentionOp& op, const Span& span, int head, H
     if (is_in_packed_page(op, first) && seen.has_any(first, kRows)) {
       const PackedTokens tokens(op, span.pages[first / kPageTokens], head, kind);
       constexpr int kInFlight = Rows::kPieces == 8 ? 4 : 8;
-      if (tokens.has_bytes()) return expand_tokens<kRows, kThreads, kInFlight, true>(tokens, op.kv.head_dim, first, seen, target, thread);
+      if (tokens.has_bytes())
+        return expand_tokens<kRows, kThreads, kInFlight, true>(tokens, op.kv.head_dim, first, seen, target,
+                                                               thread);
       return expand_tokens<kRows, kThreads, 4, false>(tokens, op.kv.head_dim, first, seen, target, thread);
     }
   }
@@ -107,7 +145,8 @@ __device__ HeadPreparer<kDim> make_preparer(const AttentionOp& op, int row, Head
   const auto pick = [&](const auto& key, const auto& value, const auto& query) -> const auto& {
     return kind == HeadKind::key ? key : kind == HeadKind::value ? value : query;
   };
-  HeadPreparer<kDim> preparer(pick(op.keys, op.values, op.queries), op.kv.head_dim, pick(op.key_norm, op.value_norm, op.query_norm), op.rope,
+  HeadPreparer<kDim> preparer(pick(op.keys, op.values, op.queries), op.kv.head_dim,
+                              pick(op.key_norm, op.value_norm, op.query_norm), op.rope,
                               kind == HeadKind::value ? 0 : op.rope.dims);
   const int position = op.batch.positions[row];
   const bool grows = kind == HeadKind::query && op.query_growth != 0;
@@ -116,11 +155,13 @@ __device__ HeadPreparer<kDim> make_preparer(const AttentionOp& op, int row, Head
 }
 
 /// Finishes a head for an op whose format is packed. It calls `use(octet index, eight bfloat16)` with what
-/// attention sees, and puts a key or value into its page if `caches`. `staging` has kDim floats for the warp.
+/// attention sees, and puts a key or value into its page if `caches`. `staging` has kDim floats for the warp,
+/// and `page` is the token's.
 template <int kDim, typename Use>
 __device__ void finish_packed_head(const AttentionOp& op, const HeadPreparer<kDim>& preparer,
-                                   const typename HeadPreparer<kDim>::Head& raw, float* staging, HeadKind kind,
-                                   const Span& span, int head, int token, bool caches, Use use) {
+                                   const typename HeadPreparer<kDim>::Head& raw, float* staging,
+                                   HeadKind kind, const Span& span, void* page, int head, int token,
+                                   bool caches, Use use) {
   preparer.finish(raw, [&](int column, float value) { staging[column] = value; });
   __syncwarp();
   WarpHead<kDim> values;
@@ -131,13 +172,14 @@ __device__ void finish_packed_head(const AttentionOp& op, const HeadPreparer<kDi
     values.mix(op.kv.head_dim);
   }
   if (kind != HeadKind::query && is_in_packed_page(op, token)) {
-    return PackedTokens(op, span.pages[token / kPageTokens], head, kind).store(values, token % kPageTokens, caches, use);
+    return PackedTokens(op, page, head, kind).store(values, token % kPageTokens, caches, use);
   }
 #pragma unroll
   for (int i = 0; i < values.kOctets; ++i) {
     const int index = values.octet(i);
     const uint4 octet = pack_octet(values.values[i]);
-    if (caches && 8 * index < op.kv.head_dim) reinterpret_cast<uint4*>(cached(op, span, head, kind, token))[index] = octet;
+    if (caches && 8 * index < op.kv.head_dim)
+      reinterpret_cast<uint4*>(cached(op, span, head, kind, token))[index] = octet;
     use(index, octet);
   }
 }

@@ -35,7 +35,9 @@ struct WarpHead {
   }
 
   __device__ void flip_signs(const AttentionOp& op) {
-    visit([&](int column, float& value) { value = column < op.kv.head_dim ? __fmul_rn(value, op.turbo.signs[column]) : 0; });
+    visit([&](int column, float& value) {
+      value = column < op.kv.head_dim ? __fmul_rn(value, op.turbo.signs[column]) : 0;
+    });
   }
 
   /// The orthonormal Walsh-Hadamard transform, which is its own inverse.
@@ -69,7 +71,8 @@ struct WarpHead {
 };
 
 __device__ inline uint4 pack_octet(const float (&values)[8]) {
-  return {pack(values[0], values[1]), pack(values[2], values[3]), pack(values[4], values[5]), pack(values[6], values[7])};
+  return {pack(values[0], values[1]), pack(values[2], values[3]), pack(values[4], values[5]),
+          pack(values[6], values[7])};
 }
 
 struct PackedOctet {
@@ -88,7 +91,8 @@ class PackedTokens {
     grid_shift_ = grid_shift(op.kv) - 3;
     grids_per_token_ = grids_per_token(op.kv);
     const int key_bytes = packed_bytes(op.kv, format.key_bits);
-    codes_ = static_cast<uint8_t*>(page) + op.page_offset + head * (key_bytes + packed_bytes(op.kv, format.value_bits)) + (is_key ? 0 : key_bytes);
+    codes_ = static_cast<uint8_t*>(page) + op.page_offset +
+             head * (key_bytes + packed_bytes(op.kv, format.value_bits)) + (is_key ? 0 : key_bytes);
     grids_ = reinterpret_cast<uint32_t*>(codes_ + kPageTokens * token_bytes());
   }
 
@@ -97,8 +101,10 @@ class PackedTokens {
 
   /// A warp asks for some tokens to be brought into the L2 cache.
   __device__ void prefetch(int slot, int count) const {
-    for (int offset = 128 * lane_index(); offset < count * token_bytes(); offset += 128 * kWarp) prefetch_line(codes_ + slot * token_bytes() + offset);
-    if (const int index = 32 * lane_index(); index < count * grids_per_token_) prefetch_line(grids_ + slot * grids_per_token_ + index);
+    for (int offset = 128 * lane_index(); offset < count * token_bytes(); offset += 128 * kWarp)
+      prefetch_line(codes_ + slot * token_bytes() + offset);
+    if (const int index = 32 * lane_index(); index < count * grids_per_token_)
+      prefetch_line(grids_ + slot * grids_per_token_ + index);
   }
 
   template <bool kBytes>
@@ -109,6 +115,14 @@ class PackedTokens {
     const uint64_t* words = reinterpret_cast<const uint64_t*>(codes_) + offset / 8;
     const int shift = offset % 8 * 8;
     return {words[0] >> shift | words[1] << 1 << (63 - shift), grid};
+  }
+
+  /// Two neighbouring octets of bytes, which always share their grid.
+  __device__ void load_two(int slot, int octet, PackedOctet (&octets)[2]) const {
+    const ulonglong2 codes = __ldcg(reinterpret_cast<const ulonglong2*>(codes_ + slot * dim_ + 8 * octet));
+    const uint32_t grid = __ldcg(grid_of(slot, octet));
+    octets[0] = {codes.x, grid};
+    octets[1] = {codes.y, grid};
   }
 
   /// Eight bfloat16. An octet of zeros gives zeros.
@@ -123,8 +137,10 @@ class PackedTokens {
         const uint32_t raised = __byte_perm(octet.codes >> i / 4 * 32, 0x47000000, 0x7404 | i % 4 << 4);
         values[i] = fmaf(__uint_as_float(raised), grid.x, fmaf(grid.x, -0x1p15F, grid.y));
       } else {
-        const uint32_t code = static_cast<uint32_t>(octet.codes >> i / 4 * 4 * bits_) >> i % 4 * bits_ & top_code();
-        values[i] = centroids_ != nullptr ? __ldg(centroids_ + code) * __uint_as_float(octet.grid) : fmaf(code, grid.x, grid.y);
+        const uint32_t code =
+            static_cast<uint32_t>(octet.codes >> i / 4 * 4 * bits_) >> i % 4 * bits_ & top_code();
+        values[i] = centroids_ != nullptr ? __ldg(centroids_ + code) * __uint_as_float(octet.grid)
+                                          : fmaf(code, grid.x, grid.y);
       }
     }
     return pack_octet(values);
@@ -147,17 +163,28 @@ class PackedTokens {
       if (8 * index >= dim_) {
         octets[i] = {};
       } else if (writes) {
-        for (int byte = 0; byte < bits_; ++byte) codes_[slot * token_bytes() + index * bits_ + byte] = octets[i].codes >> 8 * byte;
-        if (index % (1 << grid_shift_) == 0) *grid_of(slot, index) = octets[i].grid;
+        uint8_t* target = codes_ + slot * token_bytes() + index * bits_;
+        if (bits_ == 8) {
+          *reinterpret_cast<uint64_t*>(target) = octets[i].codes;
+        } else {
+          for (int byte = 0; byte < bits_; ++byte) target[byte] = octets[i].codes >> 8 * byte;
+        }
+        if ((index & ((1 << grid_shift_) - 1)) == 0) *grid_of(slot, index) = octets[i].grid;
       }
       use(index, has_bytes() ? expand<true>(octets[i]) : expand<false>(octets[i]));
     }
   }
 
  private:
-  __device__ int token_bytes() const { return dim_ / 8 * bits_; }
-  __device__ int top_code() const { return (1 << bits_) - 1; }
-  __device__ uint32_t* grid_of(int slot, int octet) const { return grids_ + slot * grids_per_token_ + (octet >> grid_shift_); }
+  __device__ int token_bytes() const {
+    return dim_ / 8 * bits_;
+  }
+  __device__ int top_code() const {
+    return (1 << bits_) - 1;
+  }
+  __device__ uint32_t* grid_of(int slot, int octet) const {
+    return grids_ + slot * grids_per_token_ + (octet >> grid_shift_);
+  }
 
   __device__ PackedOctet round_uniformly(const float (&values)[8]) const {
     float low = values[0];
@@ -195,7 +222,9 @@ class PackedTokens {
 #pragma unroll
       for (int i = 0; i < 8 * kOctets; ++i) {
         int& code = codes[i / 8][i % 8];
-        if (2 * inverse * head.values[i / 8][i % 8] > __ldg(centroids_ + code + step - 1) + __ldg(centroids_ + code + step)) code += step;
+        if (2 * inverse * head.values[i / 8][i % 8] >
+            __ldg(centroids_ + code + step - 1) + __ldg(centroids_ + code + step))
+          code += step;
       }
     }
 #pragma unroll

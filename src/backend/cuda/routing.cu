@@ -9,6 +9,12 @@
 namespace treadle::cuda {
 namespace {
 
+/// The experts' matmul has nothing to fetch early, and spreads evenly only over empty processors.
+__device__ void await_and_admit() {
+  await_earlier_kernels();
+  admit_next_kernel();
+}
+
 struct RouteArguments {
   Routing routing;
   Tensor logits;
@@ -30,7 +36,7 @@ class Router {
 #pragma unroll
     for (int i = 0; i < kOwn; ++i)
       biases[i] = routing_.selection_bias != nullptr && exists(i) ? routing_.selection_bias[expert(i)] : 0;
-    await_earlier_kernels();
+    await_and_admit();
     score(row_of<float>(args_.logits, row));
 #pragma unroll
     for (int i = 0; i < kOwn; ++i)
@@ -151,12 +157,15 @@ class Router {
 /// The first blocks route a row with each warp, and the others normalise a row each.
 template <int kOwn>
 __global__ void __launch_bounds__(kNormThreads) route_rows(const __grid_constant__ RouteArguments args) {
-  admit_next_kernel();
   const int routing_blocks = gridDim.x - args.logits.rows;
-  if (blockIdx.x >= routing_blocks)
-    return normalize_row<float>(args.raw, blockIdx.x - routing_blocks, args.input);
   const int row = blockIdx.x * kNormWarps + warp_index();
-  if (row < args.logits.rows) Router<kOwn>(args).run(row);
+  if (blockIdx.x < routing_blocks) {
+    if (row < args.logits.rows) Router<kOwn>(args).run(row);
+    return;
+  }
+  if (args.raw.norm.kind != Norm::Kind::none) prefetch_norm(args.raw);
+  await_and_admit();
+  normalize_row<float>(args.raw, blockIdx.x - routing_blocks, args.input);
 }
 
 struct GroupArguments {
@@ -224,7 +233,7 @@ __global__ void copy_to_places(const __grid_constant__ GatherArguments args) {
   for (int column = 8 * threadIdx.x; column < stride; column += 8 * kThreads) {
     const uint4 values = *reinterpret_cast<const uint4*>(args.source.data + blockIdx.x * stride + column);
     for (int choice = 0; choice < args.slots.chosen; ++choice) {
-      const int place = __ldg(args.slots.places + blockIdx.x * args.slots.chosen + choice);
+      const int place = args.slots.places[blockIdx.x * args.slots.chosen + choice];
       *reinterpret_cast<uint4*>(args.target.data + place * stride + column) = values;
     }
   }
@@ -238,7 +247,7 @@ struct CombineArguments {
 };
 
 /// A thread adds up four columns, in the order of the choices.
-__global__ void add_results(const __grid_constant__ CombineArguments args) {
+__global__ void __maxnreg__(48) add_results(const __grid_constant__ CombineArguments args) {
   constexpr int kInFlight = 8;
   const ExpertResults& results = args.results;
   const int chosen = args.slots.chosen;
