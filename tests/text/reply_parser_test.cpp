@@ -1,5 +1,8 @@
 #include "text/reply/reply_parser.h"
 
+#include <random>
+
+#include "core/utf8.h"
 #include "support/support.h"
 
 namespace treadle {
@@ -20,7 +23,8 @@ ReplySyntax with_calls(std::string_view format) {
 /// Such as `reasoning|text|f{"n": 1}|g{"cut...`.
 std::string summary(const ReplyDelta& reply) {
   std::string text = reply.reasoning + "|" + reply.text;
-  for (const ToolCallDelta& call : reply.calls) text += "|" + call.name + call.arguments + (call.complete ? "" : "...");
+  for (const ToolCallDelta& call : reply.calls)
+    text += "|" + call.name + call.arguments + (call.complete ? "" : "...");
   return text;
 }
 
@@ -51,7 +55,8 @@ std::string parameter(const std::string& key, const std::string& value) {
 TEST(ReplyParser, EveryFormatReadsWhatItWrites) {
   const Json arguments = Json::parse(
       R"({"s": "\n\t007 \"é\" \\ { ] </parameter> <\n", "n": -3, "b": false, "o": {"a": [1.5, null, "}"], "e": {}}})");
-  const std::vector<WrittenCall> calls = {{"abcdefghi", "f", arguments}, {"bcdefghij", "fs-write", Json::object()}};
+  const std::vector<WrittenCall> calls = {{"abcdefghi", "f", arguments},
+                                          {"bcdefghij", "fs-write", Json::object()}};
   for (const ToolFormat& format : tool_formats()) {
     const size_t count = format.one_call ? 1 : 2;
     const std::string output = write_calls(format, {calls.data(), count});
@@ -90,10 +95,35 @@ TEST(ReplyParser, ArgumentsStreamAndACutCallIsNeverComplete) {
   }
 }
 
+TEST(ReplyParser, ACompleteCallIsJsonHoweverTheOutputIsDamaged) {
+  const std::vector<WrittenCall> calls(
+      2, {"abcdefghi", "f", Json::parse(R"({"s": "a\"b", "n": -1.5e3, "o": {"k": [true, {}]}, "x": "[1"})")});
+  constexpr std::string_view kBytes = "{}[]()<>\"'\\,:=\n x0";
+  std::mt19937 random(1);
+  for (const ToolFormat& format : tool_formats()) {
+    const ReplySyntax syntax = with_calls(format.name);
+    for (int round = 0; round < 100; ++round) {
+      std::string output = write_calls(format, calls);
+      for (int edit = 0; edit <= round % 3; ++edit)
+        output.replace(random() % output.size(), random() % 3, random() % 2,
+                       kBytes[random() % kBytes.size()]);
+      ReplyParser parser(syntax, {});
+      ReplyDelta reply;
+      parser.push(repair_utf8(output), reply);
+      parser.finish("", true, reply);
+      for (const ToolCallDelta& call : reply.calls) {
+        EXPECT_FALSE(call.name.empty()) << output;
+        EXPECT_NO_THROW(EXPECT_TRUE(!call.complete || Json::parse(call.arguments).is_object())) << output;
+      }
+    }
+  }
+}
+
 TEST(ReplyParser, TaggedValuesKeepTheirBytesAndOrder) {
   EXPECT_EQ(qwen(parameter("n", "1") + parameter("s", "\tfoo()\n")), R"(||f{"n": 1, "s": "\tfoo()\n"})");
   EXPECT_EQ(qwen(parameter("s", "")), R"(||f{"s": ""})");
-  EXPECT_EQ(parsed(with_calls("glm47"), "<tool_call>f<arg_key>s</arg_key><arg_value>\n a\n</arg_value></tool_call>"),
+  EXPECT_EQ(parsed(with_calls("glm47"),
+                   "<tool_call>f<arg_key>s</arg_key><arg_value>\n a\n</arg_value></tool_call>"),
             R"(||f{"s": "\n a\n"})");
 }
 
@@ -107,9 +137,11 @@ TEST(ReplyParser, TaggedValuesAreTypedByTheSchema) {
 }
 
 TEST(ReplyParser, DialectsBecomeJson) {
-  EXPECT_EQ(parsed(with_calls("gemma4"), R"(<|tool_call>call:fs-write{s:<|"|>if (x) {<|"|>}<tool_call|><|tool_response>a)"),
+  EXPECT_EQ(parsed(with_calls("gemma4"),
+                   R"(<|tool_call>call:fs-write{s:<|"|>if (x) {<|"|>}<tool_call|><|tool_response>a)"),
             R"(||fs-write{"s":"if (x) {"})");
-  EXPECT_EQ(parsed(with_calls("pythonic"), R"(<|tool_call_start|>[f(s='it\'s "\xe9\d', o=(None, 1e3,))]<|tool_call_end|>)"),
+  EXPECT_EQ(parsed(with_calls("pythonic"),
+                   R"(<|tool_call_start|>[f(s='it\'s "\xe9\d', o=(None, 1e3,))]<|tool_call_end|>)"),
             R"(||f{"s":"it's \"é\\d", "o":[null, 1e3]})");
 }
 
@@ -127,8 +159,8 @@ TEST(ReplyParser, CallObjectsComeInManyShapes) {
 
 TEST(ReplyParser, WhatOnlyLooksLikeACallIsText) {
   for (const char* format : {"hermes", "qwen3_coder", "glm47", "llama3", "mistral", "pythonic"}) {
-    for (const std::string text : {"Use <tool_call> tags, [TOOL_CALLS] or a < b.\n", R"({"name": "Ann", "parameters": {}})",
-                                   "[g(x)]", "<tool_call>", " \n"}) {
+    for (const std::string text : {"Use <tool_call> tags, [TOOL_CALLS] or a < b.\n",
+                                   R"({"name": "Ann", "parameters": {}})", "[g(x)]", "<tool_call>", " \n"}) {
       EXPECT_EQ(parsed(with_calls(format), text), "|" + text) << format;
     }
   }
@@ -144,7 +176,8 @@ TEST(ReplyParser, TheReplyEndsWithItsFirstCallIfAsked) {
 
 TEST(ReplyParser, ReasoningOpensOnlyAtTheStart) {
   ReplySyntax syntax = with_calls("hermes");
-  EXPECT_EQ(parsed(syntax, "\n<think>\na\n\nb\n</think>\n\n  c <think>d</think>"), "a\n\nb|  c <think>d</think>");
+  EXPECT_EQ(parsed(syntax, "\n<think>\na\n\nb\n</think>\n\n  c <think>d</think>"),
+            "a\n\nb|  c <think>d</think>");
   EXPECT_EQ(parsed(syntax, "<think>cut </thi", false), "cut </thi|");
   syntax.starts_in_reasoning = true;
   EXPECT_EQ(parsed(syntax, R"(hm</think>{"a":1})"), R"(hm|{"a":1})");
@@ -177,16 +210,18 @@ TEST(ReplyParser, HarmonyChannelsAreSorted) {
   syntax.reasoning = ReasoningFormat::mentioned_in("<|channel|>analysis<|message|><|end|>");
   const std::string thought = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant";
   EXPECT_EQ(parsed(syntax, thought + "<|channel|>final<|message|>Yes."), "Hm.|Yes.");
-  EXPECT_EQ(parsed(syntax, thought + "<|channel|>commentary<|message|>Looking.<|end|><|start|>assistant"
-                                     "<|channel|>commentary to=functions.f <|constrain|>json<|message|>{}<|call|>"),
-            "Hm.|Looking.|f{}");
+  EXPECT_EQ(
+      parsed(syntax, thought + "<|channel|>commentary<|message|>Looking.<|end|><|start|>assistant"
+                               "<|channel|>commentary to=functions.f <|constrain|>json<|message|>{}<|call|>"),
+      "Hm.|Looking.|f{}");
   EXPECT_EQ(parsed(syntax, thought + " to=functions.f<|channel|>commentary<|message|>{}"), "Hm.||f{}");
 }
 
 TEST(ReplyParser, CountsTheTokensOfReasoningWithItsDelimiters) {
   ReplyParser parser(with_calls("hermes"), {});
   ReplyDelta reply;
-  for (const char* token : {"\n", "<th", "ink>", "", "é", "</", "think>", "\n", "<th", "at"}) parser.push(token, reply);
+  for (const char* token : {"\n", "<th", "ink>", "", "é", "</", "think>", "\n", "<th", "at"})
+    parser.push(token, reply);
   EXPECT_EQ(parser.reasoning_tokens(), 6);
 }
 

@@ -56,16 +56,14 @@ ReplyGuide::ReplyGuide(ReplySyntax& syntax, const ReplyRules& rules, GuideVocabu
     const ToolFormat* own = syntax.call_formats.empty() ? nullptr : syntax.call_formats[0];
     std::erase_if(syntax.call_formats,
                   [&](const ToolFormat* format) { return format != own && format->is_bare; });
-    if (!needs_answer_) {
-      add_call_gates(syntax);
-    } else if (const auto& format = syntax.reasoning; format && !syntax.continues_answer) {
-      gates_.push_back(
-          {{format->close, false, vocabulary_.tokenizer}, format->open + format->close, {}, true});
-    }
+    if (!needs_answer_) add_call_gates(syntax);
     std::tie(grammar_, index_) =
         source([&] { return needs_answer_ ? answer_grammar(syntax, rules) : call_grammar(syntax); });
     if (needs_answer_ && !in_reasoning_) matcher_ = new_matcher(vocabulary_.opens_text);
   }
+  if (const auto& format = syntax.reasoning;
+      format && !syntax.continues_answer && (grammar_ || !gates_.empty()))
+    gates_.push_back({{format->close, false, vocabulary_.tokenizer}, format->open + format->close, {}, true});
   if (budget_ >= 0) plan_budget(syntax, !needs_answer_);
 }
 
@@ -152,6 +150,16 @@ Matcher& ReplyGuide::matcher_behind(Gate& gate) {
   return matcher;
 }
 
+bool ReplyGuide::lets_through(Gate& gate, std::string_view beyond) {
+  // A free answer starts with a new token, or else that token could slip past the gate of a call.
+  if (gate.ends_reasoning && !needs_answer_) return trimmed(beyond).empty();
+  if (!grammar_) return false;
+  if (beyond.empty()) return true;
+  if (!matcher_behind(gate).accept_text(beyond)) return false;
+  gate.behind->roll_back(1);
+  return true;
+}
+
 void ReplyGuide::forbid(int32_t token) {
   if (token >= vocabulary_.size) return;
   if (mask_.empty()) {
@@ -177,8 +185,7 @@ std::span<const uint32_t> ReplyGuide::allowed(const ReplyParser& parser) {
   for (Gate& gate : gates_) {
     if (!is_watched(gate)) continue;
     gate.marker.for_each_crossing(tail_, [&](int32_t token, std::string_view beyond) {
-      if (grammar_ && beyond.empty()) return;
-      grammar_&& matcher_behind(gate).accept_text(beyond) ? gate.behind->roll_back(1) : forbid(token);
+      if (!lets_through(gate, beyond)) forbid(token);
     });
   }
   return mask_;
@@ -189,7 +196,7 @@ void ReplyGuide::accept(int32_t token, const ReplyParser& parser) {
   if (matcher_) {
     if (!matcher_->accept(token)) fail(ErrorKind::internal, "the token {} was drawn against its mask", token);
     if (parser.in_reasoning()) matcher_.reset();
-  } else if (grammar_) {
+  } else if (grammar_ && (needs_answer_ || !in_reasoning_)) {
     for (Gate& gate : gates_) {
       const auto beyond = is_watched(gate) ? gate.marker.crossing(tail_, token) : std::nullopt;
       if (!beyond) continue;

@@ -59,6 +59,7 @@ class ReplyGuide {
   std::shared_ptr<const Grammar> call_grammar(const ReplySyntax& syntax) const;
   void add_call_gates(const ReplySyntax& syntax);
   bool is_watched(const Gate& gate) const;
+  bool lets_through(Gate& gate, std::string_view beyond);
   Matcher& matcher_behind(Gate& gate);
   Matcher new_matcher(bool opens_text) const;
   void forbid(int32_t token);
