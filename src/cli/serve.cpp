@@ -107,6 +107,9 @@ void add_limit_flags(Flags& flags, ServerSettings& settings) {
   flags.add_action("--max-body-size SIZE", into_bytes(settings.http.body_bytes), "Default: 32MB");
   flags.add_action("--max-unread SIZE", into_bytes(settings.http.unread_bytes),
                    "How far a stream's reader may fall behind (default: 16MB)");
+  flags.add_count("--response-store-count N", settings.stored_responses, 0,
+                  "Responses kept for previous_response_id (default: 1000; 0 keeps none)");
+  flags.add_action("--response-store-size SIZE", into_bytes(settings.stored_response_bytes), "Their bytes in all (default: 128MB)");
   flags.add("--token-timeout SECONDS", settings.token_timeout,
             "Ends a request that gets no token (default: 600; 0 is off)");
   flags.add_action("--header-timeout SECONDS", into_seconds(settings.http.header_seconds), "Default: 10");
@@ -127,9 +130,6 @@ void add_default_flags(Flags& flags, ServerSettings& settings) {
   flags.section("Defaults for requests");
   flags.add("--max-tokens N", settings.max_tokens, "Default: the room left in the context");
   flags.add_action("--chat-template-args JSON", add_variables, "Variables for the chat template");
-  flags.add_action(
-      "--enable-thinking", [&variables](std::string_view) { variables.set("enable_thinking", true); },
-      "Sets the template's enable_thinking");
 }
 
 /// mlx-lm's names for what LoadFlags sets.
@@ -174,7 +174,7 @@ int run_serve(Arguments arguments) {
   ServerSettings settings;
   Flags flags(
       "serve",
-      "Serves OpenAI's API. Each flag can also be set in the environment: --api-key as TREADLE_API_KEY.",
+      "Serves OpenAI's and Anthropic's APIs. Each flag can also be set in the environment: --api-key as TREADLE_API_KEY.",
       "  treadle serve --model HuggingFaceTB/SmolLM2-360M-Instruct\n"
       "  treadle serve --model ./big --alias big --model ./small --alias small --memory-limit 12GB\n");
   add_server_flags(flags, settings);
@@ -184,6 +184,7 @@ int run_serve(Arguments arguments) {
   load.add_template_flags();
   load.add_disk_cache();
   add_sampling_flags(flags, settings.sampling);
+  add_reasoning_flags(flags, settings.reasoning);
   MlxLmFlags mlx_lm(flags);
   if (!flags.parse(arguments)) return 0;
   flags.read_environment();

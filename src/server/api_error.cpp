@@ -22,10 +22,16 @@ std::pair<int, const char*> status_and_code(ErrorKind kind) {
   return {500, ""};
 }
 
-std::string_view type_of(int status) {
+std::string_view type_of(int status, ErrorShape shape) {
   if (status == 401) return "authentication_error";
   if (status == 403) return "permission_error";
   if (status == 429) return "rate_limit_error";
+  if (shape == ErrorShape::anthropic) {
+    if (status == 404) return "not_found_error";
+    if (status == 503) return "overloaded_error";
+    if (status == 504) return "timeout_error";
+    if (status >= 500) return "api_error";
+  }
   return status < 500 ? "invalid_request_error" : "server_error";
 }
 
@@ -48,16 +54,17 @@ ApiError ApiError::current() {
   }
 }
 
-Json ApiError::json() const {
+Json ApiError::json(ErrorShape shape) const {
   // A message may quote a path or a header, which can hold any bytes.
-  return Json::object({{"error", Json::object({{"message", repair_utf8(what())},
-                                               {"type", type_of(status)},
-                                               {"param", text_or_null(param)},
-                                               {"code", text_or_null(code)}})}});
+  Json error = Json::object({{"message", repair_utf8(what())}, {"type", type_of(status, shape)}});
+  if (shape == ErrorShape::anthropic) return Json::object({{"type", "error"}, {"error", error}});
+  error.set("param", text_or_null(param));
+  error.set("code", text_or_null(code));
+  return Json::object({{"error", error}});
 }
 
-HttpResponse ApiError::response() const {
-  HttpResponse response = json_response(json(), status);
+HttpResponse ApiError::response(ErrorShape shape) const {
+  HttpResponse response = json_response(json(shape), status);
   if (status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   if (status == 429) response.headers.emplace_back("Retry-After", "1");
   return response;

@@ -10,6 +10,8 @@
 
 namespace treadle {
 
+enum class ErrorShape : uint8_t { openai, anthropic };
+
 /// A failure as a client is told of it.
 struct ApiError : std::runtime_error {
   ApiError(int http_status, const std::string& message, std::string field = {}, std::string error_code = {})
@@ -22,9 +24,8 @@ struct ApiError : std::runtime_error {
   /// The exception that is being handled.
   static ApiError current();
 
-  /// In OpenAI's shape.
-  Json json() const;
-  HttpResponse response() const;
+  Json json(ErrorShape shape = ErrorShape::openai) const;
+  HttpResponse response(ErrorShape shape = ErrorShape::openai) const;
 
   int status;
   std::string param;  ///< The request's field that is at fault, if one is.

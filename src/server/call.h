@@ -1,9 +1,11 @@
 #pragma once
 
 #include "server/access.h"
+#include "server/api_error.h"
 #include "server/fields.h"
 #include "server/metrics.h"
 #include "server/model_pool.h"
+#include "server/responses/store.h"
 #include "server/task_pool.h"
 
 namespace treadle {
@@ -16,6 +18,7 @@ struct Service {
   Access access;
   ModelPool models;
   Metrics metrics;
+  ResponseStore responses{static_cast<size_t>(settings.stored_responses), settings.stored_response_bytes};
   int64_t started_at = static_cast<int64_t>(unix_time());
   TaskPool workers{kWorkers};  ///< Parse, render, tokenise and build large answers.
   TaskPool loader{1};          ///< Loads and unloads models, in the order in which they were asked for.
@@ -30,10 +33,15 @@ struct Call {
   ModelLease model;  ///< On routes that use one.
   std::string model_name;
   std::string adapter;  ///< Empty for the base model.
+  ErrorShape error_shape = ErrorShape::openai;
 
   const HttpRequest& request() const { return exchange->request(); }
   const ServerSettings& settings() const { return service.settings; }
   Field body() const { return Field(json); }
+  /// Cached prefixes and stored responses are shared only within a tenant.
+  std::string_view tenant() const;
+  /// The name in a path such as /v1/models/NAME.
+  std::string path_after(std::string_view parent) const;
   void respond(const Json& answer) const { exchange->respond(json_response(answer)); }
 };
 

@@ -24,7 +24,8 @@ class Relay : public std::enable_shared_from_this<Relay> {
         replies_(count),
         unfinished_(count),
         record_{.label = {call_->request().path, call_->model_name, order.stream},
-                .backend = call_->model->info().device} {}
+                .backend = call_->model->info().device,
+.is_structured = order.settings.format.kind != OutputFormat::Kind::text} {}
 
   /// The first events may arrive before this does.
   void adopt(Generation generation) {
@@ -109,6 +110,7 @@ class Relay : public std::enable_shared_from_this<Relay> {
         sum.read_tokens += usage.read_tokens;
       }
       sum.generated_tokens += usage.generated_tokens;
+      sum.reasoning_tokens += usage.reasoning_tokens;
       decoded += std::max(0, usage.generated_tokens - 1);
       sum.prompt_seconds = std::max(sum.prompt_seconds, usage.prompt_seconds);
       sum.generation_seconds = std::max(sum.generation_seconds, usage.generation_seconds);
@@ -140,7 +142,7 @@ class Relay : public std::enable_shared_from_this<Relay> {
     if (std::exchange(settled_, true)) return;
     log_line("error", fmt::format("request {}: {}", call_->id, error.what()));
     metrics().fail(record_.label, error.what());
-    streams() ? end_stream(responder_->fail(error)) : exchange().respond(error.response());
+    streams() ? end_stream(responder_->fail(error)) : exchange().respond(error.response(call_->error_shape));
   }
 
   void end_stream(const std::string& last_frames) {
@@ -185,13 +187,11 @@ void check_copies(const Call& call, const Order& order) {
 
 std::vector<Request> requests_of(const Call& call, Order& order) {
   check_copies(call, order);
-  std::string_view tenant = call.request().header("x-apc-tenant");
-  if (tenant.empty()) tenant = call.request().header("x-tenant-id");
   std::vector<Request> requests;
   for (Prompt& prompt : order.prompts) {
     Request request = order.settings;
     request.prompt = std::move(prompt);
-    request.tenant = tenant;
+    request.tenant = call.tenant();
     request.adapter = call.adapter;
     if (const int budget = call.settings().max_kv_size; budget > 0)
       apply_strict_budget(request, *call.model, budget);
@@ -221,6 +221,7 @@ ApiError with_field(const Error& error, const Call& call, const Order& order) {
 }  // namespace
 
 std::string_view finish_name(Finish finish) {
+  if (finish == Finish::tool_calls) return "tool_calls";
   return finish == Finish::length ? "length" : "stop";
 }
 

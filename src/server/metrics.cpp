@@ -32,7 +32,7 @@ Json describe(const RequestRecord& record) {
            {"cached_tokens", usage.cached_tokens},
            {"completion_tokens", usage.generated_tokens},
            {"generated_tokens", usage.generated_tokens},
-           {"reasoning_tokens", 0},
+           {"reasoning_tokens", usage.reasoning_tokens},
            {"total_tokens", usage.prompt_tokens + usage.generated_tokens},
            {"image_count", 0},
            {"audio_count", 0},
@@ -49,9 +49,9 @@ Json describe(const RequestRecord& record) {
            {"sliding_decode_tok_s_last_64", record.token_times.last_rate(64)},
            {"peak_memory_gb", static_cast<double>(record.peak_bytes) / 1e9},
            {"finish_reason", record.finish_reason},
-           {"structured_output", false},
+           {"structured_output", record.is_structured},
            {"tool_parser", nullptr},
-           {"tool_calls", false},
+           {"tool_calls", record.finish_reason == "tool_calls"},
            {"apc_enabled", record.cache_enabled}}) {
     json.set(key, value);
   }

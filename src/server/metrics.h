@@ -40,6 +40,7 @@ struct RequestRecord {
   TokenTimes token_times;  ///< Of the first choice.
   size_t peak_bytes = 0;
   bool cache_enabled = false;
+  bool is_structured = false;
   std::string finish_reason;
 };
 

@@ -10,6 +10,13 @@ void chat_completions(const SharedCall& call);
 void completions(const SharedCall& call);
 void apply_template(const SharedCall& call);
 
+void create_response(const SharedCall& call);
+void show_response(const SharedCall& call);
+void delete_response(const SharedCall& call);
+
+void create_message(const SharedCall& call);
+void count_message_tokens(const SharedCall& call);
+
 void tokenize(const SharedCall& call);
 void detokenize(const SharedCall& call);
 void tokenizer_info(const SharedCall& call);

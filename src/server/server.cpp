@@ -21,19 +21,25 @@ struct Route {
   std::string_view path;  ///< Also served under /v1. With a last "/" it takes all paths below it.
   Needs needs;
   void (*handler)(const SharedCall&);
+  ErrorShape error_shape = ErrorShape::openai;
   bool is_public = false;  ///< Needs no API key.
 };
 
 constexpr Route kRoutes[] = {
     {"POST", "/chat/completions", Needs::model, chat_completions},
     {"POST", "/completions", Needs::model, completions},
+    {"POST", "/responses", Needs::model, create_response},
+    {"GET", "/responses/", Needs::nothing, show_response},
+    {"DELETE", "/responses/", Needs::nothing, delete_response},
+    {"POST", "/messages", Needs::model, create_message, ErrorShape::anthropic},
+    {"POST", "/messages/count_tokens", Needs::model, count_message_tokens, ErrorShape::anthropic},
     {"POST", "/apply-template", Needs::model, apply_template},
     {"POST", "/tokenize", Needs::model, tokenize},
     {"POST", "/detokenize", Needs::model, detokenize},
     {"GET", "/tokenizer_info", Needs::model, tokenizer_info},
     {"GET", "/models", Needs::nothing, list_models},
     {"GET", "/models/", Needs::nothing, show_model},
-    {"GET", "/health", Needs::nothing, health, true},
+    {"GET", "/health", Needs::nothing, health, ErrorShape::openai, true},
     {"GET", "/metrics", Needs::nothing, metrics},
     {"GET", "/cache/stats", Needs::nothing, cache_stats},
     {"POST", "/cache/reset", Needs::body, reset_cache},
@@ -61,7 +67,7 @@ const Route& find_route(Exchange& exchange) {
 void answer_preflight(Exchange& exchange) {
   const std::string_view wanted = exchange.request().header("access-control-request-headers");
   if (!wanted.empty()) exchange.add_header("Access-Control-Allow-Headers", std::string(wanted));
-  exchange.add_header("Access-Control-Allow-Methods", "GET, POST");
+  exchange.add_header("Access-Control-Allow-Methods", "GET, POST, DELETE");
   exchange.add_header("Access-Control-Max-Age", "600");
   exchange.respond({204});
 }
@@ -127,6 +133,8 @@ class Dispatcher {
     if (request.method == "OPTIONS") return answer_preflight(exchange);
 
     const Route& route = find_route(exchange);
+    call->error_shape = route.error_shape;
+    if (route.error_shape == ErrorShape::anthropic) exchange.add_header("Request-Id", call->id);
     if (!route.is_public && !service_.access.has_key(request)) {
       throw ApiError(401,
                      "the API key is missing or wrong; send it as 'Authorization: Bearer' or 'x-api-key'", "",

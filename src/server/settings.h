@@ -6,7 +6,7 @@
 
 #include "server/http.h"
 #include "treadle/options.h"
-#include "treadle/sampling.h"
+#include "treadle/request.h"
 
 namespace treadle {
 
@@ -52,12 +52,15 @@ struct ServerSettings {
   Sampling sampling;
   int max_tokens = -1;
   Json template_variables = Json::object();
+  Reasoning reasoning;
 
   AccessSettings access;
   HttpLimits http;
   int top_logprobs = kMostTopLogprobs;
   int max_kv_size = 0;   ///< If set, the most that a prompt and its `max_tokens` may come to.
   int max_queue = 4096;  ///< Requests for a model that may be under way at once.
+  int stored_responses = 1000;
+  size_t stored_response_bytes = 128'000'000;
   double token_timeout = 600;
   double step_timeout = 120;  ///< A step that takes longer makes the server unhealthy.
   double keep_alive_interval = 5;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ctime>
 
 #include "server/api_error.h"
 #include "server/routes.h"
@@ -16,11 +17,22 @@ T sum(const Models& models, T ModelStats::*field) {
   return total;
 }
 
+std::string iso_time(time_t seconds) {
+  tm parts{};
+  std::string text(32, '\0');
+  text.resize(strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&seconds, &parts)));
+  return text;
+}
+
+/// With the fields of both OpenAI and Anthropic.
 Json describe_model(const Call& call, const ModelStatus& model, std::string_view name) {
   Json json = Json::object({{"id", name},
                             {"object", "model"},
                             {"created", call.service.started_at},
                             {"owned_by", "treadle"},
+{"type", "model"},
+{"display_name", name},
+{"created_at", iso_time(call.service.started_at)},
                             {"max_model_len", model.info->context_size},
                             {"status", Json::object({{"value", model.stats ? "loaded" : "unloaded"}})}});
   if (model.served->has_adapter(name)) json.set("parent", model.served->id());
@@ -115,13 +127,11 @@ void list_models(const SharedCall& call) {
     for (const NamedAdapter& adapter : model.served->adapters)
       data.push_back(describe_model(*call, model, adapter.name));
   }
-  call->respond(Json::object({{"object", "list"}, {"data", data}}));
+  call->respond(Json::object({{"object", "list"}, {"data", data}, {"has_more", false}}));
 }
 
 void show_model(const SharedCall& call) {
-  constexpr std::string_view kParent = "/models/";
-  const std::string& path = call->request().path;
-  const std::string name = path.substr(path.find(kParent) + kParent.size());
+  const std::string name = call->path_after("/models/");
   const ModelStatus model = call->service.models.status()[call->service.models.find(name)];
   call->respond(describe_model(*call, model, model.served->name_for(name)));
 }

@@ -33,7 +33,7 @@ BAD_ANYWHERE = {
     "regex": ["(", 5],
     "guided_choice": [[], "a"],
     "guided_json": ["{", {"if": {}}],
-    "thinking_budget": [10],
+    "thinking_budget": [-2, "long"],
     "adapters": ["adapter"],
     "draft_model": ["draft"],
     "typical_p": [0.5],
@@ -47,13 +47,16 @@ BAD_CHATS = [
     ({"messages": user(5)}, "messages[0].content"),
     ({"messages": user([IMAGE])}, "messages[0].content[0]"),
     ({"messages": user([{"type": "text"}])}, "messages[0].content[0].text"),
-    ({"tools": [TOOL], "tool_choice": "required"}, "tool_choice"),
-    ({"tools": [TOOL], "tool_choice": TOOL}, "tool_choice"),
-    ({"tools": [TOOL], "parallel_tool_calls": False}, "parallel_tool_calls"),
-    ({"tools": [{"function": {"name": "f", "strict": True}}]}, "tools[0].function.strict"),
+    ({"tool_choice": "required"}, "tool_choice"),
+    ({"tools": [TOOL], "tool_choice": "always"}, "tool_choice"),
+    ({"tools": [TOOL], "tool_choice": {"type": "function", "function": {"name": "g"}}}, "tool_choice"),
+    ({"tools": [TOOL], "tool_choice": {"type": "allowed_tools"}}, "tool_choice"),
+    ({"tools": [TOOL], "parallel_tool_calls": 0}, "parallel_tool_calls"),
+    ({"tools": [{"function": {"name": "f", "strict": "yes"}}]}, "tools[0].function.strict"),
+    ({"thinking": {"type": "deep"}}, "thinking.type"),
     ({"logprobs": False, "top_logprobs": 2}, "top_logprobs"),
     ({"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs"),
-    ({"reasoning_effort": "high"}, "reasoning_effort"),
+    ({"reasoning_effort": "great"}, "reasoning_effort"),
     ({"echo": True}, "echo"),
 ]
 
@@ -232,7 +235,8 @@ def test_template_variables_are_layered(serve):
         return server.ok("/apply-template", messages=user("Hi"), **fields)["prompt"]
 
     assert rendered(chat_template_kwargs={"b": 3}) == "1 3 True "
-    assert rendered(enable_thinking=False) == rendered(reasoning_effort="none") == "1 2 False "
+    assert rendered(enable_thinking=False) == "1 2 False "
+    assert rendered(reasoning_effort="none") == "1 2 False low"  # The lowest level that the template knows.
     assert rendered(reasoning_effort="low") == "1 2 True low"
 
 
@@ -248,10 +252,7 @@ def test_tools_and_past_calls_reach_the_template_whole(tiny):
     messages = [*user("Hi"), {"role": "assistant", "content": None, "tool_calls": calls}]
     prompt = tiny.ok("/apply-template", messages=messages, tools=[TOOL])["prompt"]
     assert '{"properties": {"b": 1, "a": 2}}' in prompt and '"arguments": {"y": 1, "x": 2}' in prompt
-    assert (
-        "Tools"
-        not in tiny.ok("/apply-template", messages=messages, tools=[TOOL], tool_choice="none")["prompt"]
-    )
+    assert tiny.ok("/apply-template", messages=messages, tools=[TOOL], tool_choice="none")["prompt"] == prompt
 
 
 def test_tokenizer_routes(tiny):

@@ -10,11 +10,14 @@ import time
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+import anthropic
 import openai
 
 PATIENCE = 120
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
+RESPONSES = "/v1/responses"
+MESSAGES = "/v1/messages"
 
 
 def user(text):
@@ -65,6 +68,18 @@ class Answer:
         assert (done, rest) == (b"data: [DONE]", b"")
         return [strict_json(frame.removeprefix(b"data: ")) for frame in frames if not frame.startswith(b":")]
 
+    @property
+    def events(self):
+        """Of a stream whose events are named."""
+        assert (self.status, self.headers["Content-Type"]) == (200, "text/event-stream"), self.data
+        *frames, rest = self.data.split(b"\n\n")
+        assert rest == b""
+        events = []
+        for name, data in (frame.split(b"\n") for frame in frames):
+            events.append(strict_json(data.removeprefix(b"data: ")))
+            assert name.decode() == f"event: {events[-1]['type']}"
+        return events
+
     def error(self, status):
         assert self.status == status, self.data
         error = self.json["error"]
@@ -108,6 +123,9 @@ class Server:
 
     def client(self, api_key="unused"):
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key=api_key, max_retries=0)
+
+    def anthropic_client(self, api_key="unused"):
+        return anthropic.Anthropic(base_url=self.url, api_key=api_key, max_retries=0, timeout=PATIENCE)
 
     def send(self, method, path, body=None, headers=None):
         connection = http.client.HTTPConnection(*self.address, timeout=PATIENCE)

@@ -8,6 +8,35 @@
 namespace treadle {
 namespace {
 
+/// Clients differ in the name that they read.
+void set_reasoning(Json& message, const std::string& reasoning) {
+  if (reasoning.empty()) return;
+  message.set("reasoning_content", reasoning);
+  message.set("reasoning", reasoning);
+}
+
+/// Only a call's first part has an id and a name, as clients join all strings that they get.
+Json call_json(const std::string& id, const std::string& name, const std::string& arguments) {
+  if (id.empty()) return Json::object({{"function", Json::object({{"arguments", arguments}})}});
+  return Json::object(
+      {{"id", id}, {"type", "function"}, {"function", Json::object({{"name", name}, {"arguments", arguments}})}});
+}
+
+Json delta_json(const Event& event) {
+  Json delta = Json::object();
+  set_reasoning(delta, event.reasoning);
+  if (!event.text.empty()) delta.set("content", event.text);
+  Json calls;
+  for (const ToolCallDelta& part : event.tool_calls) {
+    if (part.id.empty() && part.arguments.empty()) continue;
+    Json call = call_json(part.id, part.name, part.arguments);
+    call.set("index", part.index);
+    calls.push_back(std::move(call));
+  }
+  if (!calls.is_null()) delta.set("tool_calls", std::move(calls));
+  return delta;
+}
+
 class ChatResponder final : public OpenAiResponder {
  public:
   ChatResponder(const Call& call, const Request& request, int choices)
@@ -28,10 +57,10 @@ class ChatResponder final : public OpenAiResponder {
   std::string event(const Event& event) override {
     const bool has_logprobs = event.kind == Event::Kind::token && wants_logprobs_ && !is_end(event.token);
     std::string frames;
-    if (!event.text.empty() || has_logprobs) {
-      frames = chunk(choice(event.index, "delta", Json::object({{"content", event.text}}),
-                            has_logprobs ? logprobs({&event.token, 1}) : Json()));
-    }
+    Json delta = delta_json(event);
+    if (has_logprobs && delta.as_object().empty()) delta.set("content", "");
+    if (!delta.as_object().empty())
+      frames = chunk(choice(event.index, "delta", std::move(delta), has_logprobs ? logprobs({&event.token, 1}) : Json()));
     if (event.kind == Event::Kind::end)
       frames += chunk(choice(event.index, "delta", Json::object(), {}, event.finish), &event.usage);
     return frames;
@@ -43,7 +72,14 @@ class ChatResponder final : public OpenAiResponder {
   }
 
   Json whole_choice(size_t index, const Reply& reply) override {
-    return choice(index, "message", message(reply.text), wants_logprobs_ ? logprobs(reply.tokens) : Json(),
+    Json said = message(reply.text);
+    set_reasoning(said, reply.reasoning);
+    if (!reply.tool_calls.empty()) {
+      if (reply.text.empty()) said.set("content", nullptr);
+      Json& calls = said.set("tool_calls", Json::array());
+      for (const ToolCall& call : reply.tool_calls) calls.push_back(call_json(call.id, call.name, call.arguments));
+    }
+    return choice(index, "message", std::move(said), wants_logprobs_ ? logprobs(reply.tokens) : Json(),
                   reply.finish);
   }
 

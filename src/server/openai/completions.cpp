@@ -164,7 +164,10 @@ void completions(const SharedCall& call) {
   const Field body = call->body();
   const Model& model = *call->model;
   const bool echo = body["echo"].boolean().value_or(false);
-  if (!body["tools"].items().empty()) reject("tools", "is supported only by /v1/chat/completions");
+  for (const char* name : {"tools", "reasoning", "thinking_budget", "thinking_start_token", "thinking_end_token"}) {
+    if (const Json& value = body[name].json(); body[name] && value != Json::array() && value != Json::object())
+      reject(name, "is supported only for conversations");
+  }
   Request shared = read_settings(*call);
   shared.add_special_tokens = body["add_special_tokens"].boolean().value_or(true);
   // OpenAI's `logprobs` is a number here, and mlx-lm's a switch.

@@ -20,7 +20,7 @@ std::optional<Source> response_format(const Field& format) {
   if (type == "text") return std::nullopt;
   if (type != "json_object" && type != "json_schema")
     reject(format["type"].name(), "must be text, json_object or json_schema, not '{}'", type);
-  if (format["schema"]) return Source{format["schema"], Kind::json_schema};  // As llama.cpp has it.
+  if (format["schema"]) return Source{format["schema"], Kind::json_schema};  // All but chat completions.
   if (type == "json_object") return Source{format, Kind::json_object};
   return Source{format["json_schema"].required()["schema"].required(), Kind::json_schema};
 }
@@ -41,8 +41,11 @@ std::optional<Source> find_source(const Field& body) {
   std::erase_if(sources, [](const Source& source) { return !source.field; });
   if (structured["json_object"].boolean() == true)
     sources.push_back({structured["json_object"], Kind::json_object});
-  if (const std::optional<Source> source = response_format(body["response_format"]))
-    sources.push_back(*source);
+  std::vector<Field> formats = {body["response_format"], body["output_config"]["format"], body["output_format"]};
+  if (body["text"].json().is_object()) formats.push_back(body["text"]["format"]);
+  for (const Field& format : formats) {
+    if (const std::optional<Source> source = response_format(format)) sources.push_back(*source);
+  }
   if (sources.size() > 1)
     reject(sources[0].field.name(), "cannot be combined with {}", sources[1].field.name());
   return sources.empty() ? std::nullopt : std::optional(sources[0]);

@@ -5,7 +5,7 @@
 
 namespace treadle {
 
-/// From `response_format`, or from the field that another server has for the purpose.
+/// From `response_format`, or from the field that another protocol or server has for the purpose.
 OutputFormat read_output_format(const Field& body);
 
 /// The name of the field that gave the format; empty if none did.

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <limits>
 
-#include "server/api_error.h"
-#include "server/openai/output_format.h"
+#include "server/conversation.h"
+#include "server/output_format.h"
 
 namespace treadle {
 namespace {
@@ -28,10 +28,6 @@ constexpr Unsupported kUnsupported[] = {
     {"audio"},
     {"verbosity", R"("medium")"},
     {"web_search_options"},
-    {"reasoning", "{}"},
-    {"thinking_budget"},
-    {"thinking_start_token"},
-    {"thinking_end_token"},
     {"grammar", R"("")"},
     {"guided_grammar"},
     {"adapters"},
@@ -123,79 +119,51 @@ void check_messages(const Field& messages, const std::string& chat_template) {
         chat_template.find('\'' + role + '\'') == std::string::npos) {
       reject(message["role"].name(), "must be system, developer, user, assistant or tool, not '{}'", role);
     }
-    const Field content = message["content"];
-    if (!content || content.json().is_string()) continue;
-    if (!content.json().is_array()) reject(content.name(), "must be a string or an array of parts");
-    for (const Field& part : content.items()) {
-      const std::string type = *part["type"].required().string();
-      if (type != "text" && type != "input_text" && type != "output_text")
-        reject(part.name(), "has the type '{}', but only text is supported", type);
-      part["text"].required().string();
-    }
+    joined_text(message["content"], text_of_part);  // Only as a check: the template gets the parts.
   }
 }
 
-std::string read_tools(const Field& body) {
-  const Field choice = body["tool_choice"];
-  if (choice.json() == Json("none")) return {};
-  if (choice && choice.json() != Json("auto"))
-    reject(choice.name(), "must be 'auto' or 'none': a call cannot be forced");
-  const std::vector<Field> tools = body["tools"].items();
-  for (const Field& tool : tools) {
+void check_tools(const Field& tools) {
+  for (const Field& tool : tools.items()) {
     if (tool["type"].string().value_or("function") != "function")
       reject(tool["type"].name(), "must be 'function'");
     const Field function = tool["function"].required();
     function["name"].required().string();
-    if (function["strict"].boolean() == true) reject(function["strict"].name(), "is not supported");
+    function["strict"].boolean();
   }
-  if (tools.empty()) return {};
-  if (body["parallel_tool_calls"].boolean() == false) reject("parallel_tool_calls", "cannot be turned off");
-  return body["tools"].json().dump();
-}
-
-Json read_template_variables(const Call& call) {
-  const Field body = call.body();
-  Json variables = call.settings().template_variables;
-  if (const std::optional<std::string> effort = body["reasoning_effort"].string()) {
-    const std::string& source = call.model->info().chat_template;
-    const bool thinks = *effort != "none";
-    if (thinks && source.find("reasoning_effort") == std::string::npos &&
-        source.find("enable_thinking") == std::string::npos) {
-      reject("reasoning_effort", "has no effect on this model, whose chat template has no such setting");
-    }
-    variables.set("enable_thinking", thinks);
-    if (thinks) variables.set("reasoning_effort", *effort);
-  }
-  if (const std::optional<bool> thinks = body["enable_thinking"].boolean())
-    variables.set("enable_thinking", *thinks);
-  for (const auto& [name, value] : body["chat_template_kwargs"].members()) {
-    if (name == "messages" || name == "tools" || name == "add_generation_prompt")
-      reject("chat_template_kwargs", "cannot set '{}', which is a field of the request", name);
-    variables.set(name, value);
-  }
-  return variables;
 }
 
 }  // namespace
 
-Request read_settings(const Call& call) {
+Request read_settings(const Call& call, const FieldNames& names) {
   const Field body = call.body();
   refuse_unsupported(body);
   Request request{.sampling = read_sampling(body, call.settings().sampling),
                   .max_tokens = call.settings().max_tokens,
-                  .stop = read_stops(body["stop"]),
+                  .stop = read_stops(body[names.stop]),
                   .extra_end_tokens = body["stop_token_ids"].token_ids(call.model->info().vocabulary),
                   .ignore_eos = body["ignore_eos"].boolean().value_or(false),
                   .format = read_output_format(body),
                   .use_cache = body["cache_prompt"].boolean().value_or(true)};
   if (request.extra_end_tokens.size() > kMostStopBytes / sizeof(int32_t))
     reject("stop_token_ids", "is too long");
-  const Field limit = body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
+  const Field limit = body[body[names.limit] ? names.limit : "max_tokens"];
   if (limit) request.max_tokens = static_cast<int>(std::clamp<int64_t>(*limit.integer(), -1, kLargestInt));
   request.prefill_only = request.max_tokens == 0;
   if (request.prefill_only && body["echo"].boolean() != true)
     reject(limit.name(), "must not be 0, except in a completion with echo");
   return request;
+}
+
+Order order_of_one(const Call& call, const FieldNames& names) {
+  const Field body = call.body();
+  const auto refuse_if = [](bool is_asked, std::string_view name) {
+    if (is_asked) reject(name, "is supported only by the completions routes");
+  };
+  refuse_if(read_choices(call) != 1, "n");
+  refuse_if(read_logprobs_switch(call) >= 0, body["logprobs"] ? "logprobs" : "top_logprobs");
+  refuse_if(body["echo"].boolean() == true, "echo");
+  return {.settings = read_settings(call, names), .stream = body["stream"].boolean().value_or(false)};
 }
 
 int read_choices(const Call& call) {
@@ -219,19 +187,10 @@ Chat read_chat(const Call& call) {
   const Field body = call.body();
   const Model& model = *call.model;
   check_messages(body["messages"], model.info().chat_template);
-  Chat chat{.messages = body["messages"].json().dump(),
-            .tools = read_tools(body),
-            .variables = read_template_variables(call).dump(),
-            .add_generation_prompt = body["add_generation_prompt"].boolean().value_or(true),
-            .continue_final_message = body["continue_final_message"].boolean().value_or(false)};
-  if (!chat.tools.empty() && model.info().has_chat_template &&
-      model.info().chat_template.find("tools") == std::string::npos) {
-    // The model may still have a second template for requests with tools.
-    Chat plain = chat;
-    plain.tools.clear();
-    if (model.apply_template(plain) == model.apply_template(chat))
-      reject("tools", "cannot be shown to this model, whose chat template has no place for them");
-  }
+  check_tools(body["tools"]);
+  Chat chat = make_chat(call, body["messages"].json(), body["tools"].json(), read_tool_choice(body));
+  chat.add_generation_prompt = body["add_generation_prompt"].boolean().value_or(true);
+  chat.continue_final_message = body["continue_final_message"].boolean().value_or(false);
   return chat;
 }
 

@@ -1,12 +1,21 @@
 #pragma once
 
-#include "server/call.h"
+#include "server/generation.h"
 
 namespace treadle {
 
-/// The fields that chat and plain completions share, over the server's defaults: everything of a request but
-/// its prompt and its log-probabilities. Refuses the known fields that cannot be honoured.
-Request read_settings(const Call& call);
+/// What a protocol calls the fields that differ only in name.
+struct FieldNames {
+  std::string_view limit = "max_completion_tokens";  ///< `max_tokens` stands in for it.
+  std::string_view stop = "stop";
+};
+
+/// The fields that all protocols share, over the server's defaults: everything of a request but its prompt and
+/// its log-probabilities. Refuses the known fields that cannot be honoured.
+Request read_settings(const Call& call, const FieldNames& names = {});
+
+/// The settings and `stream`, for a protocol that has one choice and no log-probabilities.
+Order order_of_one(const Call& call, const FieldNames& names);
 
 /// The field `n`.
 int read_choices(const Call& call);

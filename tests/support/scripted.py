@@ -1,5 +1,6 @@
 """Writes a checkpoint that always says the same tokens."""
 
+import itertools
 import json
 import struct
 
@@ -58,19 +59,23 @@ def write_tensors(path, tensors):
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)
 
 
-def write_scripted_model(folder, pieces, byte_fallback=False):
+def write_scripted_model(folder, pieces, byte_fallback=False, cues=None):
     """The pieces must differ. Each leads to the next, the last to the end, and other tokens to the first.
 
+    `cues` maps a character to further pieces, which follow it in the same way.
     The layer adds nothing, so an embedding, which marks its token's place, goes straight to the head.
     """
-    script = [spell(piece, byte_fallback) for piece in pieces]
-    spellings = [END, *(spell(bytes([byte]), byte_fallback) for byte in range(256)), *script]
+    successors = {}
+    for cue, script in {None: pieces, **(cues or {})}.items():
+        chain = [cue and spell(cue, byte_fallback), *(spell(piece, byte_fallback) for piece in script), END]
+        successors |= itertools.pairwise(chain)
+    spellings = [END, *(spell(bytes([byte]), byte_fallback) for byte in range(256)), *successors.values()]
     vocabulary = {spelling: index for index, spelling in enumerate(dict.fromkeys(spellings))}
-    places = [script.index(spelling) + 1 if spelling in script else 0 for spelling in vocabulary]
-    embedding = np.eye(WIDTH)[places]
+    places = {spelling: place for place, spelling in enumerate(successors)}
+    embedding = np.eye(WIDTH)[[places.get(spelling, 0) for spelling in vocabulary]]
     embedding[vocabulary[spell(POISON, byte_fallback)]] = np.nan
     head = np.zeros_like(embedding)
-    for place, spelling in enumerate([*script, END]):
+    for place, spelling in enumerate(successors.values()):
         head[vocabulary[spelling], place] = 8
 
     matrices = [f"self_attn.{name}" for name in "qkvo"] + [f"mlp.{name}" for name in ("gate", "up", "down")]

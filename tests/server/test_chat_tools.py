@@ -1,0 +1,142 @@
+"""Tools and reasoning in chat completions."""
+
+import json
+
+import openai
+import pydantic
+import pytest
+
+from serving import CHAT, user
+from tool_model import ANSWER, CHAT_TOOL, CITIES, INSIDE_FIRST_CALL
+
+ASK = {"model": "any", "messages": user("Warm?"), "tools": [CHAT_TOOL]}
+AFTER_RESULT = [*user("Warm?"), {"role": "tool", "tool_call_id": "c", "content": "20"}]
+
+
+class Place(pydantic.BaseModel):
+    city: str
+
+
+class Verdict(pydantic.BaseModel):
+    warm: bool
+
+
+def accumulate(client, **fields):
+    with client.chat.completions.stream(stream_options={"include_usage": True}, **fields) as stream:
+        return stream.get_final_completion()
+
+
+@pytest.mark.parametrize(
+    "ask", [accumulate, lambda client, **fields: client.chat.completions.parse(**fields)]
+)
+def test_the_client_completes_a_tool_loop(caller, ask):
+    tools = [openai.pydantic_function_tool(Place, name="weather")]
+    messages, previous = [], 0
+    with caller.client() as client:
+        for _ in range(3):
+            messages += user("Warm?")
+            calling = ask(client, model="any", messages=messages, tools=tools)
+            message = calling.choices[0].message
+            assert calling.choices[0].finish_reason == "tool_calls"
+            assert (message.reasoning_content, message.content) == ("I should look.", "Checking.")
+            assert [call.function.parsed_arguments.city for call in message.tool_calls] == CITIES
+            assert calling.usage.completion_tokens_details.reasoning_tokens == 4
+            assert calling.usage.prompt_tokens_details.cached_tokens >= 0.9 * previous
+            messages.append(message)
+            messages += [{"role": "tool", "tool_call_id": c.id, "content": "20"} for c in message.tool_calls]
+            answer = ask(client, model="any", messages=messages, tools=tools, response_format=Verdict)
+            assert (answer.choices[0].message.parsed.warm, answer.choices[0].finish_reason) == (True, "stop")
+            messages.append(answer.choices[0].message)
+            previous = answer.usage.prompt_tokens
+
+
+def test_streamed_calls_have_indexes_and_say_their_id_and_name_once(caller):
+    deltas = [chunk["choices"][0]["delta"] for chunk in caller.post(CHAT, stream=True, **ASK).chunks]
+    parts = [part for delta in deltas for part in delta.get("tool_calls", [])]
+    assert [part["index"] for part in parts if "id" in part] == [0, 1]
+    assert [part["function"]["name"] for part in parts if "name" in part["function"]] == ["weather"] * 2
+    assert len({part["id"] for part in parts if "id" in part}) == 2
+    for index, call in enumerate(caller.ok(CHAT, **ASK)["choices"][0]["message"]["tool_calls"]):
+        pieces = [part["function"]["arguments"] for part in parts if part["index"] == index]
+        assert len(pieces) > 1 and "".join(pieces) == call["function"]["arguments"]
+    assert "".join(delta.get("reasoning", "") for delta in deltas) == "I should look."
+
+
+def test_a_call_that_is_cut_short_ends_in_length_and_can_be_replayed(caller):
+    choice = caller.ok(CHAT, max_tokens=INSIDE_FIRST_CALL, **ASK)["choices"][0]
+    assert choice["finish_reason"] == "length"
+    assert caller.ok(CHAT, **ASK | {"messages": [*user("Warm?"), choice["message"], *user("Again")]})
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"parallel_tool_calls": False}, {"tool_choice": {"type": "function", "function": {"name": "weather"}}}],
+)
+def test_one_call_at_most(caller, fields):
+    choice = caller.ok(CHAT, temperature=0, **ASK, **fields)["choices"][0]
+    assert (len(choice["message"]["tool_calls"]), choice["finish_reason"]) == (1, "tool_calls")
+
+
+def test_tool_choice_none_calls_nothing(caller):
+    choice = caller.ok(CHAT, tool_choice="none", max_tokens=30, **ASK)["choices"][0]
+    assert "tool_calls" not in choice["message"] and choice["finish_reason"] != "tool_calls"
+
+
+@pytest.mark.parametrize("name", ["reasoning_content", "reasoning"])
+def test_replayed_reasoning_reaches_the_prompt(caller, name):
+    messages = [*user("a"), {"role": "assistant", "content": "b", name: "because"}, *user("c")]
+    assert "<think>because</think>b" in caller.ok("/apply-template", messages=messages)["prompt"]
+
+
+def said(server, messages=AFTER_RESULT, **fields):
+    message = server.ok(CHAT, messages=messages, **fields)["choices"][0]["message"]
+    return message.get("reasoning_content"), message["content"]
+
+
+def test_stops_apply_to_the_answer_alone(caller):
+    assert said(caller, stop=["Q:", "true"]) == ("Q: done", '{"warm": ')
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"enable_thinking": False},
+        {"reasoning_effort": "none"},
+        {"reasoning": {"enabled": False}},
+        {"thinking": {"type": "disabled"}},
+        {"chat_template_kwargs": {"enable_thinking": False}},
+    ],
+)
+def test_a_request_turns_reasoning_off_over_the_servers_default(serve_caller, fields):
+    assert said(serve_caller("--enable-thinking"), **fields) == (None, "At once.")
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"TREADLE_DISABLE_THINKING": "1"},
+        {"TREADLE_REASONING_EFFORT": "none"},
+        {"TREADLE_CHAT_TEMPLATE_ARGS": json.dumps({"enable_thinking": False})},
+    ],
+)
+def test_a_request_turns_reasoning_on_over_the_servers_default(serve_caller, env):
+    server = serve_caller(env=env)
+    assert said(server) == (None, "At once.")
+    assert said(server, thinking={"type": "adaptive"}, output_config={"effort": "high"}) == (None, "At once.")
+    assert said(server, enable_thinking=True) == said(server, reasoning_effort="low") == ("Q: done", ANSWER)
+
+
+def test_a_budget_closes_the_reasoning(caller, serve_caller):
+    limited = serve_caller("--thinking-budget", 2)
+    reasoning, answer = said(caller, user("Warm?"), thinking_budget=2)
+    assert reasoning.startswith("I should") and "look" not in reasoning and answer
+    assert said(limited, user("Warm?")) == (reasoning, answer)
+    assert said(limited, user("Warm?"), thinking_budget=-1)[0] == "I should look."
+
+
+def test_delimiters_can_be_given(serve_caller):
+    server = serve_caller(
+        "--thinking-start-token", "((", "--thinking-end-token", "))", calling=["((a", "))b))c"]
+    )
+    assert said(server, user("Hi")) == ("a", "b))c")
+    assert said(server, user("Hi"), thinking_end_token="b))") == ("a))", "c")
