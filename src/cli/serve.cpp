@@ -109,7 +109,8 @@ void add_limit_flags(Flags& flags, ServerSettings& settings) {
                    "How far a stream's reader may fall behind (default: 16MB)");
   flags.add_count("--response-store-count N", settings.stored_responses, 0,
                   "Responses kept for previous_response_id (default: 1000; 0 keeps none)");
-  flags.add_action("--response-store-size SIZE", into_bytes(settings.stored_response_bytes), "Their bytes in all (default: 128MB)");
+  flags.add_action("--response-store-size SIZE", into_bytes(settings.stored_response_bytes),
+                   "Their bytes in all (default: 128MB)");
   flags.add("--token-timeout SECONDS", settings.token_timeout,
             "Ends a request that gets no token (default: 600; 0 is off)");
   flags.add_action("--header-timeout SECONDS", into_seconds(settings.http.header_seconds), "Default: 10");
@@ -174,7 +175,8 @@ int run_serve(Arguments arguments) {
   ServerSettings settings;
   Flags flags(
       "serve",
-      "Serves OpenAI's and Anthropic's APIs. Each flag can also be set in the environment: --api-key as TREADLE_API_KEY.",
+      "Serves OpenAI's and Anthropic's APIs. Each flag can also be set in the environment: --api-key as "
+      "TREADLE_API_KEY.",
       "  treadle serve --model HuggingFaceTB/SmolLM2-360M-Instruct\n"
       "  treadle serve --model ./big --alias big --model ./small --alias small --memory-limit 12GB\n");
   add_server_flags(flags, settings);

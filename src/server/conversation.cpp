@@ -22,7 +22,8 @@ Field first_given(std::initializer_list<Field> fields) {
 void check_effort(const Field& effort) {
   constexpr std::string_view kLevels[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
   if (effort && std::ranges::count(kLevels, *effort.string()) == 0)
-    reject(effort.name(), "must be none, minimal, low, medium, high, xhigh or max, not '{}'", *effort.string());
+    reject(effort.name(), "must be none, minimal, low, medium, high, xhigh or max, not '{}'",
+           *effort.string());
 }
 
 /// Empty if the request does not say, or leaves it to the model.
@@ -48,7 +49,8 @@ Reasoning read_reasoning(const Field& body, Reasoning reasoning, Json& variables
   if (openai_effort && !enabled) enabled = effort.string() != "none";
 
   // Claude Code sends adaptive thinking and an effort whatever its user wants, so these yield to the server.
-  const bool off_by_default = reasoning.enabled == false || reasoning.effort == "none" || variables["enable_thinking"] == Json(false);
+  const bool off_by_default =
+      reasoning.enabled == false || reasoning.effort == "none" || variables["enable_thinking"] == Json(false);
   if (!enabled && off_by_default) enabled = false;
   if (!enabled && body["thinking"]) enabled = true;
   if (enabled) {
@@ -59,7 +61,8 @@ Reasoning read_reasoning(const Field& body, Reasoning reasoning, Json& variables
     reasoning.effort = *effort.string();
     variables.erase("reasoning_effort");
   }
-  if (body["chat_template_kwargs"]["reasoning_effort"] || (enabled && *enabled == (reasoning.effort == "none")))
+  if (body["chat_template_kwargs"]["reasoning_effort"] ||
+      (enabled && *enabled == (reasoning.effort == "none")))
     reasoning.effort.clear();
 
   const Field budget = first_given(
@@ -141,7 +144,8 @@ std::string joined_text(const Field& content, std::string (*text_of)(const Field
 }
 
 std::string text_of_part(const Field& part) {
-  constexpr std::string_view kTypes[] = {"text", "input_text", "output_text", "reasoning_text", "summary_text"};
+  constexpr std::string_view kTypes[] = {"text", "input_text", "output_text", "reasoning_text",
+                                         "summary_text"};
   const std::string type = *part["type"].required().string();
   if (std::ranges::count(kTypes, type) == 0)
     reject(part.name(), "has the type '{}', but only text is supported", type);
@@ -168,7 +172,8 @@ ToolChoice read_tool_choice(const Field& body) {
   ToolChoice choice{.parallel = body["parallel_tool_calls"].boolean().value_or(true)};
   if (field.json().is_object()) {
     const std::string type = field["type"].string().value_or("function");
-    if (type != "function" && type != "custom") reject(field.name(), "of the type '{}' is not supported", type);
+    if (type != "function" && type != "custom")
+      reject(field.name(), "of the type '{}' is not supported", type);
     choice.mode = named;
     choice.name = *(field[type] ? field[type] : field)["name"].required().string();
     return choice;
@@ -192,10 +197,10 @@ Chat make_chat(const Call& call, const Json& messages, const Json& tools, ToolCh
     variables.set(name, value);
   }
   Chat chat{.messages = messages.dump(),
-          .tools = has_tools ? tools.dump() : "",
-          .variables = variables.dump(),
-          .reasoning = std::move(reasoning),
-          .tool_choice = std::move(choice)};
+            .tools = has_tools ? tools.dump() : "",
+            .variables = variables.dump(),
+            .reasoning = std::move(reasoning),
+            .tool_choice = std::move(choice)};
   check_tools_are_shown(chat, *call.model);
   return chat;
 }

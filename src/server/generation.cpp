@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/system.h"
-#include "server/openai/output_format.h"
+#include "server/output_format.h"
 
 namespace treadle {
 namespace {
@@ -25,7 +25,7 @@ class Relay : public std::enable_shared_from_this<Relay> {
         unfinished_(count),
         record_{.label = {call_->request().path, call_->model_name, order.stream},
                 .backend = call_->model->info().device,
-.is_structured = order.settings.format.kind != OutputFormat::Kind::text} {}
+                .is_structured = order.settings.format.kind != OutputFormat::Kind::text} {}
 
   /// The first events may arrive before this does.
   void adopt(Generation generation) {

@@ -30,9 +30,9 @@ Json describe_model(const Call& call, const ModelStatus& model, std::string_view
                             {"object", "model"},
                             {"created", call.service.started_at},
                             {"owned_by", "treadle"},
-{"type", "model"},
-{"display_name", name},
-{"created_at", iso_time(call.service.started_at)},
+                            {"type", "model"},
+                            {"display_name", name},
+                            {"created_at", iso_time(call.service.started_at)},
                             {"max_model_len", model.info->context_size},
                             {"status", Json::object({{"value", model.stats ? "loaded" : "unloaded"}})}});
   if (model.served->has_adapter(name)) json.set("parent", model.served->id());

@@ -1,7 +1,7 @@
 #include <limits>
 
 #include "server/api_error.h"
-#include "server/openai/request.h"
+#include "server/request.h"
 #include "server/routes.h"
 
 namespace treadle {

@@ -1,6 +1,6 @@
 #include "server/anthropic/request.h"
 #include "server/block_responder.h"
-#include "server/openai/request.h"
+#include "server/request.h"
 #include "server/routes.h"
 
 namespace treadle {
@@ -8,11 +8,12 @@ namespace {
 
 /// Clients add up the three counts of input, so none may include another.
 Json usage_json(const Usage& usage) {
-  return Json::object({{"input_tokens", usage.prompt_tokens - usage.cached_tokens},
-                       {"cache_creation_input_tokens", 0},
-                       {"cache_read_input_tokens", usage.cached_tokens},
-                       {"output_tokens", usage.generated_tokens},
-                       {"output_tokens_details", Json::object({{"thinking_tokens", usage.reasoning_tokens}})}});
+  return Json::object(
+      {{"input_tokens", usage.prompt_tokens - usage.cached_tokens},
+       {"cache_creation_input_tokens", 0},
+       {"cache_read_input_tokens", usage.cached_tokens},
+       {"output_tokens", usage.generated_tokens},
+       {"output_tokens_details", Json::object({{"thinking_tokens", usage.reasoning_tokens}})}});
 }
 
 class MessageResponder final : public BlockResponder {
@@ -35,7 +36,8 @@ class MessageResponder final : public BlockResponder {
   }
 
   std::string close(const Totals& totals) override {
-    emit("message_delta", Json::object({{"delta", ending(totals.usage)}, {"usage", usage_json(totals.usage)}}));
+    emit("message_delta",
+         Json::object({{"delta", ending(totals.usage)}, {"usage", usage_json(totals.usage)}}));
     emit("message_stop", Json::object());
     return take_frames();
   }
@@ -70,8 +72,8 @@ class MessageResponder final : public BlockResponder {
 
   Json ending(const Usage& usage) const {
     const std::string_view reason = stop_reason(usage);
-    return Json::object(
-        {{"stop_reason", reason}, {"stop_sequence", reason == "stop_sequence" ? Json(stop_string()) : Json()}});
+    return Json::object({{"stop_reason", reason},
+                         {"stop_sequence", reason == "stop_sequence" ? Json(stop_string()) : Json()}});
   }
 
   /// Some clients keep only thinking that is signed. The signature is never checked.

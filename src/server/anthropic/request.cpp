@@ -6,8 +6,8 @@
 namespace treadle {
 namespace {
 
-/// Claude Code opens its system prompt with this line, which differs between conversations and would keep them
-/// from sharing a cached prefix.
+/// Claude Code opens its system prompt with this line, which differs between conversations and would keep
+/// them from sharing a cached prefix.
 std::string without_billing_header(const std::string& text) {
   if (!text.starts_with("x-anthropic-billing-header:")) return text;
   const size_t end = text.find('\n');
@@ -53,9 +53,9 @@ void add_user_blocks(Transcript& transcript, std::string_view role, const Field&
       continue;
     }
     has_results = true;
-    transcript.add_result(
-        *block["tool_use_id"].required().string(),
-        (block["is_error"].boolean() == true ? "Error: " : "") + joined_text(block["content"], text_of_block));
+    transcript.add_result(*block["tool_use_id"].required().string(),
+                          (block["is_error"].boolean() == true ? "Error: " : "") +
+                              joined_text(block["content"], text_of_block));
   }
   if (!has_results || !text.empty()) transcript.add_text(role, text);
 }
@@ -89,8 +89,9 @@ Json read_tools(const Call& call) {
       skip_hosted_tool(call, tool);
       continue;
     }
-    tools.push_back(function_tool(*tool["name"].required().string(), tool["description"].string().value_or(""),
-                                  tool["input_schema"], tool["strict"].boolean() == true));
+    tools.push_back(function_tool(*tool["name"].required().string(),
+                                  tool["description"].string().value_or(""), tool["input_schema"],
+                                  tool["strict"].boolean() == true));
   }
   return tools;
 }

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "core/utf8.h"
-#include "server/openai/request.h"
 #include "server/openai/responder.h"
+#include "server/request.h"
 #include "server/routes.h"
 
 namespace treadle {
@@ -18,8 +18,9 @@ void set_reasoning(Json& message, const std::string& reasoning) {
 /// Only a call's first part has an id and a name, as clients join all strings that they get.
 Json call_json(const std::string& id, const std::string& name, const std::string& arguments) {
   if (id.empty()) return Json::object({{"function", Json::object({{"arguments", arguments}})}});
-  return Json::object(
-      {{"id", id}, {"type", "function"}, {"function", Json::object({{"name", name}, {"arguments", arguments}})}});
+  return Json::object({{"id", id},
+                       {"type", "function"},
+                       {"function", Json::object({{"name", name}, {"arguments", arguments}})}});
 }
 
 Json delta_json(const Event& event) {
@@ -60,7 +61,8 @@ class ChatResponder final : public OpenAiResponder {
     Json delta = delta_json(event);
     if (has_logprobs && delta.as_object().empty()) delta.set("content", "");
     if (!delta.as_object().empty())
-      frames = chunk(choice(event.index, "delta", std::move(delta), has_logprobs ? logprobs({&event.token, 1}) : Json()));
+      frames = chunk(choice(event.index, "delta", std::move(delta),
+                            has_logprobs ? logprobs({&event.token, 1}) : Json()));
     if (event.kind == Event::Kind::end)
       frames += chunk(choice(event.index, "delta", Json::object(), {}, event.finish), &event.usage);
     return frames;
@@ -77,7 +79,8 @@ class ChatResponder final : public OpenAiResponder {
     if (!reply.tool_calls.empty()) {
       if (reply.text.empty()) said.set("content", nullptr);
       Json& calls = said.set("tool_calls", Json::array());
-      for (const ToolCall& call : reply.tool_calls) calls.push_back(call_json(call.id, call.name, call.arguments));
+      for (const ToolCall& call : reply.tool_calls)
+        calls.push_back(call_json(call.id, call.name, call.arguments));
     }
     return choice(index, "message", std::move(said), wants_logprobs_ ? logprobs(reply.tokens) : Json(),
                   reply.finish);

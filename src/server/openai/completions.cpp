@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "core/utf8.h"
-#include "server/openai/request.h"
 #include "server/openai/responder.h"
+#include "server/request.h"
 #include "server/routes.h"
 
 namespace treadle {
@@ -164,8 +164,10 @@ void completions(const SharedCall& call) {
   const Field body = call->body();
   const Model& model = *call->model;
   const bool echo = body["echo"].boolean().value_or(false);
-  for (const char* name : {"tools", "reasoning", "thinking_budget", "thinking_start_token", "thinking_end_token"}) {
-    if (const Json& value = body[name].json(); body[name] && value != Json::array() && value != Json::object())
+  for (const char* name :
+       {"tools", "reasoning", "thinking_budget", "thinking_start_token", "thinking_end_token"}) {
+    if (const Json& value = body[name].json();
+        body[name] && value != Json::array() && value != Json::object())
       reject(name, "is supported only for conversations");
   }
   Request shared = read_settings(*call);

@@ -12,11 +12,12 @@ std::string frame(const Json& data) {
 }
 
 Json usage_json(const Usage& usage) {
-  return Json::object({{"prompt_tokens", usage.prompt_tokens},
-                       {"completion_tokens", usage.generated_tokens},
-                       {"total_tokens", usage.prompt_tokens + usage.generated_tokens},
-                       {"prompt_tokens_details", Json::object({{"cached_tokens", usage.cached_tokens}})},
-{"completion_tokens_details", Json::object({{"reasoning_tokens", usage.reasoning_tokens}})}});
+  return Json::object(
+      {{"prompt_tokens", usage.prompt_tokens},
+       {"completion_tokens", usage.generated_tokens},
+       {"total_tokens", usage.prompt_tokens + usage.generated_tokens},
+       {"prompt_tokens_details", Json::object({{"cached_tokens", usage.cached_tokens}})},
+       {"completion_tokens_details", Json::object({{"reasoning_tokens", usage.reasoning_tokens}})}});
 }
 
 /// In the shape that llama.cpp and mlx-vlm share.

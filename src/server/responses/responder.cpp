@@ -8,7 +8,8 @@ namespace {
 Json usage_json(const Usage& usage) {
   return Json::object(
       {{"input_tokens", usage.prompt_tokens},
-       {"input_tokens_details", Json::object({{"cached_tokens", usage.cached_tokens}, {"cache_write_tokens", 0}})},
+       {"input_tokens_details",
+        Json::object({{"cached_tokens", usage.cached_tokens}, {"cache_write_tokens", 0}})},
        {"output_tokens", usage.generated_tokens},
        {"output_tokens_details", Json::object({{"reasoning_tokens", usage.reasoning_tokens}})},
        {"total_tokens", usage.prompt_tokens + usage.generated_tokens}});
@@ -72,7 +73,9 @@ std::string ResponseResponder::close(const Totals& totals) {
 }
 
 std::string ResponseResponder::fail(const ApiError& error) {
-  const std::string code = !error.code.empty() ? error.code : error.status < 500 ? "invalid_prompt" : "server_error";
+  const std::string code = !error.code.empty()  ? error.code
+                           : error.status < 500 ? "invalid_prompt"
+                                                : "server_error";
   response_.set("status", "failed");
   response_.set("store", false);
   response_.set("error", Json::object({{"code", code}, {"message", error.json()["error"]["message"]}}));
@@ -83,7 +86,8 @@ std::string ResponseResponder::fail(const ApiError& error) {
 void ResponseResponder::on_begin(const Block& block) {
   custom_input_ = {};
   emit_item("response.output_item.added", block, item(block, "in_progress"));
-  if (block.kind != Block::Kind::call) emit_within("response.content_part.added", block, "part", part_json(block));
+  if (block.kind != Block::Kind::call)
+    emit_within("response.content_part.added", block, "part", part_json(block));
 }
 
 void ResponseResponder::on_more(const Block& block, std::string_view more) {
@@ -115,7 +119,8 @@ Json ResponseResponder::conclude(const Totals& totals) {
   response_.set("status", is_cut ? "incomplete" : "completed");
   if (is_cut) response_.set("incomplete_details", Json::object({{"reason", "max_output_tokens"}}));
   response_.set("usage", usage_json(totals.usage));
-  if (!input_.empty() && !store_.add(tenant_, response_["id"].as_string(), {std::move(input_), response_.dump()})) {
+  if (!input_.empty() &&
+      !store_.add(tenant_, response_["id"].as_string(), {std::move(input_), response_.dump()})) {
     warn("request {}: the response is not stored, as it exceeds --response-store-size", request_id_);
     response_.set("store", false);
   }

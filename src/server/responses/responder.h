@@ -8,7 +8,8 @@ namespace treadle {
 /// Answers in the words of OpenAI's Responses API, where each block is an item of the output.
 class ResponseResponder final : public BlockResponder {
  public:
-  /// `input` is the whole conversation so far, as JSON, to be stored with the response; empty to store nothing.
+  /// `input` is the whole conversation so far, as JSON, to be stored with the response; empty to store
+  /// nothing.
   ResponseResponder(const Call& call, Toolbox toolbox, std::string input);
 
   std::string open() override;

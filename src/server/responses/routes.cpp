@@ -1,7 +1,7 @@
 #include "server/routes.h"
 
 #include "server/conversation.h"
-#include "server/openai/request.h"
+#include "server/request.h"
 #include "server/responses/responder.h"
 
 namespace treadle {
@@ -21,8 +21,9 @@ class ItemReader {
       transcript.add_reasoning(text.empty() ? joined_text(item["summary"], text_of_part) : text);
     } else if (type == "function_call" || type == "custom_tool_call") {
       transcript.add_call(*item["call_id"].required().string(), Toolbox::function_for(item),
-                          type == "function_call" ? *item["arguments"].required().string()
-                                                  : CustomInput::arguments_for(*item["input"].required().string()));
+                          type == "function_call"
+                              ? *item["arguments"].required().string()
+                              : CustomInput::arguments_for(*item["input"].required().string()));
     } else if (type == "function_call_output" || type == "custom_tool_call_output") {
       transcript.add_result(*item["call_id"].required().string(),
                             joined_text(item["output"].required(), text_of_part));
@@ -113,7 +114,8 @@ void create_response(const SharedCall& call) {
   ToolChoice choice = read_tool_choice(body);
   if (choice.mode == ToolChoice::Mode::named) choice.name = Toolbox::function_for(body["tool_choice"]);
   order.prompt_field = "input";
-  order.prompts.emplace_back(make_chat(*call, reader.transcript.messages(), reader.toolbox.functions(), choice));
+  order.prompts.emplace_back(
+      make_chat(*call, reader.transcript.messages(), reader.toolbox.functions(), choice));
   const bool stores = body["store"].boolean() != false && call->settings().stored_responses > 0;
   order.responder =
       std::make_unique<ResponseResponder>(*call, std::move(reader.toolbox), stores ? items.dump() : "");
@@ -127,7 +129,8 @@ void create_response(const SharedCall& call) {
 }
 
 void show_response(const SharedCall& call) {
-  if (call->request().parameter("stream") == "true") reject("stream", "is not supported for a stored response");
+  if (call->request().parameter("stream") == "true")
+    reject("stream", "is not supported for a stored response");
   const std::string id = call->path_after("/responses/");
   const auto stored = call->service.responses.find(call->tenant(), id);
   if (!stored) throw not_stored(id, "", "response_not_found");

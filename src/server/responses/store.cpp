@@ -10,8 +10,8 @@ bool ResponseStore::add(std::string_view tenant, std::string_view id, StoredResp
   const std::lock_guard lock(mutex_);
   while (entries_.size() == most_entries_ || bytes_ + bytes > most_bytes_) erase(entries_.begin());
   const Key key(tenant, id);
-  places_[key] =
-      entries_.insert(entries_.end(), {key, bytes, std::make_shared<const StoredResponse>(std::move(stored))});
+  places_[key] = entries_.insert(entries_.end(),
+                                 {key, bytes, std::make_shared<const StoredResponse>(std::move(stored))});
   bytes_ += bytes;
   return true;
 }

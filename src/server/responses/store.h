@@ -18,7 +18,8 @@ struct StoredResponse {
 /// The most recently used responses, within a count and a number of bytes. Any thread may use it.
 class ResponseStore {
  public:
-  ResponseStore(size_t most_entries, size_t most_bytes) : most_entries_(most_entries), most_bytes_(most_bytes) {}
+  ResponseStore(size_t most_entries, size_t most_bytes)
+      : most_entries_(most_entries), most_bytes_(most_bytes) {}
 
   /// False if the response would not fit even alone, which leaves the others in place.
   bool add(std::string_view tenant, std::string_view id, StoredResponse stored);

@@ -18,8 +18,9 @@ Json custom_schema(const Field& format) {
                                *format["definition"].required().string());
   }
   const Json input = Json::object({{"type", "string"}, {"description", description}});
-  return Json::object(
-      {{"type", "object"}, {"properties", Json::object({{"input", input}})}, {"required", Json::array({"input"})}});
+  return Json::object({{"type", "object"},
+                       {"properties", Json::object({{"input", input}})},
+                       {"required", Json::array({"input"})}});
 }
 
 /// Where the text of a first member `input` starts, or 0.
@@ -39,8 +40,9 @@ size_t unit_length(std::string_view text) {
   if (!text.starts_with("\\u")) return 2;
   const std::string digits = ascii_lower(text.substr(2, 2));
   const bool starts_pair = digits >= "d8" && digits <= "db";
-  return starts_pair && std::string_view("\\u").starts_with(text.substr(std::min<size_t>(6, text.size()), 2)) ? 12
-                                                                                                              : 6;
+  return starts_pair && std::string_view("\\u").starts_with(text.substr(std::min<size_t>(6, text.size()), 2))
+             ? 12
+             : 6;
 }
 
 }  // namespace
@@ -69,8 +71,9 @@ void Toolbox::add_one(const Field& tool, const std::string& group, std::string d
   if (is_new) functions_.push_back({});
   append_part(description, tool["description"].string().value_or(""));
   const Json custom = origin.is_custom ? custom_schema(tool["format"]) : Json();
-  functions_.as_array()[place] = function_tool(
-      name, description, origin.is_custom ? Field(custom) : tool["parameters"], tool["strict"].boolean() == true);
+  functions_.as_array()[place] =
+      function_tool(name, description, origin.is_custom ? Field(custom) : tool["parameters"],
+                    tool["strict"].boolean() == true);
 }
 
 Toolbox::Origin Toolbox::origin_of(const std::string& function) const {

@@ -1,4 +1,4 @@
-#include "server/openai/output_format.h"
+#include "server/output_format.h"
 
 #include <algorithm>
 
@@ -41,7 +41,8 @@ std::optional<Source> find_source(const Field& body) {
   std::erase_if(sources, [](const Source& source) { return !source.field; });
   if (structured["json_object"].boolean() == true)
     sources.push_back({structured["json_object"], Kind::json_object});
-  std::vector<Field> formats = {body["response_format"], body["output_config"]["format"], body["output_format"]};
+  std::vector<Field> formats = {body["response_format"], body["output_config"]["format"],
+                                body["output_format"]};
   if (body["text"].json().is_object()) formats.push_back(body["text"]["format"]);
   for (const Field& format : formats) {
     if (const std::optional<Source> source = response_format(format)) sources.push_back(*source);

@@ -1,4 +1,4 @@
-#include "server/openai/request.h"
+#include "server/request.h"
 
 #include <algorithm>
 #include <charconv>

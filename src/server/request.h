@@ -10,8 +10,8 @@ struct FieldNames {
   std::string_view stop = "stop";
 };
 
-/// The fields that all protocols share, over the server's defaults: everything of a request but its prompt and
-/// its log-probabilities. Refuses the known fields that cannot be honoured.
+/// The fields that all protocols share, over the server's defaults: everything of a request but its prompt
+/// and its log-probabilities. Refuses the known fields that cannot be honoured.
 Request read_settings(const Call& call, const FieldNames& names = {});
 
 /// The settings and `stream`, for a protocol that has one choice and no log-probabilities.
