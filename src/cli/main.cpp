@@ -23,7 +23,7 @@ constexpr Command kCommands[] = {
     {"convert", run_convert, "Quantise or dequantise a checkpoint"},
     {"fuse", run_fuse, "Fold a LoRA adapter into its model"},
     {"perplexity", run_perplexity, "Score a text, or compare two models on it"},
-    {"serve", run_serve, "Serve OpenAI's API over HTTP"},
+    {"serve", run_serve, "Serve OpenAI's and Anthropic's APIs over HTTP"},
     {"bench", run_bench, "Measure speed"},
     {"info", run_info, "Show the devices, or a model's shape and the memory it needs"},
 };

@@ -81,19 +81,6 @@ void check_tool_choice(const ToolChoice& choice, const Json& tools, bool has_too
     reject("tool_choice", "names '{}', which is not among the tools", choice.name);
 }
 
-void check_tools_are_shown(const Chat& chat, const Model& model) {
-  const ModelInfo& info = model.info();
-  if (chat.tools.empty() || chat.tool_choice.mode == ToolChoice::Mode::none || !info.has_chat_template ||
-      info.chat_template.find("tools") != std::string::npos) {
-    return;
-  }
-  // The model may still have a second template for requests with tools.
-  Chat plain = chat;
-  plain.tools.clear();
-  if (model.apply_template(plain) == model.apply_template(chat))
-    reject("tools", "cannot be shown to this model, whose chat template has no place for them");
-}
-
 }  // namespace
 
 void Transcript::add_text(std::string_view role, std::string_view text) {
@@ -196,13 +183,11 @@ Chat make_chat(const Call& call, const Json& messages, const Json& tools, ToolCh
       reject("chat_template_kwargs", "cannot set '{}', which is a field of the request", name);
     variables.set(name, value);
   }
-  Chat chat{.messages = messages.dump(),
-            .tools = has_tools ? tools.dump() : "",
-            .variables = variables.dump(),
-            .reasoning = std::move(reasoning),
-            .tool_choice = std::move(choice)};
-  check_tools_are_shown(chat, *call.model);
-  return chat;
+  return {.messages = messages.dump(),
+          .tools = has_tools ? tools.dump() : "",
+          .variables = variables.dump(),
+          .reasoning = std::move(reasoning),
+          .tool_choice = std::move(choice)};
 }
 
 }  // namespace treadle

@@ -1,5 +1,6 @@
 """The official client against a real model."""
 
+import json
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -101,7 +102,14 @@ def test_errors_become_the_clients_exceptions(client):
     assert raised.value.request_id
 
 
-def test_tools_that_the_template_would_drop_are_refused(client):
-    with pytest.raises(openai.BadRequestError) as raised:
-        chat(client, tools=[{"type": "function", "function": {"name": "f"}}])
-    assert raised.value.param == "tools"
+def test_a_model_whose_template_has_no_tools_can_be_made_to_call(client):
+    schema = {
+        "type": "object",
+        "properties": {"country": {"enum": ["Peru", "France"]}},
+        "required": ["country"],
+    }
+    function = {"name": "capital", "parameters": schema | {"additionalProperties": False}, "strict": True}
+    tool = {"type": "function", "function": function}
+    answer = chat(client, tools=[tool], tool_choice=tool, max_completion_tokens=64)
+    (call,) = answer.choices[0].message.tool_calls
+    assert json.loads(call.function.arguments) == {"country": "France"}
