@@ -7,7 +7,7 @@ import pydantic
 import pytest
 
 from serving import CHAT, user
-from tool_model import ANSWER, CHAT_TOOL, CITIES, INSIDE_FIRST_CALL
+from tool_model import ANSWER, CALLING, CHAT_TOOL, CITIES, INSIDE_FIRST_CALL
 
 ASK = {"model": "any", "messages": user("Warm?"), "tools": [CHAT_TOOL]}
 AFTER_RESULT = [*user("Warm?"), {"role": "tool", "tool_call_id": "c", "content": "20"}]
@@ -72,8 +72,9 @@ def test_a_call_that_is_cut_short_ends_in_length_and_can_be_replayed(caller):
     "fields",
     [{"parallel_tool_calls": False}, {"tool_choice": {"type": "function", "function": {"name": "weather"}}}],
 )
-def test_one_call_at_most(caller, fields):
-    choice = caller.ok(CHAT, temperature=0, **ASK, **fields)["choices"][0]
+def test_one_call_at_most(serve_caller, fields):
+    server = serve_caller(calling=[piece for piece in CALLING if piece != "Checking."])
+    choice = server.ok(CHAT, **ASK, **fields)["choices"][0]
     assert (len(choice["message"]["tool_calls"]), choice["finish_reason"]) == (1, "tool_calls")
 
 
@@ -126,12 +127,11 @@ def test_a_request_turns_reasoning_on_over_the_servers_default(serve_caller, env
     assert said(server, enable_thinking=True) == said(server, reasoning_effort="low") == ("Q: done", ANSWER)
 
 
-def test_a_budget_closes_the_reasoning(caller, serve_caller):
-    limited = serve_caller("--thinking-budget", 2)
-    reasoning, answer = said(caller, user("Warm?"), thinking_budget=2)
-    assert reasoning.startswith("I should") and "look" not in reasoning and answer
-    assert said(limited, user("Warm?")) == (reasoning, answer)
-    assert said(limited, user("Warm?"), thinking_budget=-1)[0] == "I should look."
+def test_a_budget_closes_the_reasoning(serve_caller):
+    server = serve_caller("--thinking-budget", 2, answering=["Yes."])
+    assert said(server, user("Warm?")) == ("I should", "Yes.")
+    assert said(server, user("Warm?"), thinking_budget=3) == ("I should look.", "Yes.")
+    assert said(server, user("Warm?"), thinking_budget=-1)[1].startswith("Checking.")
 
 
 def test_delimiters_can_be_given(serve_caller):

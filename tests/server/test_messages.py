@@ -113,10 +113,14 @@ def test_thinking_and_tool_choice(client):
     assert [block.text for block in parse(client, **ASK, thinking={"type": "disabled"}).content] == [
         "At once."
     ]
-    brief = parse(client, **ASK, thinking={"type": "enabled", "budget_tokens": 2})
-    assert "look" not in brief.content[0].thinking and brief.content[-1].type == "text"
     single = parse(client, **ASK, tool_choice={"type": "auto", "disable_parallel_tool_use": True})
     assert [block.type for block in single.content] == ["thinking", "text", "tool_use"]
+
+
+def test_a_budget_closes_the_thinking(serve_caller):
+    server = serve_caller(answering=["Yes."])
+    thinking, text = server.ok(MESSAGES, **ASK, thinking={"type": "enabled", "budget_tokens": 2})["content"]
+    assert (thinking["thinking"], text["text"]) == ("I should", "Yes.")
 
 
 def test_a_last_assistant_message_is_continued(caller):

@@ -44,6 +44,6 @@ RESPONSES_TOOL = {"type": "function", **FUNCTION}
 MESSAGES_TOOL = {"name": "weather", "description": "Looks outside.", "input_schema": SCHEMA}
 
 
-def tool_model_flags(folder, calling=CALLING):
-    write_scripted_model(folder, calling, cues={">": ANSWERING, "\n": UNTHINKING})
+def tool_model_flags(folder, calling=CALLING, answering=ANSWERING):
+    write_scripted_model(folder, calling, cues={">": answering, "\n": UNTHINKING})
     return ["--model", folder, "--chat-template", TEMPLATE, "--context-size", 8192]
