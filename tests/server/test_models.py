@@ -157,3 +157,15 @@ def test_metrics(serve):
         assert "treadle_generated_tokens_total 103" in lines
         assert 'treadle_time_to_first_token_seconds_bucket{le="+Inf"} 34' in lines
         assert 'treadle_model_loaded{model="a\\"b"} 1' in lines
+
+
+def test_the_disk_tier_survives_a_restart_and_keeps_tenants_apart(serve, tmp_path):
+    prompt = list(range(5, 205))
+    first = serve("--cache-dir", tmp_path)
+    cold = first.complete(prompt)
+    wait_until(lambda: first.get("/cache/stats").json["disk_writes"] > 0)
+    second = serve("--cache-dir", tmp_path)
+    assert cached(second.complete(prompt, headers={"X-Tenant-Id": "other"})) == 0
+    warm = second.complete(prompt)
+    assert cached(warm) == 199 and warm["choices"] == cold["choices"]
+    assert second.get("/cache/stats").json["disk_hits"] == 1
