@@ -129,7 +129,7 @@ void ReplyGuide::add_call_gates(const ReplySyntax& syntax) {
       gates_.push_back({{trigger, trigger.size() == 1, vocabulary_.tokenizer}, trigger});
   }
   // One trigger may be the end of another.
-  std::ranges::stable_sort(gates_, std::greater(), [](const Gate& gate) { return gate.lead.size(); });
+  std::ranges::sort(gates_, std::greater(), [](const Gate& gate) { return gate.lead.size(); });
 }
 
 Matcher ReplyGuide::new_matcher(bool opens_text) const {

@@ -158,7 +158,8 @@ constexpr std::array kFormats = {
                .hint = "<|tool_calls_section_begin|>"},
     json_list("apertus", "<|tools_prefix|>[", "]<|tools_suffix|>", keyed_object),
     json_list("apertus", "<|tools_prefix|>", "<|tools_suffix|>", keyed_object),
-    ToolFormat{.name = "mistral", .call_open = "[TOOL_CALLS]", .name_close = "[ARGS]", .hint = "[TOOL_CALLS]"},
+    ToolFormat{
+        .name = "mistral", .call_open = "[TOOL_CALLS]", .name_close = "[ARGS]", .hint = "[TOOL_CALLS]"},
     ToolFormat{.name = "mistral",
                .call_open = "[TOOL_CALLS]",
                .header = Header::id,
@@ -295,7 +296,8 @@ std::vector<const ToolFormat*> tool_formats_named(std::string_view name) {
 
 std::vector<const ToolFormat*> tool_formats_like(const ToolFormat& format) {
   std::vector<const ToolFormat*> formats = tool_formats_named(format.name);
-  std::ranges::stable_partition(formats, [&](const ToolFormat* other) { return other == &format; });
+  std::erase(formats, &format);
+  formats.insert(formats.begin(), &format);
   return formats;
 }
 
