@@ -54,8 +54,8 @@ TextCodec::TextCodec(const std::string& folder, const LoadOptions& options)
     : folder_(folder), tokenizer_(Tokenizer::load(folder)) {
   if (!options.tool_parser_type.empty()) tool_formats_named(options.tool_parser_type);  // Throws if unknown.
   const auto from_text = [&](const std::string& source) {
- return ChatTemplate::from_text(source, folder, "chat template", options.tool_parser_type);
-};
+    return ChatTemplate::from_text(source, folder, "chat template", options.tool_parser_type);
+  };
   if (!options.chat_template.empty()) {
     template_ = from_text(options.chat_template);
     return;
@@ -115,7 +115,8 @@ std::optional<ReasoningFormat> TextCodec::reasoning_format(const Reasoning& sett
   std::optional<ReasoningFormat> format = template_->reasoning_format();
   const bool is_given = !settings.start_token.empty() || !settings.end_token.empty();
   // Some models reason although their template never mentions it.
-  if (!format && (is_given || (tokenizer_.id_of(usual.open) && tokenizer_.id_of(usual.close)))) format = usual;
+  if (!format && (is_given || (tokenizer_.id_of(usual.open) && tokenizer_.id_of(usual.close))))
+    format = usual;
   if (!settings.start_token.empty()) format->open = trimmed(settings.start_token);
   if (!settings.end_token.empty()) format->close = trimmed(settings.end_token);
   if (is_given && (format->open.empty() || format->close.empty()))
@@ -140,18 +141,20 @@ bool TextCodec::ends_in_reasoning(const Chat& chat, std::span<const int32_t> tok
 }
 
 ReplySyntax TextCodec::reply_syntax(const Chat& chat, std::span<const int32_t> tokens) const {
-  ReplySyntax syntax{.reasoning = reasoning_format(chat.reasoning),
-                     .splits_reasoning = chat.reasoning.split,
-                     .tools = read_tools(parse_part(chat.tools, "tools")),
-                     .parallel_calls = chat.tool_choice.parallel && chat.tool_choice.mode != ToolChoice::Mode::named};
+  ReplySyntax syntax{
+      .reasoning = reasoning_format(chat.reasoning),
+      .splits_reasoning = chat.reasoning.split,
+      .tools = read_tools(parse_part(chat.tools, "tools")),
+      .parallel_calls = chat.tool_choice.parallel && chat.tool_choice.mode != ToolChoice::Mode::named};
   syntax.starts_in_reasoning = syntax.reasoning && ends_in_reasoning(chat, tokens, *syntax.reasoning);
   syntax.continues_answer = chat.continue_final_message && !syntax.starts_in_reasoning;
   if (syntax.tools.empty()) return syntax;
   if (const ToolFormat* format = template_->tool_format()) {
     syntax.call_formats = tool_formats_like(*format);
   } else if (chat.tool_choice.mode != ToolChoice::Mode::none) {
-    fail("tools cannot be called, as the chat template writes calls in an unknown format; name one with "
-         "--tool-parser-type");
+    fail(
+        "tools cannot be called, as the chat template writes calls in an unknown format; name one with "
+        "--tool-parser-type");
   }
   return syntax;
 }

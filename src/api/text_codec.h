@@ -36,7 +36,8 @@ class TextCodec {
  private:
   std::optional<std::vector<int32_t>> try_encode(const Chat& chat) const;
   std::optional<ReasoningFormat> reasoning_format(const Reasoning& settings) const;
-  bool ends_in_reasoning(const Chat& chat, std::span<const int32_t> tokens, const ReasoningFormat& format) const;
+  bool ends_in_reasoning(const Chat& chat, std::span<const int32_t> tokens,
+                         const ReasoningFormat& format) const;
 
   std::string folder_;
   Tokenizer tokenizer_;

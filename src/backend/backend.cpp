@@ -33,29 +33,4 @@ Buffer Backend::allocate(size_t bytes) {
   return {this, data, bytes};
 }
 
-std::unique_ptr<Matrix> Backend::load_experts(std::span<const SharedSource>, Merge, int) {
-  fail("the {} back end lacks experts", name());
-}
-void Backend::elementwise(const ElementwiseOp&) {
-  fail("the {} back end lacks elementwise", name());
-}
-void Backend::moe(const MoeOp&) {
-  fail("the {} back end lacks moe", name());
-}
-void Backend::convolution(const ConvolutionOp&) {
-  fail("the {} back end lacks convolution", name());
-}
-void Backend::delta_rule(const DeltaRuleOp&) {
-  fail("the {} back end lacks delta_rule", name());
-}
-void Backend::linear_attention(const LinearAttentionOp&) {
-  fail("the {} back end lacks linear_attention", name());
-}
-
-void Backend::copy(void* target, const void* source, size_t bytes) {
-  std::vector<uint8_t> staged(bytes);
-  download(staged.data(), source, bytes);
-  upload(target, staged.data(), bytes);
-}
-
 }  // namespace treadle

@@ -88,26 +88,26 @@ class Backend {
   virtual void upload(void* target, const void* source, size_t bytes) = 0;
   /// Waits for all queued work, then copies.
   virtual void download(void* target, const void* source, size_t bytes) = 0;
-  /// Copies within the back end's memory, in order with the ops. The default goes through the host.
-  virtual void copy(void* target, const void* source, size_t bytes);
+  /// Copies within the back end's memory, in order with the ops.
+  virtual void copy(void* target, const void* source, size_t bytes) = 0;
 
   /// Reads and repacks segments that have the same number of columns.
   virtual std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) = 0;
   /// The same for a stack: each segment holds the rows of all experts, one expert after another. The result
   /// has the outputs of one expert.
   virtual std::unique_ptr<Matrix> load_experts(std::span<const SharedSource> segments, Merge merge,
-                                               int experts);
+                                               int experts) = 0;
   /// The bytes that one layer needs in a page: a multiple of 256.
   virtual size_t page_bytes(const KvShape& shape) const = 0;
 
   virtual void embed(const EmbedOp& op) = 0;
   virtual void linear(const LinearOp& op) = 0;
-  virtual void elementwise(const ElementwiseOp& op);
+  virtual void elementwise(const ElementwiseOp& op) = 0;
   virtual void attention(const AttentionOp& op) = 0;
-  virtual void moe(const MoeOp& op);
-  virtual void convolution(const ConvolutionOp& op);
-  virtual void delta_rule(const DeltaRuleOp& op);
-  virtual void linear_attention(const LinearAttentionOp& op);
+  virtual void moe(const MoeOp& op) = 0;
+  virtual void convolution(const ConvolutionOp& op) = 0;
+  virtual void delta_rule(const DeltaRuleOp& op) = 0;
+  virtual void linear_attention(const LinearAttentionOp& op) = 0;
 
   virtual void sample(const SampleOp& op) = 0;
   /// The results of the latest `sample`, valid until the next. Does not wait for work queued after it.

@@ -23,6 +23,7 @@ class PlanningBackend : public Backend {
 
   void upload(void* /*target*/, const void* /*source*/, size_t /*bytes*/) override {}
   void download(void* /*target*/, const void* /*source*/, size_t /*bytes*/) override {}
+  void copy(void* /*target*/, const void* /*source*/, size_t /*bytes*/) override {}
   void embed(const EmbedOp& /*op*/) override {}
   void linear(const LinearOp& /*op*/) override {}
   void elementwise(const ElementwiseOp& /*op*/) override {}

@@ -90,7 +90,8 @@ void add_flags(Flags& flags, Settings& settings) {
       "--json-schema TEXT|FILE",
       [&settings](std::string_view value) { settings.request.format = schema_format(value); },
       "Make the reply a JSON value that is valid under this schema");
-  flags.add("--verbose BOOL", settings.verbose, "false prints only the answer; reasoning goes to standard error");
+  flags.add("--verbose BOOL", settings.verbose,
+            "false prints only the answer; reasoning goes to standard error");
   add_reasoning_flags(flags, settings.style.reasoning);
   add_sampling_flags(flags, settings.request.sampling);
 }

@@ -13,7 +13,7 @@ void refuse_template_use(const PromptStyle& style, const Prompt& prompt) {
                                    {style.system_prompt.has_value(), "--system-prompt"},
                                    {style.prefill_response.has_value(), "--prefill-response"},
                                    {!style.template_variables.empty(), "--chat-template-config"},
-{style.reasoning != Reasoning(), "a flag for reasoning"}}) {
+                                   {style.reasoning != Reasoning(), "a flag for reasoning"}}) {
     if (!used) continue;
     fail("{} needs a chat template, and {}", name,
          style.ignore_template ? "--ignore-chat-template turns it off"

@@ -175,7 +175,7 @@ Config with_global_heads(const Config& config) {
 }
 
 Config complete(const Config& given) {
-  const Config config = with_global_heads(given.with_defaults(R"({
+  Config config = with_global_heads(given.with_defaults(R"({
       "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
       "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "sliding_window": 512,
       "hidden_activation": "gelu_pytorch_tanh", "max_position_embeddings": 131072, "rms_norm_eps": 1e-6,

@@ -30,7 +30,7 @@ std::unique_ptr<Network> build(const Config& config, const Weights& weights, Cac
 Config complete(const Config& given) {
   constexpr const char* kOriginal = "original_max_position_embeddings";
   const Config scaling = given.child("rope_scaling");
-  const Config config = given.with_default(kOriginal, scaling.size(kOriginal, 4096)).with_defaults(R"({
+  Config config = given.with_default(kOriginal, scaling.size(kOriginal, 4096)).with_defaults(R"({
       "vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 32,
       "num_attention_heads": 32, "max_position_embeddings": 4096, "rms_norm_eps": 1e-5})");
   // Early releases call LongRoPE by these other names.

@@ -14,16 +14,16 @@ struct ChatRepairs {
   const ToolFormat* tool_format = nullptr;
   std::optional<ReasoningFormat> reasoning_format;
 
-  bool join_users = false;       ///< Messages of one role in a row become one.
+  bool join_users = false;  ///< Messages of one role in a row become one.
   bool join_assistants = false;
-  bool open_with_user = false;   ///< An empty user's message goes before an assistant's greeting.
+  bool open_with_user = false;  ///< An empty user's message goes before an assistant's greeting.
   bool system_as_user = false;
-  bool join_systems = false;     ///< At the start.
+  bool join_systems = false;  ///< At the start.
   bool join_developers = false;
-  bool fold_systems = false;     ///< A later one joins the message before it, or else the next.
+  bool fold_systems = false;  ///< A later one joins the message before it, or else the next.
   bool fold_developers = false;
 
-  bool describe_tools = false;   ///< In the system message.
+  bool describe_tools = false;  ///< In the system message.
   bool short_ids = false;
   bool calls_as_text = false;
   bool results_as_user = false;

@@ -15,7 +15,8 @@ using probe::kWord;
 using probe::message_from;
 using probe::Rendered;
 
-constexpr std::array<std::string_view, 7> kEfforts = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
+constexpr std::array<std::string_view, 7> kEfforts = {"none", "minimal", "low", "medium",
+                                                      "high", "xhigh",   "max"};
 constexpr int kLow = 2;
 constexpr int kMedium = 3;
 constexpr int kHigh = 4;
@@ -122,7 +123,8 @@ class Survey {
     repair_unless(repairs_.open_with_user, [&] { return shows("au"); });
     repair_unless(repairs_.system_as_user, [&] { return shows_all("su"); });
     repair_unless(repairs_.join_systems, [&] { return shows_all("ssu"); });
-    repair_unless(repairs_.join_developers, [&] { return shows_all("sdu") && shows_all("ddu") && shows_all("dsu"); });
+    repair_unless(repairs_.join_developers,
+                  [&] { return shows_all("sdu") && shows_all("ddu") && shows_all("dsu"); });
   }
 
   void survey_late_instructions() {
@@ -165,10 +167,10 @@ class Survey {
     repair_unless(repairs_.short_ids, [&] { return render(long_id.messages).has_value(); });
     repair_unless(repairs_.one_call_a_turn, [&] { return shows_all("uPt"); });
     repair_unless(repairs_.fold_user_after_result, [&] { return shows("uctu") && shows("uctuau"); });
-    const bool shows_text = repair_unless(repairs_.text_before_calls, [&] {
-      return shows_all("uTt") && render(Script("uTtau").messages);
-    });
-    if (repairs_.reasoning_format) repair_unless(repairs_.reasoning_as_text, [&] { return shows_all("uRtct"); });
+    const bool shows_text = repair_unless(
+        repairs_.text_before_calls, [&] { return shows_all("uTt") && render(Script("uTtau").messages); });
+    if (repairs_.reasoning_format)
+      repair_unless(repairs_.reasoning_as_text, [&] { return shows_all("uRtct"); });
     repair_unless(repairs_.text_as_reasoning, [&] { return render(Script("uBt").messages).has_value(); });
     repairs_.loses_text_beside_calls = !shows_text && shows("uct");
   }
@@ -203,7 +205,8 @@ class Survey {
     const size_t reasoning = text.find(kWord);
     const size_t end = text.find("Zq7Answer", reasoning);
     if (end == std::string::npos) return std::nullopt;
-    return ReasoningFormat::between(text.substr(0, reasoning), text.substr(0, end).substr(reasoning + kWord.size()));
+    return ReasoningFormat::between(text.substr(0, reasoning),
+                                    text.substr(0, end).substr(reasoning + kWord.size()));
   }
 
   const ProbeRenderer& render_;

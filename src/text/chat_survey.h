@@ -7,12 +7,13 @@
 
 namespace treadle {
 
-/// Renders messages, after giving each the shape that the template reads. The tools and variables may be null.
+/// Renders messages, after giving each the shape that the template reads. The tools and variables may be
+/// null.
 using ProbeRenderer =
     std::function<probe::Rendered(const Json& messages, const Json& tools, const Json& variables)>;
 
-/// Finds a template's formats for reasoning and calls, and the repairs that it needs. A repair is adopted only
-/// if a short conversation goes wrong without it and right with it. `tool_parser_type` may be empty.
+/// Finds a template's formats for reasoning and calls, and the repairs that it needs. A repair is adopted
+/// only if a short conversation goes wrong without it and right with it. `tool_parser_type` may be empty.
 ChatRepairs survey_template(const ProbeRenderer& render, std::string_view source,
                             std::string_view tool_parser_type);
 

@@ -150,7 +150,8 @@ class Renderer {
   Renderer(const Source& source, Json special_tokens, std::string_view tool_parser_type)
       : template_(source.text, source.name),
         special_tokens_(std::move(special_tokens)),
-        dialect_([this](const Json& messages, const Json& tools) { return probe(messages, {.tools = tools}); }),
+        dialect_(
+            [this](const Json& messages, const Json& tools) { return probe(messages, {.tools = tools}); }),
         repairs_(survey_template(prober(), source.text, tool_parser_type)),
         thinking_(prober()) {}
 
@@ -163,7 +164,8 @@ class Renderer {
     if (input.continue_final_message) mark_final_text(messages.as_array().back());
     // The switch has several names, and a client that sets the usual one as a variable means them all.
     const Json& switched = input.variables["enable_thinking"];
-    Json defaults = thinking_.variables(switched.is_bool() ? switched.as_bool() : input.thinking, input.effort);
+    Json defaults =
+        thinking_.variables(switched.is_bool() ? switched.as_bool() : input.thinking, input.effort);
     for (const auto& [name, value] : special_tokens_.as_object()) defaults.set(name, value);
     Text prompt = render(template_variables(defaults, messages, input), input.tools);
     return input.continue_final_message ? cut_at_continue_mark(prompt) : std::move(prompt);
@@ -229,7 +231,8 @@ struct ChatTemplate::State {
 std::optional<ChatTemplate> ChatTemplate::load(const std::string& folder, std::string_view tool_parser_type) {
   const Sources sources = find_sources(folder);
   if (!sources.general) return std::nullopt;
-  const std::string type = tool_parser_type.empty() ? tool_parser_type_in(folder) : std::string(tool_parser_type);
+  const std::string type =
+      tool_parser_type.empty() ? tool_parser_type_in(folder) : std::string(tool_parser_type);
   return ChatTemplate(std::make_shared<State>(sources, read_special_tokens(folder), type));
 }
 

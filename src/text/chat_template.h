@@ -33,7 +33,8 @@ class ChatTemplate {
   static std::optional<ChatTemplate> load(const std::string& folder, std::string_view tool_parser_type = {});
   /// Takes only `bos_token` and its like from `folder`, which may be empty. Errors start with `name`.
   static ChatTemplate from_text(std::string source, const std::string& folder,
-                                const std::string& name = "chat template", std::string_view tool_parser_type = {});
+                                const std::string& name = "chat template",
+                                std::string_view tool_parser_type = {});
 
   /// The text of the default template.
   const std::string& source() const;

@@ -30,7 +30,8 @@ MarkedText render_chat(const Json& request) {
        .variables = request["variables"],
        .add_generation_prompt = request["add_generation_prompt"] == Json(true),
        .continue_final_message = request["continue_final_message"] == Json(true),
-       .thinking = request["thinking"].is_bool() ? std::optional(request["thinking"].as_bool()) : std::nullopt,
+       .thinking =
+           request["thinking"].is_bool() ? std::optional(request["thinking"].as_bool()) : std::nullopt,
        .effort = request["effort"].is_string() ? request["effort"].as_string() : ""});
 }
 
@@ -47,12 +48,14 @@ Json parse_output(const Json& request) {
   for (const Json& piece : request["output"].as_array()) parser.push(piece.as_string(), reply);
   parser.finish("", true, reply);
   Json calls = Json::array();
-  for (const ToolCallDelta& call : reply.calls) calls.push_back(Json::array({call.name, call.arguments, call.complete}));
-  return Json::object({{"format", chat.tool_format()->name},
-                       {"reasoning_open", chat.reasoning_format() ? Json(chat.reasoning_format()->open) : Json()},
-                       {"reasoning", reply.reasoning},
-                       {"text", reply.text},
-                       {"calls", calls}});
+  for (const ToolCallDelta& call : reply.calls)
+    calls.push_back(Json::array({call.name, call.arguments, call.complete}));
+  return Json::object(
+      {{"format", chat.tool_format()->name},
+       {"reasoning_open", chat.reasoning_format() ? Json(chat.reasoning_format()->open) : Json()},
+       {"reasoning", reply.reasoning},
+       {"text", reply.text},
+       {"calls", calls}});
 }
 
 MarkedText render_plain(const Json& request) {

@@ -6,7 +6,8 @@ namespace {
 
 // Each template here is this loop around a body for the message `m`.
 ChatTemplate looping(const std::string& body, std::string_view tool_parser_type = {}) {
-  return ChatTemplate::from_text("{% for m in messages %}" + body + "{% endfor %}", "", "test", tool_parser_type);
+  return ChatTemplate::from_text("{% for m in messages %}" + body + "{% endfor %}", "", "test",
+                                 tool_parser_type);
 }
 
 const std::string kTurn = "[{{ m.role }}:{{ m.content or '' }}]";
@@ -25,7 +26,8 @@ Json calling(std::initializer_list<std::string_view> ids) {
   Json turn = Json::object({{"role", "assistant"}});
   Json& calls = turn.set("tool_calls", Json::array());
   for (const std::string_view id : ids)
-    calls.push_back(Json::object({{"id", id}, {"function", Json::object({{"name", "f"}, {"arguments", "{}"}})}}));
+    calls.push_back(
+        Json::object({{"id", id}, {"function", Json::object({{"name", "f"}, {"arguments", "{}"}})}}));
   return turn;
 }
 
@@ -47,8 +49,8 @@ TEST(ChatRepairs, WhatRendersRightlyIsLeftAlone) {
 
 TEST(ChatRepairs, LeadingInstructionsJoinAndLateOnesStayInTheirTurn) {
   const std::string late = "m.role in ['system', 'developer'] and not loop.first";
-  for (const std::string& body : {refusing(late) + kTurn + kCalls,
-                                  "{% if not (" + late + ") %}" + kTurn + kCalls + "{% endif %}"}) {
+  for (const std::string& body :
+       {refusing(late) + kTurn + kCalls, "{% if not (" + late + ") %}" + kTurn + kCalls + "{% endif %}"}) {
     EXPECT_EQ(render(looping(body), {message("system", "a"), message("developer", "b"), message("user", "c"),
                                      message("assistant", "d"), message("system", "e"), message("user", "f"),
                                      calling({"1"}), result("1", "g"), message("developer", "h")}),
@@ -69,7 +71,8 @@ TEST(ChatRepairs, ATemplateWithoutToolsGetsThemAsText) {
   const Json tools = Json::parse(R"([{"function": {"name": "f", "parameters": {"z": 1, "a": {"b": 2}}}}])");
   const std::string text = render(plain, {message("user", "a"), calling({"1"}), result("1", "b")}, tools);
   EXPECT_NE(text.find(R"({"name": "f", "parameters": {"z": 1, "a": {"b": 2}}})"), std::string::npos);
-  EXPECT_TRUE(text.ends_with("[user:a][assistant:" + kCall + "][user:<tool_response>\nb\n</tool_response>]")) << text;
+  EXPECT_TRUE(text.ends_with("[user:a][assistant:" + kCall + "][user:<tool_response>\nb\n</tool_response>]"))
+      << text;
 }
 
 TEST(ChatRepairs, ParallelCallsTakeTurnsWhereOnlyOneFits) {
@@ -79,21 +82,24 @@ TEST(ChatRepairs, ParallelCallsTakeTurnsWhereOnlyOneFits) {
 }
 
 TEST(ChatRepairs, IdsTakeTheFormThatTheTemplateNeeds) {
-  const ChatTemplate mistral =
-      looping("{% for c in m.tool_calls or [] %}" + refusing("c.id | length != 9") +
-              "{{ c.id }}{{ c.function.arguments }}{% endfor %}{{ m.tool_call_id }}{{ m.name }}{{ m.content or '' }}");
+  const ChatTemplate mistral = looping("{% for c in m.tool_calls or [] %}" + refusing("c.id | length != 9") +
+                                       "{{ c.id }}{{ c.function.arguments }}{% endfor %}{{ m.tool_call_id "
+                                       "}}{{ m.name }}{{ m.content or '' }}");
   const std::string text = render(mistral, {calling({"call_0123456789"}), result("call_0123456789", "!")});
   EXPECT_EQ(text, text.substr(0, 9) + "{}" + text.substr(0, 9) + "f!");
   EXPECT_EQ(render(mistral, {calling({"abcdefghi"})}), "abcdefghi{}");
   const ChatTemplate kimi = looping(
-      "{% for c in m.tool_calls or [] %}{{ c.id }}{{ c.function.arguments }}{% endfor %}{{ m.tool_call_id }}", "kimi_k2");
-  EXPECT_EQ(render(kimi, {calling({"a", "b"}), result("b", "")}), "functions.f:0{}functions.f:1{}functions.f:1");
+      "{% for c in m.tool_calls or [] %}{{ c.id }}{{ c.function.arguments }}{% endfor %}{{ m.tool_call_id }}",
+      "kimi_k2");
+  EXPECT_EQ(render(kimi, {calling({"a", "b"}), result("b", "")}),
+            "functions.f:0{}functions.f:1{}functions.f:1");
 }
 
 TEST(ChatRepairs, MissingDescriptionsAreFilledInOnlyIfNeeded) {
   const Json tools = Json::parse(R"([{"function": {"name": "f"}}])");
   const auto shown = [&](const std::string& part) {
-    return render(looping("{% for t in tools or [] %}{{ " + part + " }}{% endfor %}"), {message("user", "")}, tools);
+    return render(looping("{% for t in tools or [] %}{{ " + part + " }}{% endfor %}"), {message("user", "")},
+                  tools);
   };
   EXPECT_EQ(shown("t.function | tojson"), R"({"name": "f"})");
   EXPECT_EQ(shown("t.function.name + ':' + t.function.description"), "f:");
@@ -108,10 +114,13 @@ TEST(ChatRepairs, ReasoningIsReplayedAsTextWhereNoFieldIsRead) {
 TEST(ChatRepairs, FormatsComeFromTheTemplate) {
   EXPECT_EQ(looping(kTurn + kCalls).tool_format()->name, "json_tools");
   EXPECT_EQ(looping(kTurn + kCalls, "glm47").tool_format()->name, "glm47");
-  EXPECT_EQ(looping("{% for c in m.tool_calls or [] %}{{ c.function.arguments }}{% endfor %}").tool_format(), nullptr);
+  EXPECT_EQ(looping("{% for c in m.tool_calls or [] %}{{ c.function.arguments }}{% endfor %}").tool_format(),
+            nullptr);
   EXPECT_TRUE(fails_with([] { looping(kTurn, "xml"); }, {"tool_parser_type", "xml", "qwen3_coder"}));
-  EXPECT_EQ(looping("{# <think> <|inner_prefix|> <|inner_suffix|> #}").reasoning_format()->open, "<|inner_prefix|>");
-  EXPECT_EQ(looping("<muse>\n{{ m.reasoning_content }}\n</muse>{{ m.content }}").reasoning_format()->close, "</muse>");
+  EXPECT_EQ(looping("{# <think> <|inner_prefix|> <|inner_suffix|> #}").reasoning_format()->open,
+            "<|inner_prefix|>");
+  EXPECT_EQ(looping("<muse>\n{{ m.reasoning_content }}\n</muse>{{ m.content }}").reasoning_format()->close,
+            "</muse>");
   EXPECT_FALSE(looping(kTurn).reasoning_format());
 }
 

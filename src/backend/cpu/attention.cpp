@@ -81,7 +81,8 @@ KvHead Attention::cache_of(const AttentionOp& op, const Span& span, int kv_head)
   return {.pages = span.pages,
           .dim = op.kv.head_dim,
           .plain_pages = packed ? op.plain_pages : INT_MAX,
-          .plain_offset = (packed ? op.plain_page_offset : op.page_offset) + kv_head * KvHead::plain_bytes(op.kv.head_dim),
+          .plain_offset = (packed ? op.plain_page_offset : op.page_offset) +
+                          kv_head * KvHead::plain_bytes(op.kv.head_dim),
           .packed_offset = op.page_offset + kv_head * layout_.bytes(),
           .layout = &layout_};
 }
@@ -92,7 +93,8 @@ void Attention::prepare_row(const AttentionOp& op, int row, int first_head, int 
   const Span& span = op.batch.spans[op.batch.span_of_row[row]];
   const int position = op.batch.positions[row];
   const int periods = position / op.growth_period;
-  const float growth = op.query_growth == 0 ? 1 : 1 + op.query_growth * std::log1p(static_cast<float>(periods));
+  const float growth =
+      op.query_growth == 0 ? 1 : 1 + op.query_growth * std::log1p(static_cast<float>(periods));
   float table[2 * kMaxHeadDim];
   kernels.rope_table(op.rope, position, table);
   const auto prepare = [&](const Norm& norm, const Rope& rope, const float* source, float* head) {
@@ -130,7 +132,8 @@ void Attention::write_cache(const AttentionOp& op) const {
   context_.pool.run(op.kv.heads / task_heads * row_blocks, [&](int task, int) {
     const int first = task % row_blocks * kTaskRows;
     const int end = next_boundary(op.batch, first + kTaskRows);
-    for (int row = next_boundary(op.batch, first); row < end; ++row) prepare_row(op, row, task / row_blocks, task_heads);
+    for (int row = next_boundary(op.batch, first); row < end; ++row)
+      prepare_row(op, row, task / row_blocks, task_heads);
   });
 }
 
@@ -153,8 +156,8 @@ int Attention::plan(const AttentionOp& op) {
         const bool split =
             pieces > 1 && count == queries && split_partials + pieces * count <= kMaxSplitPartials;
         const auto index = static_cast<int>(blocks_.size());
-        blocks_.push_back(
-            {&span, kv_head, first, count, first_piece, pieces, pinned, split ? own_partials + split_partials : -1});
+        blocks_.push_back({&span, kv_head, first, count, first_piece, pieces, pinned,
+                           split ? own_partials + split_partials : -1});
         for (int piece = 0; piece < (split ? pieces : 1); ++piece) tasks_.push_back({index, piece});
         if (!split) continue;
         split_blocks_.push_back(index);
@@ -169,7 +172,8 @@ const std::byte* Attention::first_keys(const AttentionOp& op, const Task& task) 
   const Block& block = blocks_[task.block];
   const int token = std::max((block.first_piece + task.piece) * kPieceTokens,
                              query_of(op, *block.span, block.kv_head, block.first_query).begin);
-  return cache_of(op, *block.span, block.kv_head).keys(block.pinned && task.piece == 0 ? 0 : token / kPageTokens);
+  return cache_of(op, *block.span, block.kv_head)
+      .keys(block.pinned && task.piece == 0 ? 0 : token / kPageTokens);
 }
 
 void Attention::attend(const AttentionOp& op, size_t index, int thread) const {
@@ -186,7 +190,7 @@ void Attention::attend(const AttentionOp& op, size_t index, int thread) const {
                           ? Task{task.block, piece + 1}
                           : tasks_[std::min(index + 1, tasks_.size() - 1)];
     context_.kernels.attend({cache_of(op, *block.span, block.kv_head),
-pinned ? 0 : block.first_piece + piece,
+                             pinned ? 0 : block.first_piece + piece,
                              {queries, static_cast<size_t>(block.queries)},
                              op.scale,
                              first_keys(op, next)},
@@ -221,7 +225,8 @@ void Attention::write_output(const AttentionOp& op, const Block& block, const Pa
     float* output = query_of(op, *block.span, block.kv_head, block.first_query + query).output;
     const float* values = sums->values();
     const int head = block.kv_head * group_size(op) + (block.first_query + query) % group_size(op);
-    const float factor = 1 / (sums->total + (op.sinks == nullptr ? 0 : std::exp(op.sinks[head] - sums->largest)));
+    const float factor =
+        1 / (sums->total + (op.sinks == nullptr ? 0 : std::exp(op.sinks[head] - sums->largest)));
     // Adding zero clears the sign of a zero, which tokens of no weight could otherwise change.
 #pragma omp simd
     for (int i = 0; i < dim; ++i) output[i] = values[i] * factor + 0.0F;

@@ -4,9 +4,9 @@
 #include "backend/cpu/instruction_sets.h"
 #include "backend/cpu/linear.h"
 #include "backend/cpu/moe.h"
+#include "backend/cpu/packed_matrix.h"
 #include "backend/cpu/recurrent.h"
 #include "backend/cpu/row_ops.h"
-#include "backend/cpu/packed_matrix.h"
 #include "backend/cpu/sampler.h"
 #include "backend/host_backend.h"
 #include "core/error.h"
@@ -24,7 +24,9 @@ class CpuBackend : public HostBackend {
       : HostBackend(threads),
         set_name_(set.name),
         context_(*this, pool(), set.kernels()),
-        multiplier_(context_), attention_(context_), moe_(*this, context_, multiplier_) {}
+        multiplier_(context_),
+        attention_(context_),
+        moe_(*this, context_, multiplier_) {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
@@ -36,16 +38,17 @@ class CpuBackend : public HostBackend {
   std::unique_ptr<Matrix> load_matrix(std::span<const SharedSource> segments, Merge merge) override {
     return load_experts(segments, merge, 1);
   }
-  std::unique_ptr<Matrix> load_experts(std::span<const SharedSource> segments, Merge merge, int experts) override {
+  std::unique_ptr<Matrix> load_experts(std::span<const SharedSource> segments, Merge merge,
+                                       int experts) override {
     return std::make_unique<cpu::PackedMatrix>(*this, context_, segments, merge, experts);
   }
   size_t page_bytes(const KvShape& shape) const override { return cpu::Attention::page_bytes(shape); }
 
   void embed(const EmbedOp& op) override { cpu::embed(context_, op); }
   void linear(const LinearOp& op) override {
-multiplier_.add({op});
-multiplier_.run();
-}
+    multiplier_.add({op});
+    multiplier_.run();
+  }
   void elementwise(const ElementwiseOp& op) override { cpu::elementwise(context_, op); }
   void attention(const AttentionOp& op) override { attention_.run(op); }
   void moe(const MoeOp& op) override { moe_.run(op); }

@@ -11,7 +11,7 @@ namespace treadle::cpu {
 struct Epilogue {
   const float* bias;
   Activation activation;
-  float limit;  ///< Of clamped_swiglu.
+  float limit;             ///< Of clamped_swiglu.
   const float* gate_sums;  ///< If set, these are what is activated, and the panel's own sums multiply them.
   const float* gate_bias;
   Tensor output;

@@ -30,7 +30,8 @@ struct PackedSide {
   PackedSide() = default;
   PackedSide(const KvShape& shape, int code_bits, int lane_count, int lane_codes)
       : bits(code_bits),
-        group_size(shape.format.scheme == KvFormat::Scheme::uniform ? shape.format.group_size : shape.head_dim),
+        group_size(shape.format.scheme == KvFormat::Scheme::uniform ? shape.format.group_size
+                                                                    : shape.head_dim),
         factor_bytes(shape.head_dim / group_size * kGroupBytes),
         lanes(lane_count),
         bytes(factor_bytes + round_up(4 * lanes * divide_up(lane_codes * bits, kRunCodes), 256)) {}

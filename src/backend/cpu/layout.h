@@ -66,8 +66,8 @@ inline int group_bytes(const WeightFormat& format) {
 }
 
 // Inputs are staged in tiles of a few rows, group by group. For dense and fp8 weights every 32 columns are
-// [row][column]. For the others a group is [unit][row][column] in int8, then each row's scale, then each row's
-// scaled sum.
+// [row][column]. For the others a group is [unit][row][column] in int8, then each row's scale, then each
+// row's scaled sum.
 
 /// What a row of an affine group holds beside its columns.
 constexpr int kStagedFactorBytes = 2 * sizeof(float);

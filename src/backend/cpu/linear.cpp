@@ -26,7 +26,8 @@ int Multiplier::Block::panels() const {
 }
 
 const LoraFactors* Multiplier::Block::factors(int row, int segment) const {
-  const int adapter = op.lora.adapter_of_row[adapter_rows == nullptr ? input_row(row) : adapter_rows[first_row + row]];
+  const int adapter =
+      op.lora.adapter_of_row[adapter_rows == nullptr ? input_row(row) : adapter_rows[first_row + row]];
   if (adapter < 0) return nullptr;
   const LoraFactors& found = op.lora.factors[adapter * matrix().segments().size() + segment];
   return found.rank > 0 ? &found : nullptr;
@@ -55,7 +56,8 @@ void Multiplier::run() {
   int values = 0;
   for (const Block& block : blocks_) {
     columns = std::max<size_t>(columns, padded_columns(block.matrix().inputs()));
-    if (values <= kParallelValues) values += block.rows * block.matrix().inputs() * (block.op.lora ? 1 + block.op.lora.max_rank : 1);
+    if (values <= kParallelValues)
+      values += block.rows * block.matrix().inputs() * (block.op.lora ? 1 + block.op.lora.max_rank : 1);
   }
   const size_t bytes = plan();
   memory_ = context_.scratch(bytes + context_.pool.size() * columns * sizeof(float));
@@ -65,20 +67,24 @@ void Multiplier::run() {
   if (values <= kParallelValues) {
     for (int task = 0; task < staging_tasks; ++task) prepare(task, spare_rows);
   } else {
-    context_.pool.run(staging_tasks, [&](int task, int thread) { prepare(task, spare_rows + thread * columns); });
+    context_.pool.run(staging_tasks,
+                      [&](int task, int thread) { prepare(task, spare_rows + thread * columns); });
   }
   // A task is a block of rows times a few neighbouring panels.
   context_.pool.run(blocks_.back().end_task, [&](int task, int) {
     const Block& block = *std::ranges::upper_bound(blocks_, task, {}, &Block::end_task);
     const int panels = block.panels();
     const int first = (divide_up(panels, block.task_panels) - (block.end_task - task)) * block.task_panels;
-    for (int panel = first; panel < std::min(panels, first + block.task_panels); ++panel) compute(block, panel);
+    for (int panel = first; panel < std::min(panels, first + block.task_panels); ++panel)
+      compute(block, panel);
   });
 }
 
 size_t Multiplier::plan() {
   size_t bytes = 0;
-  const auto reserve = [&](size_t size) { return std::exchange(bytes, bytes + round_up<size_t>(size, kCacheLine)); };
+  const auto reserve = [&](size_t size) {
+    return std::exchange(bytes, bytes + round_up<size_t>(size, kCacheLine));
+  };
   const Block* previous = nullptr;
   for (Block& block : blocks_) {
     const std::span<const Segment> segments = block.matrix().segments();
@@ -89,16 +95,20 @@ size_t Multiplier::plan() {
       const int form = form_of(segment.format);
       if (borrows || block.stagers[form] != nullptr) continue;
       block.stagers[form] = &segment;
-      block.staged[form] = reserve(round_up(block.rows, segment.kernels.tile_rows) * staged_row_bytes(segment));
+      block.staged[form] =
+          reserve(round_up(block.rows, segment.kernels.tile_rows) * staged_row_bytes(segment));
       tile_rows = std::max(tile_rows, segment.kernels.tile_rows);
     }
-    if (block.op.lora) block.narrow = reserve(sizeof(float) * segments.size() * block.rows * block.op.lora.max_rank);
+    if (block.op.lora)
+      block.narrow = reserve(sizeof(float) * segments.size() * block.rows * block.op.lora.max_rank);
     // Rows of a tile share cache lines, so a task takes whole tiles.
     block.staged_rows = tile_rows * divide_up(kParallelValues, tile_rows * block.matrix().inputs());
     block.task_panels = static_cast<int>(divide_up(kTaskBytes, segments[0].panel_stride));
     const int parts = block.op.lora ? 1 + static_cast<int>(segments.size()) : 1;
-    block.end_staging_task = (previous == nullptr ? 0 : previous->end_staging_task) + parts * divide_up(block.rows, block.staged_rows);
-    block.end_task = (previous == nullptr ? 0 : previous->end_task) + divide_up(block.panels(), block.task_panels);
+    block.end_staging_task = (previous == nullptr ? 0 : previous->end_staging_task) +
+                             parts * divide_up(block.rows, block.staged_rows);
+    block.end_task =
+        (previous == nullptr ? 0 : previous->end_task) + divide_up(block.panels(), block.task_panels);
     previous = &block;
   }
   return bytes;
@@ -106,7 +116,8 @@ size_t Multiplier::plan() {
 
 Tensor Multiplier::narrow_of(const Block& block, int segment) const {
   const int ranks = block.op.lora.max_rank;
-  return Tensor{memory_ + block.narrow, DType::f32, 0, ranks, ranks}.slice_rows(segment * block.rows, block.rows);
+  return Tensor{memory_ + block.narrow, DType::f32, 0, ranks, ranks}.slice_rows(segment * block.rows,
+                                                                                block.rows);
 }
 
 /// The first part of a task's rows stages them, and each further one applies one segment's adapters.
@@ -151,7 +162,8 @@ void Multiplier::narrow(const Block& block, int row, int segment, const float* i
   const int columns = block.matrix().inputs();
   const float* a = factors.a + static_cast<size_t>(block.expert) * factors.rank * columns;
   auto* results = narrow_of(block, segment).row<float>(row);
-  for (int rank = 0; rank < factors.rank; ++rank, a += columns) results[rank] = context_.kernels.dot(a, input, columns);
+  for (int rank = 0; rank < factors.rank; ++rank, a += columns)
+    results[rank] = context_.kernels.dot(a, input, columns);
 }
 
 void Multiplier::compute(const Block& block, int panel) const {
@@ -164,8 +176,9 @@ void Multiplier::compute(const Block& block, int panel) const {
 
   const auto multiply = [&](int segment, float* sums, const Epilogue* epilogue) {
     const Segment& own = segments[segment];
-    own.kernels.multiply({own.format, own.panel(block.expert, panel), own.groups, memory_ + block.staged[form_of(own.format)],
-                          block.rows, sums, op.lora ? nullptr : epilogue});
+    own.kernels.multiply({own.format, own.panel(block.expert, panel), own.groups,
+                          memory_ + block.staged[form_of(own.format)], block.rows, sums,
+                          op.lora ? nullptr : epilogue});
     if (!op.lora) return;
     add_adapters(block, segment, first, sums);
     if (epilogue != nullptr) context_.kernels.finish(*epilogue, sums, 0, block.rows);
@@ -177,12 +190,12 @@ void Multiplier::compute(const Block& block, int panel) const {
 
   alignas(kCacheLine) float sums[kBlockRows * kMaxPanelOutputs];
   alignas(kCacheLine) float gate_sums[kBlockRows * kMaxPanelOutputs];
-  Epilogue epilogue = {
-      .activation = op.activation,
-      .limit = block.limit,
-      .output = op.output.slice_rows(block.first_row, block.rows)
-                    .slice_cols(segments[index].first_output + first, std::min(width, segments[index].outputs - first)),
-      .accumulate = op.accumulate};
+  Epilogue epilogue = {.activation = op.activation,
+                       .limit = block.limit,
+                       .output = op.output.slice_rows(block.first_row, block.rows)
+                                     .slice_cols(segments[index].first_output + first,
+                                                 std::min(width, segments[index].outputs - first)),
+                       .accumulate = op.accumulate};
   if (block.matrix().gated()) {
     multiply(index, gate_sums, nullptr);
     epilogue.gate_sums = gate_sums;
@@ -199,11 +212,12 @@ void Multiplier::add_adapters(const Block& block, int segment, int first_output,
     const LoraFactors* factors = block.factors(first, segment);
     for (end = first + 1; end < block.rows && block.factors(end, segment) == factors;) ++end;
     if (factors == nullptr) continue;
-    context_.kernels.add_lora({.b = factors->b + (static_cast<size_t>(block.expert) * outputs + first_output) * factors->rank,
-                               .outputs = outputs - first_output,
-                               .rank = factors->rank,
-                               .narrow = narrow_of(block, segment).slice_rows(first, end - first),
-                               .sums = sums + first * width});
+    context_.kernels.add_lora(
+        {.b = factors->b + (static_cast<size_t>(block.expert) * outputs + first_output) * factors->rank,
+         .outputs = outputs - first_output,
+         .rank = factors->rank,
+         .narrow = narrow_of(block, segment).slice_rows(first, end - first),
+         .sums = sums + first * width});
   }
 }
 

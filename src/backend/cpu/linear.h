@@ -14,7 +14,8 @@ struct Product {
   float limit = 0;  ///< Of clamped_swiglu.
   /// If set, these choose the rows' adapters instead of the input rows.
   const int32_t* adapter_rows = nullptr;
-  /// Multiplies only what rounding the inputs loses. Added to the ordinary result, this doubles its precision.
+  /// Multiplies only what rounding the inputs loses. Added to the ordinary result, this doubles its
+  /// precision.
   bool remainder = false;
 };
 
@@ -40,9 +41,10 @@ class Multiplier {
   struct Block : Product {
     int first_row;
     int rows;
-    std::array<const Segment*, kForms> stagers;  ///< The first segment with each form, unless others stage it.
-    std::array<size_t, kForms> staged;           ///< Offsets into the scratch memory, as is the next.
-    size_t narrow;  ///< [segment][row][max_rank]: the inputs times their adapters' first factors.
+    std::array<const Segment*, kForms>
+        stagers;                        ///< The first segment with each form, unless others stage it.
+    std::array<size_t, kForms> staged;  ///< Offsets into the scratch memory, as is the next.
+    size_t narrow;    ///< [segment][row][max_rank]: the inputs times their adapters' first factors.
     int staged_rows;  ///< In one task.
     int task_panels;
     int end_staging_task;
@@ -51,7 +53,9 @@ class Multiplier {
     const PackedMatrix& matrix() const { return static_cast<const PackedMatrix&>(*op.matrix); }
     /// A gated matrix's come in pairs, which count as one.
     int panels() const;
-    int input_row(int row) const { return op.input_rows == nullptr ? first_row + row : op.input_rows[first_row + row]; }
+    int input_row(int row) const {
+      return op.input_rows == nullptr ? first_row + row : op.input_rows[first_row + row];
+    }
     /// Null if the row has no adapter for the segment.
     const LoraFactors* factors(int row, int segment) const;
     bool has_the_inputs_of(const Block& other) const;

@@ -40,13 +40,18 @@ void Moe::run(const MoeOp& op) {
 void Moe::lay_out_scratch(const MoeOp& op) {
   const int rows = op.input.rows;
   const int slots = std::min(Multiplier::kPassRows, count_slots(op));
-  const int inner = std::max(op.up.matrix->outputs(), has_shared_expert(op) ? op.shared_up.matrix->outputs() : 0);
+  const int inner =
+      std::max(op.up.matrix->outputs(), has_shared_expert(op) ? op.shared_up.matrix->outputs() : 0);
   const struct {
     Tensor& tensor;
     int rows;
     int cols;
-  } parts[] = {{inputs_, rows, op.input.cols}, {logits_, rows, op.routing.experts}, {logit_remainders_, rows, op.routing.experts},
-               {shared_weights_, rows, 1}, {hidden_, slots, inner}, {results_, slots, op.output.cols}};
+  } parts[] = {{inputs_, rows, op.input.cols},
+               {logits_, rows, op.routing.experts},
+               {logit_remainders_, rows, op.routing.experts},
+               {shared_weights_, rows, 1},
+               {hidden_, slots, inner},
+               {results_, slots, op.output.cols}};
   size_t bytes = 0;
   for (const auto& part : parts) bytes += sizeof(float) * part.rows * padded_columns(part.cols);
   void* next = scratch_(bytes);
@@ -62,10 +67,12 @@ void Moe::route_rows(const MoeOp& op) {
   router.norm = op.router_norm.kind == Norm::Kind::none ? op.norm : op.router_norm;
   multiplier_.add({router});
   // Rounded inputs would flip choices that are nearly tied.
-  const bool rounds = static_cast<const PackedMatrix*>(router.matrix)->segments()[0].kernels.remainder != nullptr;
+  const bool rounds =
+      static_cast<const PackedMatrix*>(router.matrix)->segments()[0].kernels.remainder != nullptr;
   if (rounds) {
-    multiplier_.add({.op = {.input = op.input, .norm = router.norm, .matrix = router.matrix, .output = logit_remainders_},
-                     .remainder = true});
+    multiplier_.add(
+        {.op = {.input = op.input, .norm = router.norm, .matrix = router.matrix, .output = logit_remainders_},
+         .remainder = true});
   }
   if (op.shared_gate.matrix != nullptr) {
     LinearOp gate = linear_op(op.shared_gate, op.input, shared_weights_);
@@ -81,7 +88,8 @@ void Moe::route_rows(const MoeOp& op) {
   context_.share(op.input.rows, op.input.cols, [&](int row) {
     auto* logits = logits_.row<float>(row);
     if (rounds) kernels.add_scaled(logits, logit_remainders_.row<float>(row), 1, op.routing.experts);
-    route(kernels, op.routing, logits, op.forced_choices == nullptr ? nullptr : op.forced_choices + row * chosen, &choices_[row * chosen]);
+    route(kernels, op.routing, logits,
+          op.forced_choices == nullptr ? nullptr : op.forced_choices + row * chosen, &choices_[row * chosen]);
     if (op.norm.kind == Norm::Kind::none) {
       std::copy_n(op.input.row<float>(row), op.input.cols, inputs_.row<float>(row));
     } else {
@@ -108,7 +116,8 @@ void Moe::sort_slots(const MoeOp& op) {
   };
   for (int row = op.input.rows - 1; row >= 0; --row) {
     for (int i = 0; i < op.routing.chosen; ++i) place(row, choices_[row * op.routing.chosen + i]);
-    if (has_shared_expert(op)) place(row, {shared, op.shared_gate.matrix == nullptr ? 1 : *shared_weights_.row<float>(row)});
+    if (has_shared_expert(op))
+      place(row, {shared, op.shared_gate.matrix == nullptr ? 1 : *shared_weights_.row<float>(row)});
   }
 }
 
@@ -133,7 +142,8 @@ void Moe::run_slots(const MoeOp& op, int first, int end) {
     return Product{.op = up, .limit = op.limit};
   });
   multiply(op.down, op.shared_down, [&](const Projection& projection, int begin, int count) {
-    return Product{linear_op(projection, hidden_.slice_rows(begin - first, count), results_.slice_rows(begin - first, count))};
+    return Product{linear_op(projection, hidden_.slice_rows(begin - first, count),
+                             results_.slice_rows(begin - first, count))};
   });
 }
 
@@ -142,8 +152,9 @@ void Moe::add_results(const MoeOp& op, int first, int end) const {
   context_.share(divide_up(op.output.cols, kColumns), (end - first) * kColumns, [&](int part) {
     const int column = part * kColumns;
     for (int slot = first; slot < end; ++slot) {
-      context_.kernels.add_scaled(op.output.row<float>(slot_rows_[slot]) + column, results_.row<float>(slot - first) + column,
-                                  slot_weights_[slot], std::min(kColumns, op.output.cols - column));
+      context_.kernels.add_scaled(op.output.row<float>(slot_rows_[slot]) + column,
+                                  results_.row<float>(slot - first) + column, slot_weights_[slot],
+                                  std::min(kColumns, op.output.cols - column));
     }
   });
 }

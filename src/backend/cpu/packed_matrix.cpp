@@ -195,7 +195,8 @@ void pack(const MatrixSource& source, const Segment& segment, int width, ThreadP
     RowBlock& block = blocks[thread];
     const int expert = task / slices;
     const int first = task % slices * slice_panels * width;
-    source.read(expert * segment.outputs + first, std::min(slice_panels * width, segment.outputs - first), block);
+    source.read(expert * segment.outputs + first, std::min(slice_panels * width, segment.outputs - first),
+                block);
     for (int row = 0; row < block.rows; row += width) {
       const PanelRows rows = {block, row, std::min(width, block.rows - row), width};
       std::byte* panel = segment.panel(expert, (first + row) / width);
@@ -215,7 +216,8 @@ float dense_value(DType type, const std::byte* values, int width, int output, in
 /// Writes one output's codes of a group, a byte each.
 void read_codes(const WeightFormat& format, const std::byte* group, int width, int output, uint8_t* codes) {
   if (format.kind == WeightFormat::Kind::fp8) {
-    for (ptrdiff_t i = 0; i < format.group_size; i += 2) std::memcpy(codes + i, group + i * width + ptrdiff_t{2} * output, 2);
+    for (ptrdiff_t i = 0; i < format.group_size; i += 2)
+      std::memcpy(codes + i, group + i * width + ptrdiff_t{2} * output, 2);
     return;
   }
   for (int step = 0; step < format.group_size / kStepColumns; ++step, codes += kStepColumns) {

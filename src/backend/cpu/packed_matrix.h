@@ -23,7 +23,8 @@ struct Segment {
 /// The panels of a gated matrix's two segments alternate, so that a thread still reads one stream.
 class PackedMatrix : public Matrix {
  public:
-  PackedMatrix(Backend& backend, Context& context, std::span<const SharedSource> sources, Merge merge, int experts);
+  PackedMatrix(Backend& backend, Context& context, std::span<const SharedSource> sources, Merge merge,
+               int experts);
 
   bool gated() const { return gated_; }
   int experts() const { return experts_; }

@@ -34,14 +34,16 @@ void run_heads(const Context& context, const Heads& heads, const StepOf& step_of
   context.pool.run(heads.count * spans, [&](int task, int) {
     const Span& span = heads.batch.spans[task % spans];
     const int head = task / spans;
-    float* state = reinterpret_cast<float*>(static_cast<std::byte*>(span.state) + heads.state_offset) + head * size;
+    float* state =
+        reinterpret_cast<float*>(static_cast<std::byte*>(span.state) + heads.state_offset) + head * size;
     if (span.past == 0) std::fill_n(state, size, 0.0F);
     const int end = span.first_row + span.rows;
     for (int first = span.first_row; first < end; first += kChunkRows) {
       const int rows = std::min(kChunkRows, end - first);
       RecurrentStep steps[kChunkRows];
       for (int i = 0; i < rows; ++i) steps[i] = step_of(first + i, head);
-      context.kernels.recur({state, heads.key_dim, heads.value_dim, heads.delta_rule, {steps, static_cast<size_t>(rows)}});
+      context.kernels.recur(
+          {state, heads.key_dim, heads.value_dim, heads.delta_rule, {steps, static_cast<size_t>(rows)}});
       for (int i = 0; i < rows; ++i) finish(first + i, head);
     }
   });
@@ -53,13 +55,16 @@ void convolution(const Context& context, const ConvolutionOp& op) {
   const int spans = op.batch.span_count;
   context.pool.run(divide_up(op.input.cols, kConvolvedChannels) * spans, [&](int task, int) {
     const int first = task / spans * kConvolvedChannels;
-    context.kernels.convolve(op, op.batch.spans[task % spans], first, std::min(kConvolvedChannels, op.input.cols - first));
+    context.kernels.convolve(op, op.batch.spans[task % spans], first,
+                             std::min(kConvolvedChannels, op.input.cols - first));
   });
 }
 
 void delta_rule(const Context& context, const DeltaRuleOp& op) {
   const KernelSet& kernels = context.kernels;
-  const auto inverse_length = [&](const float* head) { return 1 / std::sqrt(kernels.dot(head, head, op.key_dim) + 1e-6F); };
+  const auto inverse_length = [&](const float* head) {
+    return 1 / std::sqrt(kernels.dot(head, head, op.key_dim) + 1e-6F);
+  };
   const auto step_of = [&](int row, int head) {
     const int key_head = head / (op.value_heads / op.key_heads);
     const float* query = head_of(op.queries, row, key_head, op.key_dim);
@@ -85,7 +90,8 @@ void delta_rule(const Context& context, const DeltaRuleOp& op) {
                          .output = output},
                         row, 0, op.value_dim);
   };
-  run_heads(context, {op.batch, op.value_heads, op.key_dim, op.value_dim, op.state_offset, true}, step_of, gate);
+  run_heads(context, {op.batch, op.value_heads, op.key_dim, op.value_dim, op.state_offset, true}, step_of,
+            gate);
 }
 
 void linear_attention(const Context& context, const LinearAttentionOp& op) {

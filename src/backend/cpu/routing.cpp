@@ -28,7 +28,8 @@ void drop_weak_groups(const Routing& routing, std::span<float> merits) {
     ratings[group] = members[best[0]] + members[best[1]];
   }
   find_best({ratings, static_cast<size_t>(routing.groups)}, routing.groups, order);
-  for (int i = routing.chosen_groups; i < routing.groups; ++i) std::ranges::fill(merits.subspan(order[i] * size, size), 0.0F);
+  for (int i = routing.chosen_groups; i < routing.groups; ++i)
+    std::ranges::fill(merits.subspan(order[i] * size, size), 0.0F);
 }
 
 void choose(const Routing& routing, const float* scores, int32_t* experts) {
@@ -51,14 +52,16 @@ void score(const KernelSet& kernels, const Routing& routing, float* logits, floa
     return kernels.elementwise(sigmoid, 0, 0, count);
   }
   const std::span<const float> all(logits, count);
-  const auto share = static_cast<float>(1 / kernels.weigh(all, -INFINITY, kernels.range_of(all).highest, 1, scores));
+  const auto share =
+      static_cast<float>(1 / kernels.weigh(all, -INFINITY, kernels.range_of(all).highest, 1, scores));
 #pragma omp simd
   for (int i = 0; i < count; ++i) scores[i] *= share;
 }
 
 }  // namespace
 
-void route(const KernelSet& kernels, const Routing& routing, float* logits, const int32_t* forced, Choice* choices) {
+void route(const KernelSet& kernels, const Routing& routing, float* logits, const int32_t* forced,
+           Choice* choices) {
   alignas(kCacheLine) float scores[kMaxExperts];
   score(kernels, routing, logits, scores);
   int32_t chosen[kMaxChosenExperts];

@@ -11,6 +11,7 @@ struct Choice {
 };
 
 /// Writes one row's `routing.chosen` choices: the `forced` experts, if those are given.
-void route(const KernelSet& kernels, const Routing& routing, float* logits, const int32_t* forced, Choice* choices);
+void route(const KernelSet& kernels, const Routing& routing, float* logits, const int32_t* forced,
+           Choice* choices);
 
 }  // namespace treadle::cpu

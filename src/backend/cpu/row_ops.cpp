@@ -18,7 +18,8 @@ void embed(Context& context, const EmbedOp& op) {
         context.kernels.add_scaled(weights, a + rank * width, b[ptrdiff_t{id} * ranks + rank], width);
     }
     auto* output = op.output.row<float>(row);
-    for (int i = 0; i < op.output.cols; ++i) output[i] = (op.accumulate ? output[i] : 0) + weights[i] * op.scale;
+    for (int i = 0; i < op.output.cols; ++i)
+      output[i] = (op.accumulate ? output[i] : 0) + weights[i] * op.scale;
   });
 }
 

@@ -31,8 +31,8 @@ struct ReplyDelta {
   void add(ToolCallDelta call);
 };
 
-/// Divides an answer into text and tool calls, a byte at a time. White space around calls is dropped, and what
-/// only looked like a call is text.
+/// Divides an answer into text and tool calls, a byte at a time. White space around calls is dropped, and
+/// what only looked like a call is text.
 class AnswerParser {
  public:
   /// The syntax must outlive the parser. Stop strings apply to the text alone.

@@ -93,7 +93,8 @@ class ObjectBody : public CallBody {
     }
     if (has_arguments_) return true;
     // Some models write null, or the object encoded as a string.
-    const auto decoded = value == "null" || value == "\"\"" ? "{}" : literal_as_json(text_of(value).value_or(""));
+    const auto decoded =
+        value == "null" || value == "\"\"" ? "{}" : literal_as_json(text_of(value).value_or(""));
     if (decoded && decoded->starts_with('{')) accept_arguments(*decoded);
     return has_arguments_;
   }
@@ -166,7 +167,8 @@ class TypedValue {
     unsigned type = first == 'n' ? kNull : first == 't' || first == 'f' ? kBoolean : kInteger;
     if (first == '{' || first == '[') type = first == '{' ? kObject : kArray;
     if (const size_t point = json->find_first_of(".eE"); type == kInteger && point != std::string::npos) {
-      const bool is_whole = (*json)[point] == '.' && json->find_first_not_of('0', point + 1) == std::string::npos;
+      const bool is_whole =
+          (*json)[point] == '.' && json->find_first_not_of('0', point + 1) == std::string::npos;
       if (is_whole && types_.has(kInteger) && !types_.has(kReal)) return json->substr(0, point);
       type = kReal;
     }
@@ -245,7 +247,8 @@ class TaggedBody : public CallBody {
     if (std::exchange(at_value_start_, false) && format_.padding.starts_with(byte)) return Read::more;
     for (seen_ += byte; !seen_.empty(); seen_.erase(0, 1)) {
       if (const auto tag = after_value_close()) {
-        const Match next = std::max(match_loosely(*tag, format_.key_open), match_loosely(*tag, format_.call_close));
+        const Match next =
+            std::max(match_loosely(*tag, format_.key_open), match_loosely(*tag, format_.call_close));
         if (next == Match::partial) return Read::more;
         if (next == Match::whole) {
           if (!value_->finish(json)) return fail_value();

@@ -53,7 +53,8 @@ class CallGrammar {
   Rule arguments(const ToolFormat& format, size_t tool);
   Rule schema_arguments(const ToolFormat& format, const Json& root, const std::string& path);
   Rule any_arguments(const ToolFormat& format);
-  Rule tagged(const ToolFormat& format, Rule key, const Json& schema, const Json& root, const std::string& path);
+  Rule tagged(const ToolFormat& format, Rule key, const Json& schema, const Json& root,
+              const std::string& path);
   Rule keywords(const std::vector<Parameter>& parameters, const Json& root);
   JsonStyle style_of(const ToolFormat& format);
   static std::vector<Parameter> parameters_of(const Json& root, const std::string& path);

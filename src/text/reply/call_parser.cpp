@@ -15,7 +15,9 @@ bool is_plain_name(std::string_view name) {
 }
 
 CallParser::CallParser(const ToolFormat& format, const std::vector<Tool>& tools)
-    : format_(&format), tools_(&tools), state_(format.section_open.empty() ? State::between : State::section) {}
+    : format_(&format),
+      tools_(&tools),
+      state_(format.section_open.empty() ? State::between : State::section) {}
 
 Read CallParser::push(char byte, ToolCallDelta& delta) {
   unclaimed_ += byte;
@@ -84,7 +86,8 @@ Read CallParser::read_name(char byte, ToolCallDelta& delta) {
     name_ += byte;
     return Read::more;
   }
-  if (format_->header == ToolFormat::Header::counter) name_ = name_.substr(0, name_.rfind(format_->header_text));
+  if (format_->header == ToolFormat::Header::counter)
+    name_ = name_.substr(0, name_.rfind(format_->header_text));
   if (name_.empty()) return Read::failed;
   enter(trimmed(format_->name_close).empty() ? State::body : State::header);
   return read(byte, delta);

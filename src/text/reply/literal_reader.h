@@ -8,9 +8,9 @@
 
 namespace treadle {
 
-/// Reads an object or a list a byte at a time, and writes it as JSON. JSON passes byte for byte. It also reads
-/// Python's literals, bare keys, trailing commas and raw line breaks in strings. What it has written is always
-/// the start of valid JSON.
+/// Reads an object or a list a byte at a time, and writes it as JSON. JSON passes byte for byte. It also
+/// reads Python's literals, bare keys, trailing commas and raw line breaks in strings. What it has written is
+/// always the start of valid JSON.
 class LiteralReader {
  public:
   /// `raw_quote`, if any, encloses strings without escapes. With `keywords`, the outermost value is written

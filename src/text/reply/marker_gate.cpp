@@ -24,7 +24,8 @@ MarkerGate::MarkerGate(std::string marker, bool leads_text, const Tokenizer& tok
 void MarkerGate::for_each_crossing(std::string_view text,
                                    FunctionRef<void(int32_t, std::string_view)> visit) const {
   for (const Crossing& crossing : crossings_) {
-    if (text.ends_with(std::string_view(marker_).substr(0, crossing.needs))) visit(crossing.token, crossing.beyond);
+    if (text.ends_with(std::string_view(marker_).substr(0, crossing.needs)))
+      visit(crossing.token, crossing.beyond);
   }
 }
 

@@ -12,8 +12,8 @@ namespace treadle {
 
 class Tokenizer;
 
-/// Watches free text for a marker at which other rules take over. A token may both complete the marker and run
-/// past it, so such tokens must be judged before one is drawn.
+/// Watches free text for a marker at which other rules take over. A token may both complete the marker and
+/// run past it, so such tokens must be judged before one is drawn.
 class MarkerGate {
  public:
   /// With `leads_text`, only white space may come before the marker. The tokenizer must outlive the gate.

@@ -29,7 +29,8 @@ std::optional<ReasoningFormat> ReasoningFormat::mentioned_in(std::string_view so
     if (contains(source, format.open) && contains(source, format.close)) return format;
   }
   // Many templates name only one of these two.
-  if (contains(source, "<think>") || contains(source, "</think>")) return ReasoningFormat{"<think>", "</think>"};
+  if (contains(source, "<think>") || contains(source, "</think>"))
+    return ReasoningFormat{"<think>", "</think>"};
   return std::nullopt;
 }
 

@@ -4,8 +4,8 @@
 
 namespace treadle {
 
-/// Divides a model's output into reasoning, text and tool calls. It works a byte at a time, so the result does
-/// not depend on how the output is cut.
+/// Divides a model's output into reasoning, text and tool calls. It works a byte at a time, so the result
+/// does not depend on how the output is cut.
 class ReplyParser {
  public:
   ReplyParser(ReplySyntax syntax, std::vector<std::string> stops);
@@ -14,7 +14,8 @@ class ReplyParser {
 
   /// Takes the whole characters that one token adds, which may be none.
   void push(std::string_view text, ReplyDelta& delta);
-  /// Takes a last text of no token's, and releases what was held back. The end is deliberate if the model chose it.
+  /// Takes a last text of no token's, and releases what was held back. The end is deliberate if the model
+  /// chose it.
   void finish(std::string_view text, bool is_deliberate, ReplyDelta& delta);
 
   const ReplySyntax& syntax() const { return syntax_; }

@@ -10,7 +10,15 @@ namespace treadle {
 
 /// The JSON types that a schema allows.
 struct ValueTypes {
-  enum Bit : uint8_t { kNull = 1, kBoolean = 2, kInteger = 4, kReal = 8, kString = 16, kArray = 32, kObject = 64 };
+  enum Bit : uint8_t {
+    kNull = 1,
+    kBoolean = 2,
+    kInteger = 4,
+    kReal = 8,
+    kString = 16,
+    kArray = 32,
+    kObject = 64
+  };
   static constexpr unsigned kAny = 127;
 
   unsigned bits = kAny;

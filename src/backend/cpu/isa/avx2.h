@@ -43,7 +43,8 @@ TREADLE_INLINE F32 look_up(const float* table, int size, U32 index) {
 }
 
 TREADLE_INLINE U32 fp4_levels(U32 codes) {
-  return as<U32>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(kFp4Levels)), as<__m256i>(codes)));
+  return as<U32>(
+      _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(kFp4Levels)), as<__m256i>(codes)));
 }
 
 TREADLE_INLINE bool any(I32 holds) {

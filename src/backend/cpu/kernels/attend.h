@@ -103,7 +103,8 @@ class PieceAttention {
   Lookahead plan_reads(const std::byte* next_keys) {
     Lookahead::Stretch* last = upcoming_;
     for (int page = first_page() + 1; page <= last_page(); ++page)
-      *last++ = stretch_of(head_.keys(page), page, round_up(slots_in(page), kStripTokens), head_.layout->keys);
+      *last++ =
+          stretch_of(head_.keys(page), page, round_up(slots_in(page), kStripTokens), head_.layout->keys);
     for (int page = first_page(); page <= last_page(); ++page)
       *last++ = stretch_of(head_.values(page), page, slots_in(page), head_.layout->values);
     *last = stretch_of(next_keys, last_page(), kPageTokens, head_.layout->keys);
@@ -119,14 +120,16 @@ class PieceAttention {
       int offsets[kVectors];
       TREADLE_UNROLL
       for (int part = 0; part < kVectors; ++part)
-        offsets[part] = head_.key_offset(std::min(slot + part * kLanes, (slots_in(page) - 1) / kLanes * kLanes));
+        offsets[part] =
+            head_.key_offset(std::min(slot + part * kLanes, (slots_in(page) - 1) / kLanes * kLanes));
       Sums sums;
       TREADLE_UNROLL
       for (F32& sum : sums) sum = F32{};
       accumulate(sums, left, keys, offsets, kStripTokens, head_.dim, lookahead);
       float* scores = weights_of(page) + slot;
       TREADLE_UNROLL
-      for (int j = 0; j < kRows * kVectors; ++j) store(scores + j / kVectors * kRowStride + j % kVectors * kLanes, sums[j]);
+      for (int j = 0; j < kRows * kVectors; ++j)
+        store(scores + j / kVectors * kRowStride + j % kVectors * kLanes, sums[j]);
     }
   }
 
@@ -184,23 +187,27 @@ class PieceAttention {
     for (int i = 0; i < dim; i += kWidth) {
       Sums sums;
       TREADLE_UNROLL
-      for (int j = 0; j < kRows * kVectors; ++j) sums[j] = load(outputs[j / kVectors] + i + j % kVectors * kLanes);
+      for (int j = 0; j < kRows * kVectors; ++j)
+        sums[j] = load(outputs[j / kVectors] + i + j % kVectors * kLanes);
       accumulate(sums, weights + first_slot, values + i, offsets, dim, end_slot - first_slot, lookahead);
       TREADLE_UNROLL
-      for (int j = 0; j < kRows * kVectors; ++j) store(outputs[j / kVectors] + i + j % kVectors * kLanes, sums[j]);
+      for (int j = 0; j < kRows * kVectors; ++j)
+        store(outputs[j / kVectors] + i + j % kVectors * kLanes, sums[j]);
     }
   }
 
   void mix(PartialAttention* results, Lookahead& lookahead) {
     const Lookahead::Stretch* upcoming = upcoming_ + (last_page() + 1 - first_page());
     for (int page = first_page(); page <= last_page(); ++page, ++upcoming) {
-      Mixture<kRows> mixture = {weights_of(page), std::max(0, begin_ - page * kPageTokens), slots_in(page), head_.dim};
+      Mixture<kRows> mixture = {weights_of(page), std::max(0, begin_ - page * kPageTokens), slots_in(page),
+                                head_.dim};
       for (int row = 0; row < kRows; ++row)
         mixture.outputs[row] = results[query_of(row) * PartialAttention::stride(head_.dim)].values();
       if (head_.is_plain(page)) {
         mix_plain(page, mixture, lookahead);
       } else {
-        mix_packed(mixture, PackedReader(head_.layout->values, head_.values(page), upcoming->begin), static_cast<int>(queries_.size()));
+        mix_packed(mixture, PackedReader(head_.layout->values, head_.values(page), upcoming->begin),
+                   static_cast<int>(queries_.size()));
       }
     }
   }

@@ -34,7 +34,8 @@ struct CodeCursor {
     if (shift == 0) return;
     const uint32_t high = ((1U << shift) - 1) * kEachByte;
     TREADLE_UNROLL
-    for (int part = 0; part < kVectors; ++part) codes[part] |= (load<U32>(words + part * kLanes) & high) << low_bits;
+    for (int part = 0; part < kVectors; ++part)
+      codes[part] |= (load<U32>(words + part * kLanes) & high) << low_bits;
   }
 };
 
@@ -43,7 +44,8 @@ class PackedReader {
  public:
   TREADLE_INLINE PackedReader(const PackedSide& side, const std::byte* start, const std::byte* upcoming)
       : side_(side), start_(start), ahead_(upcoming - start) {
-    for (int i = 0; i < side.factor_bytes; i += PackedSide::kGroupBytes) prefetch<PackedSide::kGroupBytes>(upcoming + i);
+    for (int i = 0; i < side.factor_bytes; i += PackedSide::kGroupBytes)
+      prefetch<PackedSide::kGroupBytes>(upcoming + i);
   }
 
   const PackedSide& side() const { return side_; }
@@ -81,7 +83,8 @@ class CodeProduct {
       : centroids_(side.centroids), rows_(rows) {
     for (int group = 0; group * group_size < columns; ++group) {
       for (int row = 0; row < kRows; ++row) {
-        groups_[group][row] = centroids_ == nullptr ? make_digits(row, group * group_size, group_size) : Group{};
+        groups_[group][row] =
+            centroids_ == nullptr ? make_digits(row, group * group_size, group_size) : Group{};
       }
     }
   }
@@ -91,7 +94,8 @@ class CodeProduct {
 
   /// Gives [row][vector] for the columns from `first` to `end`, which lie in one group and start steps.
   template <int kVectors>
-  TREADLE_INLINE void multiply(CodeCursor cursor, int group, int first, int end, F32 (&sums)[kRows][kVectors]) const {
+  TREADLE_INLINE void multiply(CodeCursor cursor, int group, int first, int end,
+                               F32 (&sums)[kRows][kVectors]) const {
     if (centroids_ != nullptr) return multiply_centroids(cursor, first, end, sums);
     DotSum<8> dots[2 * kRows * kVectors];
     TREADLE_UNROLL
@@ -113,7 +117,8 @@ class CodeProduct {
       for (int part = 0; part < kVectors; ++part) {
         const F32 high = to_f32(dots[2 * row * kVectors + part].total);
         const F32 low = to_f32(dots[(2 * row + 1) * kVectors + part].total);
-        sums[row][part] = fma(fma(low, splat(1 / kBase), high), splat(scale), splat(DotSum<8>::kCodeOffset * sum));
+        sums[row][part] =
+            fma(fma(low, splat(1 / kBase), high), splat(scale), splat(DotSum<8>::kCodeOffset * sum));
       }
     }
   }
@@ -144,7 +149,8 @@ class CodeProduct {
   }
 
   template <int kVectors>
-  TREADLE_INLINE void multiply_centroids(CodeCursor cursor, int first, int end, F32 (&sums)[kRows][kVectors]) const {
+  TREADLE_INLINE void multiply_centroids(CodeCursor cursor, int first, int end,
+                                         F32 (&sums)[kRows][kVectors]) const {
     TREADLE_UNROLL
     for (int j = 0; j < kRows * kVectors; ++j) sums[j / kVectors][j % kVectors] = F32{};
     const auto run = [&](int size) __attribute__((always_inline)) {
@@ -175,7 +181,8 @@ class CodeProduct {
 
 /// Writes the scores of a page's first slots, and arbitrary ones up to a whole number of vectors.
 template <int kRows>
-void score_packed(const CodeProduct<kRows>& queries, const PackedReader& keys, int dim, int slots, float* scores) {
+void score_packed(const CodeProduct<kRows>& queries, const PackedReader& keys, int dim, int slots,
+                  float* scores) {
   constexpr int kVectors = CodeProduct<kRows>::kMaxVectors;
   const int group_size = keys.side().group_size;
   for (int slot = 0; slot < slots; slot += kVectors * kLanes) {
@@ -189,7 +196,8 @@ void score_packed(const CodeProduct<kRows>& queries, const PackedReader& keys, i
         for (int row = 0; row < kRows; ++row) {
           float* target = scores + row * kRowStride + slot + part * kLanes;
           const F32 earlier = group == 0 ? F32{} : load(target);
-          store(target, fma(sums[row][part], grid.scale, fma(grid.bias, splat(queries.sum(group, row)), earlier)));
+          store(target,
+                fma(sums[row][part], grid.scale, fma(grid.bias, splat(queries.sum(group, row)), earlier)));
         }
       }
     }
@@ -212,7 +220,8 @@ void mix_group(const Mixture<kRows>& mixture, const PackedReader& values, int ro
   F32 biases[kRows] = {};
   for (int slot = 0; slot < kPageTokens; slot += kLanes) {
     const Grid grid = values.grid(group, slot);
-    const I32 seen = as<U32>(lane_numbers() + (slot - mixture.first_slot)) < static_cast<uint32_t>(mixture.end_slot - mixture.first_slot);
+    const I32 seen = as<U32>(lane_numbers() + (slot - mixture.first_slot)) <
+                     static_cast<uint32_t>(mixture.end_slot - mixture.first_slot);
     TREADLE_UNROLL
     for (int row = 0; row < kRows; ++row) {
       const F32 weight = load(mixture.weights + row * kRowStride + slot);

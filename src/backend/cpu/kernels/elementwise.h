@@ -16,13 +16,15 @@ inline float dot(const float* left, const float* right, int count) {
       sums[chain] = fma(load(left + i + chain * kLanes), load(right + i + chain * kLanes), sums[chain]);
   }
   F32 sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  for (; i < count; i += kLanes) sum = fma(load_up_to(left + i, count - i), load_up_to(right + i, count - i), sum);
+  for (; i < count; i += kLanes)
+    sum = fma(load_up_to(left + i, count - i), load_up_to(right + i, count - i), sum);
   return sum_of_lanes(sum);
 }
 
 inline void add_scaled(float* sums, const float* values, float scale, int count) {
   for (int i = 0; i < count; i += kLanes)
-    store_up_to(sums + i, count - i, fma(load_up_to(values + i, count - i), splat(scale), load_up_to(sums + i, count - i)));
+    store_up_to(sums + i, count - i,
+                fma(load_up_to(values + i, count - i), splat(scale), load_up_to(sums + i, count - i)));
 }
 
 /// Transposes a few ranks at a time, so that the outputs lie in lanes as the sums do.
@@ -63,7 +65,8 @@ inline void elementwise(const ElementwiseOp& op, int row, int first, int count) 
   const float* gate = op.gate ? op.gate.row<float>(row) + first : nullptr;
   float* output = op.output.row<float>(row) + first;
   float factor = op.input_scale;
-  if (weight != nullptr) factor /= std::sqrt(dot(input, input, count) / static_cast<float>(count) + op.norm.epsilon);
+  if (weight != nullptr)
+    factor /= std::sqrt(dot(input, input, count) / static_cast<float>(count) + op.norm.epsilon);
   for (int i = 0; i < count; i += kLanes) {
     const int rest = count - i;
     F32 value = load_up_to(input + i, rest) * factor;
@@ -71,7 +74,8 @@ inline void elementwise(const ElementwiseOp& op, int row, int first, int count) 
     value = op.activation == Activation::xielu ? xielu(op.xielu, value) : activate(op.activation, value);
     if (gate != nullptr) value *= activate(op.gate_activation, load_up_to(gate + i, rest));
     value *= op.scale;
-    store_up_to(output + i, rest, op.accumulate ? (load_up_to(output + i, rest) + value) * op.sum_scale : value);
+    store_up_to(output + i, rest,
+                op.accumulate ? (load_up_to(output + i, rest) + value) * op.sum_scale : value);
   }
 }
 

@@ -4,9 +4,9 @@
 #include "backend/cpu/kernels/elementwise.h"
 #include "backend/cpu/kernels/fp8.h"
 #include "backend/cpu/kernels/heads.h"
-#include "backend/cpu/kernels/recurrent.h"
 #include "backend/cpu/kernels/logits.h"
 #include "backend/cpu/kernels/multiply.h"
+#include "backend/cpu/kernels/recurrent.h"
 #include "backend/cpu/kernels/rows.h"
 
 namespace treadle::cpu::TREADLE_ISA {

@@ -69,7 +69,8 @@ inline float encode_as_centroids(const PackedSide& side, const float* head, uint
     U32 code{};
     for (uint32_t step = size / 2; step > 0; step /= 2) {
       const U32 next = code + step;
-      code = doubled > look_up(side.centroids, size, next - 1) + look_up(side.centroids, size, next) ? next : code;
+      code = doubled > look_up(side.centroids, size, next - 1) + look_up(side.centroids, size, next) ? next
+                                                                                                     : code;
     }
     store_low_bytes(codes + i, code);
     const F32 centroid = look_up(side.centroids, size, code);
@@ -79,7 +80,8 @@ inline float encode_as_centroids(const PackedSide& side, const float* head, uint
 }
 
 /// Writes a token's factors to the page, and its codes to `codes`.
-inline void encode(const PackedSide& side, std::byte* start, int slot, const float* head, int dim, uint8_t* codes) {
+inline void encode(const PackedSide& side, std::byte* start, int slot, const float* head, int dim,
+                   uint8_t* codes) {
   if (side.centroids != nullptr) {
     reinterpret_cast<float*>(start)[slot] = encode_as_centroids(side, head, codes);
     return;
@@ -90,10 +92,12 @@ inline void encode(const PackedSide& side, std::byte* start, int slot, const flo
 
 /// Writes a step's codes for one lane or a vector of them, in the bytes where `places` has a 1.
 template <typename Words>
-TREADLE_INLINE void insert_codes(const PackedSide& side, std::byte* start, int lane, int step, Words codes, uint32_t places) {
+TREADLE_INLINE void insert_codes(const PackedSide& side, std::byte* start, int lane, int step, Words codes,
+                                 uint32_t places) {
   const int shift = step * side.bits % 8;
   const int low_bits = std::min(side.bits, 8 - shift);
-  uint32_t* word = reinterpret_cast<uint32_t*>(start + side.factor_bytes) + step * side.bits / 8 * side.lanes + lane;
+  uint32_t* word =
+      reinterpret_cast<uint32_t*>(start + side.factor_bytes) + step * side.bits / 8 * side.lanes + lane;
   const uint32_t low = ((1U << low_bits) - 1) * places;
   store(word, (load<Words>(word) & ~(low << shift)) | (codes & low) << shift);
   if (low_bits == side.bits) return;
@@ -104,14 +108,16 @@ TREADLE_INLINE void insert_codes(const PackedSide& side, std::byte* start, int l
 inline void pack_key(const PackedSide& side, std::byte* start, int slot, const float* key, int dim) {
   uint8_t codes[kMaxHeadDim];
   encode(side, start, slot, key, dim, codes);
-  for (int i = 0; i < dim; i += kStepColumns) insert_codes(side, start, slot, i / kStepColumns, load<uint32_t>(codes + i), kEachByte);
+  for (int i = 0; i < dim; i += kStepColumns)
+    insert_codes(side, start, slot, i / kStepColumns, load<uint32_t>(codes + i), kEachByte);
 }
 
 inline void pack_value(const PackedSide& side, std::byte* start, int slot, const float* value, int dim) {
   uint8_t codes[kMaxHeadDim];
   encode(side, start, slot, value, dim, codes);
   const int place = slot % kStepColumns * 8;
-  for (int i = 0; i < dim; i += kLanes) insert_codes(side, start, i, slot / kStepColumns, load_bytes(codes + i) << place, 1U << place);
+  for (int i = 0; i < dim; i += kLanes)
+    insert_codes(side, start, i, slot / kStepColumns, load_bytes(codes + i) << place, 1U << place);
 }
 
 }  // namespace treadle::cpu::TREADLE_ISA

@@ -7,12 +7,14 @@ namespace treadle::cpu::TREADLE_ISA {
 constexpr int kMaxTaps = 8;
 
 /// Makes [tap][channel] of [channel][tap].
-inline void transpose_taps(const float* weights, int taps, int channels, float (*by_tap)[kConvolvedChannels]) {
+inline void transpose_taps(const float* weights, int taps, int channels,
+                           float (*by_tap)[kConvolvedChannels]) {
   const int whole = channels / kLanes * kLanes;
   for (int i = 0; i < whole; i += kLanes) {
     for (int tap = 0; tap < taps; ++tap) {
       prefetch<1>(weights + (channels + i) * taps + tap * kLanes);
-      store(by_tap[tap] + i, look_up(weights + i * taps, kLanes * taps, as<U32>(lane_numbers() * taps + tap)));
+      store(by_tap[tap] + i,
+            look_up(weights + i * taps, kLanes * taps, as<U32>(lane_numbers() * taps + tap)));
     }
   }
   for (int i = whole; i < round_up(channels, kLanes); ++i) {
@@ -25,7 +27,8 @@ inline void convolve(const ConvolutionOp& op, const Span& span, int first, int c
   const int earlier = op.taps - 1;
   alignas(kCacheLine) float weights[kMaxTaps][kConvolvedChannels];
   transpose_taps(op.weights + first * op.taps, op.taps, channels, weights);
-  float* state = reinterpret_cast<float*>(static_cast<std::byte*>(span.state) + op.state_offset) + first * earlier;
+  float* state =
+      reinterpret_cast<float*>(static_cast<std::byte*>(span.state) + op.state_offset) + first * earlier;
   if (span.past == 0) std::memset(state, 0, sizeof(float) * channels * earlier);
   for (int row = span.first_row; row < span.first_row + span.rows; ++row) {
     for (int i = 0; i < channels; i += kLanes) {
@@ -77,7 +80,8 @@ void recur_columns(const Recurrence& recurrence, int first) {
     F32 updates[kVectors];
     TREADLE_UNROLL
     for (int part = 0; part < kVectors; ++part) {
-      const F32 error = load(step.value + first + part * kLanes) - recalled[part] * (step.decay * step.key_scale);
+      const F32 error =
+          load(step.value + first + part * kLanes) - recalled[part] * (step.decay * step.key_scale);
       updates[part] = error * (step.strength * step.key_scale);
       recalled[part] = F32{};
     }
@@ -85,7 +89,8 @@ void recur_columns(const Recurrence& recurrence, int first) {
     for (int j = 0; j < depth; ++j) {
       F32 values[kVectors];
       TREADLE_UNROLL
-      for (int part = 0; part < kVectors; ++part) values[part] = load(state + j * kWidth + part * kLanes) * step.decay;
+      for (int part = 0; part < kVectors; ++part)
+        values[part] = load(state + j * kWidth + part * kLanes) * step.decay;
       const F32 key = splat(step.key[j]);
       const F32 query = splat(step.query[j]);
       TREADLE_UNROLL
@@ -96,13 +101,15 @@ void recur_columns(const Recurrence& recurrence, int first) {
       }
       if (next_key != nullptr) {
         TREADLE_UNROLL
-        for (int part = 0; part < kVectors; ++part) recalled[part] = fma(values[part], splat(next_key[j]), recalled[part]);
+        for (int part = 0; part < kVectors; ++part)
+          recalled[part] = fma(values[part], splat(next_key[j]), recalled[part]);
       } else if (last) {
         prefetch<4 * kWidth, Cache::second>(state + (depth + j) * kWidth);
       }
     }
     TREADLE_UNROLL
-    for (int part = 0; part < kVectors; ++part) store(step.output + first + part * kLanes, outputs[part] * step.query_scale);
+    for (int part = 0; part < kVectors; ++part)
+      store(step.output + first + part * kLanes, outputs[part] * step.query_scale);
   }
 }
 

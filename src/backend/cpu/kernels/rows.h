@@ -49,7 +49,8 @@ TREADLE_INLINE float largest_magnitude(const float* values, int count) {
 
 /// Rounds each group to int8. Tiles too high for the vector registers keep each row of a group in one piece.
 template <int kSteps>
-void stage_bytes(const WeightFormat& format, std::span<const float> row, std::byte* tile, int height, int slot) {
+void stage_bytes(const WeightFormat& format, std::span<const float> row, std::byte* tile, int height,
+                 int slot) {
   constexpr int kColumns = kSteps * kStepColumns;
   const int group = format.group_size;
   const int row_stride = height > kTileRows ? group : kColumns;
@@ -103,7 +104,8 @@ inline void finish(const Epilogue& epilogue, const float* sums, int first_row, i
       } else {
         F32 gate = load(gate_sums + row * kPanelOutputs + i);
         if (gate_bias != nullptr) gate += load_up_to(gate_bias + i, count);
-        value = activation == Activation::clamped_swiglu ? clamped_swiglu(gate, value, limit) : value * activate(activation, gate);
+        value = activation == Activation::clamped_swiglu ? clamped_swiglu(gate, value, limit)
+                                                         : value * activate(activation, gate);
       }
       float* target = output.row<float>(row) + i;
       store_up_to(target, count, accumulate ? load_up_to(target, count) + value : value);

@@ -187,8 +187,7 @@ struct IntegerTiles {
             prefetch<kPanelWordBytes>(weights + kPrefetchDistance +
                                       step * kStoredBits / kUnitSteps * kPanelWordBytes);
           }
-          const U32 codes[] = {Codes::codes(weights, step, 0),
-                               Codes::codes(weights, step, 1)};
+          const U32 codes[] = {Codes::codes(weights, step, 0), Codes::codes(weights, step, 1)};
           TREADLE_UNROLL
           for (int i = 0; i < 2 * kRows; ++i) {
             const auto four = load<uint32_t>(inputs + i / 2 * kColumns + step * kStepColumns);
