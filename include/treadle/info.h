@@ -36,7 +36,8 @@ struct ModelInfo {
   int32_t pad_token = -1;
   bool has_chat_template = false;
   std::string chat_template;
-  Sampling sampling;  ///< The checkpoint's defaults.
+  Sampling sampling;        ///< The checkpoint's defaults.
+  std::string tool_format;  ///< As `tool_parser_type` names it; empty if calls cannot be read.
 };
 
 /// A model's state after its latest step, and its totals since it was loaded.

@@ -204,6 +204,7 @@ void adopt_text(Model::State& state, TextCodec codec) {
   info.pad_token = tokenizer.pad_id().value_or(-1);
   info.has_chat_template = codec.has_template();
   info.chat_template = codec.template_source();
+  if (const ToolFormat* format = codec.tool_format()) info.tool_format = format->name;
 
   state.xtc_exempt = info.end_tokens;
   for (int32_t token = 0; token < std::min(tokenizer.size(), info.vocabulary); ++token) {

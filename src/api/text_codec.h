@@ -20,6 +20,7 @@ class TextCodec {
   const Tokenizer& tokenizer() const { return tokenizer_; }
   bool has_template() const { return template_ || template_error_; }
   std::string template_source() const { return template_ ? template_->source() : ""; }
+  const ToolFormat* tool_format() const { return template_ ? template_->tool_format() : nullptr; }
 
   MarkedText render(const Chat& chat) const;
   std::vector<int32_t> encode(const Prompt& prompt, bool add_special_tokens) const;

@@ -25,6 +25,7 @@ class Relay : public std::enable_shared_from_this<Relay> {
         unfinished_(count),
         record_{.label = {call_->request().path, call_->model_name, order.stream},
                 .backend = call_->model->info().device,
+                .tool_format = call_->model->info().tool_format,
                 .is_structured = order.settings.format.kind != OutputFormat::Kind::text} {}
 
   /// The first events may arrive before this does.

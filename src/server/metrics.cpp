@@ -50,7 +50,7 @@ Json describe(const RequestRecord& record) {
            {"peak_memory_gb", static_cast<double>(record.peak_bytes) / 1e9},
            {"finish_reason", record.finish_reason},
            {"structured_output", record.is_structured},
-           {"tool_parser", nullptr},
+           {"tool_parser", record.tool_format.empty() ? Json() : Json(record.tool_format)},
            {"tool_calls", record.finish_reason == "tool_calls"},
            {"apc_enabled", record.cache_enabled}}) {
     json.set(key, value);

@@ -33,6 +33,7 @@ struct RequestLabel {
 struct RequestRecord {
   RequestLabel label;
   std::string backend;
+  std::string tool_format;
   Usage usage;                     ///< Over all choices.
   double first_token_seconds = 0;  ///< From the request's arrival.
   double seconds = 0;

@@ -100,6 +100,7 @@ Json describe_server(const Models& models, const ServerSettings& settings) {
   const int longest = first->stats->longest_sequence;
   json.set("loaded_model", first->served->id());
   if (!first->served->default_adapter.empty()) json.set("loaded_adapter", first->served->default_adapter);
+  if (!first->info->tool_format.empty()) json.set("loaded_tool_parser", first->info->tool_format);
   json.set("loaded_context_size", first->info->context_size);
   json.set("effective_context_limit",
            settings.max_kv_size > 0 ? std::min(longest, settings.max_kv_size) : longest);

@@ -7,9 +7,10 @@ import pydantic
 import pytest
 
 from serving import CHAT, user
-from tool_model import ANSWER, CALLING, CHAT_TOOL, CITIES, INSIDE_FIRST_CALL
+from tool_model import ANSWER, CALLING, CHAT_TOOL, CITIES, FUNCTION, INSIDE_FIRST_CALL
 
 ASK = {"model": "any", "messages": user("Warm?"), "tools": [CHAT_TOOL]}
+STRICT_TOOL = {"type": "function", "function": FUNCTION | {"strict": True}}
 AFTER_RESULT = [*user("Warm?"), {"role": "tool", "tool_call_id": "c", "content": "20"}]
 
 
@@ -132,6 +133,29 @@ def test_a_budget_closes_the_reasoning(serve_caller):
     assert said(server, user("Warm?")) == ("I should", "Yes.")
     assert said(server, user("Warm?"), thinking_budget=3) == ("I should look.", "Yes.")
     assert said(server, user("Warm?"), thinking_budget=-1)[1].startswith("Checking.")
+
+
+@pytest.mark.parametrize("tools", [None, [CHAT_TOOL], [STRICT_TOOL]])
+def test_reasoning_that_a_budget_closed_stays_closed(caller, tools):
+    """After the closing delimiter this model would like to open another block."""
+    answer = caller.ok(CHAT, messages=user("Warm?"), tools=tools, thinking_budget=2, max_tokens=60)
+    message = answer["choices"][0]["message"]
+    assert message["reasoning_content"] == "I should"
+    assert "think" not in (message["content"] or "")
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_only_a_strict_tools_schema_can_fail_a_chat(caller, choice):
+    note = {"type": "object", "properties": {"text": {"type": "string", "maxLength": 65536}}}
+
+    def ask(strict, **properties):
+        schema = {"type": "object", "properties": {"city": {"type": "string"}, **properties}}
+        tool = {"type": "function", "function": FUNCTION | {"parameters": schema, "strict": strict}}
+        return caller.post(CHAT, **ASK | {"tools": [tool]}, tool_choice=choice, max_tokens=20)
+
+    twice = {"type": "string", "pattern": r"(a)\1"}
+    assert ask(False, note=note, twice=twice).status == ask(True, note=note).status == 200
+    assert "properties.twice.pattern" in ask(True, twice=twice).error(400)["message"]
 
 
 def test_delimiters_can_be_given(serve_caller):

@@ -73,6 +73,13 @@ def test_every_spelling_holds_for_chats_and_completions(tiny, fields, pattern):
         assert re.fullmatch(pattern, choice["text"]) and choice["finish_reason"] == "stop"
 
 
+def test_openapis_keywords(tiny):
+    schema = {"type": "boolean", "nullable": True, "x-order": 1, "externalDocs": {}}
+    seen = {answer(tiny, json_schema=schema, seed=seed, temperature=100).strip() for seed in range(30)}
+    assert seen == {"true", "false", "null"}
+    assert answer(tiny, json_schema=schema | {"nullable": False, "enum": [None, True]}).strip() == "true"
+
+
 def test_json_object(tiny):
     closers = {
         tiny.ok("/tokenize", prompt=text, add_special_tokens=False)["tokens"][-1]: 12 for text in '"}]'

@@ -69,6 +69,8 @@ def test_metrics_count_all_three(serve_caller):
     assert {(r["endpoint"], r["reasoning_tokens"], r["tool_calls"]) for r in records} == {
         (path, 4, True) for path in GREETINGS
     }
+    assert {record["tool_parser"] for record in records} == {"json_tools"}
+    assert server.get("/health").json["loaded_tool_parser"] == "json_tools"
 
 
 @pytest.mark.parametrize(

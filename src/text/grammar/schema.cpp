@@ -37,7 +37,8 @@ std::optional<Shape> shape_of(std::string_view keyword) {
       {Shape::note,
        " $schema $id id $anchor $comment $defs definitions title description default examples example "
        "deprecated"
-       " readOnly writeOnly contentEncoding contentMediaType discriminator propertyOrdering "},
+       " readOnly writeOnly contentEncoding contentMediaType discriminator propertyOrdering"
+       " nullable externalDocs xml "},
       {Shape::reference, " $ref "},
       {Shape::combination, " allOf anyOf oneOf "},
       {Shape::type, " type "},
@@ -141,7 +142,8 @@ Types Demands::types() const {
   Types types = 2 * kObject - 1;
   for (const Json* part : parts) {
     if (part->is_bool() || part->find("not") != nullptr) return 0;
-    if (const Json* type = part->find("type")) types &= named_types(*type).value_or(0);
+    const Types nullable = (*part)["nullable"] == Json(true) ? kNull : 0;
+    if (const Json* type = part->find("type")) types &= named_types(*type).value_or(0) | nullable;
   }
   return types;
 }

@@ -78,6 +78,7 @@ void ReplyGuide::plan_budget(const ReplySyntax& syntax, bool is_answer_free) {
   if (std::ranges::any_of(closing_, is_unusable) ||
       !contains(vocabulary_.tokenizer.decode(closing_, false), format.close))
     fail("the reasoning cannot be cut short, as this model cannot write \"{}\" and go on", format.close);
+  if (is_answer_free) reopening_.emplace(format.open, true, vocabulary_.tokenizer);
 }
 
 std::shared_ptr<const Grammar> ReplyGuide::answer_grammar(const ReplySyntax& syntax,
@@ -172,8 +173,10 @@ void ReplyGuide::forbid(int32_t token) {
 std::span<const uint32_t> ReplyGuide::allowed(const ReplyParser& parser) {
   if (matcher_) return matcher_->allowed();
   mask_.clear();
-  if (forced_.empty() && in_reasoning_ && budget_ >= 0 && parser.reasoning_tokens() >= budget_)
+  if (forced_.empty() && in_reasoning_ && budget_ >= 0 && parser.reasoning_tokens() >= budget_) {
     forced_.assign(closing_.begin(), closing_.end());
+    was_cut_ = true;
+  }
   if (!forced_.empty()) {
     mask_.resize((vocabulary_.size + 31) / 32);
     set_bit(mask_, forced_.front());
@@ -182,6 +185,8 @@ std::span<const uint32_t> ReplyGuide::allowed(const ReplyParser& parser) {
   if (needs_answer_) {
     for (const int32_t token : vocabulary_.end_tokens) forbid(token);
   }
+  if (was_cut_ && at_start_ && reopening_)
+    reopening_->for_each_crossing(tail_, [&](int32_t token, std::string_view) { forbid(token); });
   for (Gate& gate : gates_) {
     if (!is_watched(gate)) continue;
     gate.marker.for_each_crossing(tail_, [&](int32_t token, std::string_view beyond) {

@@ -68,6 +68,8 @@ class ReplyGuide {
   int budget_;
   std::vector<int32_t> closing_;  ///< The tokens that end the reasoning.
   std::deque<int32_t> forced_;
+  std::optional<MarkerGate> reopening_;  ///< Shut once the reasoning has been cut. A grammar needs none.
+  bool was_cut_ = false;
 
   std::shared_ptr<const Grammar> grammar_;  ///< Without one, the gates of calls are shut.
   std::shared_ptr<const TokenIndex> index_;
