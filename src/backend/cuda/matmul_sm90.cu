@@ -38,7 +38,7 @@ constexpr int resident_blocks(int band_rows) {
 constexpr bool moves_registers(int band_rows) {
   return band_rows == 256;
 }
-constexpr bool takes_groups(int band_rows) {
+[[maybe_unused]] constexpr bool takes_groups(int band_rows) {
   return !moves_registers(band_rows);
 }
 constexpr int count_threads(int band_rows) {
