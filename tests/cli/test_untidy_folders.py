@@ -49,6 +49,17 @@ def test_text_config_and_prefixed_names(model, same_as):
     assert same_as(model)
 
 
+def test_quantisation_overrides_under_another_prefix(cli, llama, tmp_path):
+    model = cli.convert(llama, tmp_path / "mixed", "-q", "--quant-predicate", "mixed_4_6")
+    expected = cli.scores(model, TEXT)
+    declared = read_json(model / "config.json")["quantization"]
+    overrides = {f"language_model.{key}": own for key, own in declared.items() if isinstance(own, dict)}
+    assert any(own["bits"] == 6 for own in overrides.values())
+    moved = {"bits": 4, "group_size": declared["group_size"], **overrides}
+    edit_json(model / "config.json", quantization=moved, quantization_config=moved)
+    assert cli.scores(model, TEXT) == expected
+
+
 def test_infinity_nulls_and_whole_reals(model, same_as):
     edit_json(model / "config.json", time_step_limit=[0, float("inf")], sliding_window=None, hidden_size=64.0)
     edit_json(model / "tokenizer_config.json", model_max_length=1000000000000000019884624838656)
@@ -106,6 +117,15 @@ def test_end_tokens_are_a_union(cli, model):
     assert end_tokens(cli, model) == "0, 7, 8, 9"
     lines = [{"prompt": "a", "max_tokens": 2, "logit_bias": {token: 99}} for token in (0, 7, 8, 9, 10)]
     assert [result["finish_reason"] for result in cli.batch(model, lines)] == ["stop"] * 4 + ["length"]
+
+
+def test_an_end_token_that_only_the_template_names(cli, model):
+    edit_json(model / "config.json", eos_token_id=7)
+    edit_json(model / "generation_config.json", eos_token_id=7)
+    template = "{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}"
+    edit_json(model / "tokenizer_config.json", chat_template=template, eos_token="<|endoftext|>")
+    added = {token["content"]: token["id"] for token in read_json(model / "tokenizer.json")["added_tokens"]}
+    assert end_tokens(cli, model) == f"0, {added['<|im_end|>']}, 7"
 
 
 def test_sampling_defaults_come_from_the_generation_config(cli, llama, model):
