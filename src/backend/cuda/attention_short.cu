@@ -482,8 +482,7 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constan
 void plan_prefetch(Device& device, Arguments& args) {
   constexpr int64_t kBytesEach = 128 << 10;
   constexpr int kBytesPerCycle = 14;
-  const bool is_brief =
-      args.units <= device.processors() && args.op.batch.max_length <= (packs(args.op.kv) ? 8192 : 2048);
+  const bool is_brief = args.units <= device.processors() && args.op.batch.max_length <= 2048;
   // The output projection fetches its own weights, so the matrix after it is the one to help.
   args.upcoming = device.forecast().upcoming(1);
   const TileRange& matrix = args.upcoming;

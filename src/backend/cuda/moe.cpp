@@ -43,9 +43,11 @@ class Mixture {
   Mixture(Device& device, const MoeOp& op) : device_(device), op_(op) {
     const int experts = op.routing.experts;
     slots_ = {.count = op.input.rows * op.routing.chosen, .chosen = op.routing.chosen};
-    in_tiles_ = !device.deterministic() && slots_.count > kSmallGroupRows * experts;
+    // Only Hopper's tiles have bands that are narrow enough for a few rows.
+    in_tiles_ = !device.deterministic() &&
+                (device.hopper() ? op.input.rows > 2 : slots_.count > kSmallGroupRows * experts);
     // While few slots share an expert, sorting them takes longer than reading its weights twice.
-    sorts_ = op.input.rows > 1 && 4 * slots_.count > experts;
+    sorts_ = in_tiles_ || (op.input.rows > 1 && 4 * slots_.count > experts);
     grouping_.max_rows = in_tiles_ ? tile_group_rows(device, slots_.count / experts) : kSmallGroupRows;
     grouping_.count =
         sorts_ ? std::min(slots_.count, slots_.count / grouping_.max_rows + experts) : slots_.count;
