@@ -38,14 +38,16 @@ constexpr int resident_blocks(int band_rows) {
 constexpr bool moves_registers(int band_rows) {
   return band_rows == 256;
 }
-[[maybe_unused]] constexpr bool takes_groups(int band_rows) {
-  return !moves_registers(band_rows);
-}
-constexpr int count_threads(int band_rows) {
+[[maybe_unused]] constexpr int count_threads(int band_rows) {
   return kPanelTiles * kWarp + (moves_registers(band_rows) ? kWarpgroup : kWarp);
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+/// The widest band has no registers to spare for experts.
+constexpr bool takes_groups(int band_rows) {
+  return !moves_registers(band_rows);
+}
 
 /// Shared memory: every stage's inputs, every stage's weights, and the barriers.
 struct Ring {
