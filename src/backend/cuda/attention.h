@@ -10,14 +10,20 @@ constexpr int stored_dim(const KvShape& shape) {
   return round_up(shape.head_dim, 8);
 }
 
-constexpr bool packs(const KvShape& shape) { return shape.format.scheme != KvFormat::Scheme::plain; }
-constexpr bool rotates(const KvShape& shape) { return shape.format.scheme == KvFormat::Scheme::turboquant; }
+constexpr bool packs(const KvShape& shape) {
+  return shape.format.scheme != KvFormat::Scheme::plain;
+}
+constexpr bool rotates(const KvShape& shape) {
+  return shape.format.scheme == KvFormat::Scheme::turboquant;
+}
 /// A packed column's grid has its index, shifted by so much. TurboQuant has one for the whole head.
 constexpr int grid_shift(const KvShape& shape) {
   const int size = shape.format.group_size;
   return rotates(shape) ? 9 : 4 + (size > 16 ? 1 : 0) + (size > 32 ? 1 : 0) + (size > 64 ? 1 : 0);
 }
-constexpr int grids_per_token(const KvShape& shape) { return ((shape.head_dim - 1) >> grid_shift(shape)) + 1; }
+constexpr int grids_per_token(const KvShape& shape) {
+  return ((shape.head_dim - 1) >> grid_shift(shape)) + 1;
+}
 /// Of one head's keys or values in a packed page.
 constexpr int packed_bytes(const KvShape& shape, int bits) {
   return kPageTokens * (shape.head_dim / 8 * bits + 4 * grids_per_token(shape));
@@ -25,7 +31,9 @@ constexpr int packed_bytes(const KvShape& shape, int bits) {
 
 constexpr size_t layer_page_bytes(const KvShape& shape) {
   if (packs(shape)) {
-    return round_up(shape.heads * (packed_bytes(shape, shape.format.key_bits) + packed_bytes(shape, shape.format.value_bits)), 256);
+    return round_up(shape.heads * (packed_bytes(shape, shape.format.key_bits) +
+                                   packed_bytes(shape, shape.format.value_bits)),
+                    256);
   }
   return size_t{2} * shape.heads * kPageTokens * stored_dim(shape) * sizeof(uint16_t);
 }

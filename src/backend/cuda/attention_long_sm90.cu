@@ -48,7 +48,8 @@ __device__ void produce(const QueryTile& tile, Shared<kDim>& shared) {
 #pragma unroll 1
       for (int offset = 0; offset < kStepTokens; offset += kPageTokens) {
         copy_tokens<kPageTokens, kWarpgroup>(
-            tile.args.op, tile.span, tile.kv_head, static_cast<HeadKind>(kind), first + offset, tile.seen(), Panels<kDim>{shared.stages[cursor.stage] + offset * 64}, threadIdx.x % kWarpgroup);
+            tile.args.op, tile.span, tile.kv_head, static_cast<HeadKind>(kind), first + offset, tile.seen(),
+            Panels<kDim>{shared.stages[cursor.stage] + offset * 64}, threadIdx.x % kWarpgroup);
       }
       shared.ring.filled[cursor.stage].arrive_after_copies();
     }

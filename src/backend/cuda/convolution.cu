@@ -39,7 +39,9 @@ __global__ void convolve(const __grid_constant__ ConvolutionOp op) {
   const auto value_or_one = [&](const Tensor& tensor, int row) {
     return tensor.data == nullptr ? 1 : __bfloat162float(row_of<Bf16>(tensor, row)[channel]);
   };
-  const auto input_at = [&](int row) { return value_or_one(op.input, row) * value_or_one(op.input_gate, row); };
+  const auto input_at = [&](int row) {
+    return value_or_one(op.input, row) * value_or_one(op.input_gate, row);
+  };
   const auto load_history = [&](int row, float(&history)[kMaxTaps - 1]) {
 #pragma unroll
     for (int age = 0; age < kMaxTaps - 1; ++age) {
@@ -88,7 +90,8 @@ __global__ void convolve(const __grid_constant__ ConvolutionOp op) {
 
 void convolution(Device& device, const ConvolutionOp& op) {
   const int later_runs = op.batch.max_span_rows <= kMaxTaps ? 0 : divide_up(op.batch.rows, kRunRows);
-  device.launch(convolve, {dim3(op.batch.span_count + later_runs, divide_up(op.input.cols, kThreads)), kThreads}, op);
+  device.launch(convolve,
+                {dim3(op.batch.span_count + later_runs, divide_up(op.input.cols, kThreads)), kThreads}, op);
 }
 
 }  // namespace treadle::cuda

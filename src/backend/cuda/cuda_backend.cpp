@@ -8,10 +8,10 @@
 #include "backend/cuda/attention.h"
 #include "backend/cuda/elementwise.h"
 #include "backend/cuda/linear.h"
-#include "backend/cuda/moe.h"
-#include "backend/cuda/recurrent.h"
 #include "backend/cuda/matrix.h"
+#include "backend/cuda/moe.h"
 #include "backend/cuda/recordings.h"
+#include "backend/cuda/recurrent.h"
 #include "backend/cuda/sample.h"
 #include "backend/cuda/upload_ring.h"
 #include "backend/devices.h"
@@ -117,7 +117,8 @@ class CudaBackend : public GpuMemory {
     return loader_.load(segments, merge, 1);
   }
 
-  std::unique_ptr<Matrix> load_experts(std::span<const SharedSource> segments, Merge merge, int experts) override {
+  std::unique_ptr<Matrix> load_experts(std::span<const SharedSource> segments, Merge merge,
+                                       int experts) override {
     return loader_.load(segments, merge, experts);
   }
 

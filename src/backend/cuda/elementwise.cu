@@ -31,7 +31,8 @@ __device__ void activate_all(Activation activation, const Xielu& xielu, Values& 
     apply([](float x) { return tanhf(x); });
   } else if (activation == Activation::xielu) {
     apply([&](float x) {
-      return xielu.beta * x + (x > 0 ? xielu.positive * x * x : (expm1f(fminf(x, xielu.epsilon)) - x) * xielu.negative);
+      return xielu.beta * x +
+             (x > 0 ? xielu.positive * x * x : (expm1f(fminf(x, xielu.epsilon)) - x) * xielu.negative);
     });
   } else if (activation != Activation::none) {
     apply([&](float x) { return activate(activation, x); });
@@ -75,7 +76,8 @@ __global__ void __maxnreg__(48) transform(const __grid_constant__ Arguments args
 #pragma unroll
       for (const float value : values) sum = fmaf(value, value, sum);
     }
-    factor *= rsqrtf(reduce_block(sum, 0.0F, exchange, Sum{}) / static_cast<float>(args.run) + op.norm.epsilon);
+    factor *=
+        rsqrtf(reduce_block(sum, 0.0F, exchange, Sum{}) / static_cast<float>(args.run) + op.norm.epsilon);
   }
   const auto merge = [&](auto function) {
 #pragma unroll
@@ -92,10 +94,13 @@ __global__ void __maxnreg__(48) transform(const __grid_constant__ Arguments args
       merge([](float value, float gate) { return value * gate; });
     }
     if (op.accumulate) load_all(op.output, first, end, others);
-    merge([&](float value, float old) { return op.accumulate ? fmaf(value, op.scale, old) * op.sum_scale : value * op.scale; });
+    merge([&](float value, float old) {
+      return op.accumulate ? fmaf(value, op.scale, old) * op.sum_scale : value * op.scale;
+    });
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (const int column = first + i * blockDim.x; column < end) store_value(op.output, blockIdx.x, column, values[i]);
+      if (const int column = first + i * blockDim.x; column < end)
+        store_value(op.output, blockIdx.x, column, values[i]);
     }
   }
 }

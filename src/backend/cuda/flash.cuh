@@ -50,7 +50,9 @@ struct QueryTile {
   __device__ SeenTokens seen() const { return {args.op.pinned, begin, end}; }
   /// Steps start on pages, and skip from the pinned tokens to the window.
   __device__ int first_step() const { return args.op.pinned > 0 ? 0 : begin - begin % kPageTokens; }
-  __device__ int next_step(int token, int size) const { return max(token + size, begin - begin % kPageTokens); }
+  __device__ int next_step(int token, int size) const {
+    return max(token + size, begin - begin % kPageTokens);
+  }
   __device__ bool all_see(int first_token, int tokens) const {
     return first_token >= window_start(args.op, end - 1) && first_token + tokens - 1 <= token(0);
   }
@@ -70,7 +72,8 @@ class RunningSoftmax {
     const int own_token = first_token + lane_index() % 4 * 2;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const SeenTokens seen{op.pinned - own_token, window_start(op, tokens_[half]) - own_token, tokens_[half] + 1 - own_token};
+      const SeenTokens seen{op.pinned - own_token, window_start(op, tokens_[half]) - own_token,
+                            tokens_[half] + 1 - own_token};
 #pragma unroll
       for (int i = 0; i < 2 * kOctets; ++i) {
         if (!seen.has(i / 2 * 8 + i % 2)) scores[i / 2][2 * half + i % 2] = -INFINITY;

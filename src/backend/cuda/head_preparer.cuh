@@ -18,14 +18,20 @@ class HeadPreparer {
 
   /// A norm may lack weights. Only the first `turned_dims` of the rope's apply.
   __device__ HeadPreparer(const Tensor& source, int dim, const Norm& norm, const Rope& rope, int turned_dims)
-      : source_(source), rope_(rope), dim_(dim), turned_(turned_dims / 2), normalizes_(norm.kind != Norm::Kind::none), epsilon_(norm.epsilon) {
+      : source_(source),
+        rope_(rope),
+        dim_(dim),
+        turned_(turned_dims / 2),
+        normalizes_(norm.kind != Norm::Kind::none),
+        epsilon_(norm.epsilon) {
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
       const int index = lane_index() + i * kWarp;
       const bool halves = index < turned_ && !rope.interleaved;
       Pair& pair = pairs_[i];
       pair = {halves ? index : 2 * index, halves ? index + turned_ : 2 * index + 1, {1, 1}, 1, 0};
-      if (normalizes_ && norm.weight != nullptr && pair.first < dim) pair.weights = {norm.weight[pair.first], norm.weight[pair.second]};
+      if (normalizes_ && norm.weight != nullptr && pair.first < dim)
+        pair.weights = {norm.weight[pair.first], norm.weight[pair.second]};
     }
   }
 

@@ -63,7 +63,8 @@ template <int kDim>
 class StateRow {
  public:
   /// A row that does not exist has no columns.
-  __device__ StateRow(float* memory, int columns) : memory_(reinterpret_cast<float4*>(memory)), quads_(columns / 4) {}
+  __device__ StateRow(float* memory, int columns)
+      : memory_(reinterpret_cast<float4*>(memory)), quads_(columns / 4) {}
 
   __device__ void prefetch() const {
     if (const int first = 8 * quad(0); first < quads_) prefetch_line(memory_ + first);
@@ -104,7 +105,9 @@ class StateRow {
  private:
   static constexpr int kQuads = kDim / 4 / kRowLanes;
 
-  __device__ static int quad(int i) { return i * kRowLanes + threadIdx.x % kRowLanes; }
+  __device__ static int quad(int i) {
+    return i * kRowLanes + threadIdx.x % kRowLanes;
+  }
 
   __device__ float dot(const float4 (&other)[kQuads]) const {
     float4 sums{};
@@ -142,7 +145,8 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) scan(const __grid_constant_
   state.prefetch();
   Preparer keys(args.keys.tensor, args.key_dim, args.keys.norm, args.rope, args.rope.dims);
   Preparer queries(args.queries.tensor, args.key_dim, args.queries.norm, args.rope, args.rope.dims);
-  const float2 decay_shape = corrects ? float2{args.decay_rate[head], args.decay_bias[head]} : float2{args.decay[head], 0};
+  const float2 decay_shape =
+      corrects ? float2{args.decay_rate[head], args.decay_bias[head]} : float2{args.decay[head], 0};
   await_earlier_kernels();
   state.load(span.past == 0);
 
@@ -160,8 +164,11 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) scan(const __grid_constant_
       values[i] = row_of<Bf16>(args.values, row)[column];
     }
     if (warp == kWarps - 1 && lane < count) {
-      const auto input = [&](const Tensor& tensor) { return __bfloat162float(row_of<Bf16>(tensor, first + lane)[head]); };
-      tokens[lane].decay = corrects ? expf(-decay_shape.x * softplus(input(args.decay_input) + decay_shape.y)) : decay_shape.x;
+      const auto input = [&](const Tensor& tensor) {
+        return __bfloat162float(row_of<Bf16>(tensor, first + lane)[head]);
+      };
+      tokens[lane].decay =
+          corrects ? expf(-decay_shape.x * softplus(input(args.decay_input) + decay_shape.y)) : decay_shape.x;
       tokens[lane].strength = corrects ? sigmoid(input(args.strength_input)) : 1;
     }
 #pragma unroll
@@ -190,7 +197,8 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) scan(const __grid_constant_
 #pragma unroll 1
         for (int i = 0; base + i < count; ++i) step(i);
       }
-      if (const int index = base + lane % kRowLanes; index < count) outputs[index * kBlockRows + own_row] = kept;
+      if (const int index = base + lane % kRowLanes; index < count)
+        outputs[index * kBlockRows + own_row] = kept;
     }
     __syncthreads();
     for (int index = warp; index < count && first_value + lane < args.value_dim; index += kWarps)
@@ -202,10 +210,12 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) scan(const __grid_constant_
 void launch_scan(Device& device, const Arguments& args) {
   const dim3 grid(divide_up(args.value_dim, kBlockRows), args.heads, args.batch.span_count);
   with_head_width<256>(args.key_dim, [&](auto width) {
-    const int needed = std::min(kRoundTokens, args.batch.max_span_rows) * (sizeof(Token<width()>) + kBlockRows * sizeof(float));
+    const int needed = std::min(kRoundTokens, args.batch.max_span_rows) *
+                       (sizeof(Token<width()>) + kBlockRows * sizeof(float));
     // While there are processors enough, each block takes a decode kernel's share of one.
     const bool spreads = static_cast<int>(grid.x * grid.y * grid.z) <= device.processors();
-    device.launch(scan<width()>, {grid, kWarps * kWarp, spreads ? device.overlapping_shared_bytes() : needed}, args);
+    device.launch(scan<width()>, {grid, kWarps * kWarp, spreads ? device.overlapping_shared_bytes() : needed},
+                  args);
   });
 }
 
@@ -214,23 +224,48 @@ void launch_scan(Device& device, const Arguments& args) {
 void delta_rule(Device& device, const DeltaRuleOp& op) {
   const int rows = op.batch.rows;
   const int width = op.value_heads * op.value_dim;
-  const Tensor sums{device.scratch<float>(Scratch::inputs, static_cast<size_t>(rows) * width), DType::f32, rows, width, width};
+  const Tensor sums{device.scratch<float>(Scratch::inputs, static_cast<size_t>(rows) * width), DType::f32,
+                    rows, width, width};
   // Dividing by the length is an RMS norm without weights, over sqrt(key_dim).
   const auto dim = static_cast<float>(op.key_dim);
   const Norm norm{.kind = Norm::Kind::rms, .epsilon = 1e-6F / dim};
-  launch_scan(device, {.batch = op.batch, .keys = {op.keys, norm, 1 / std::sqrt(dim)}, .queries = {op.queries, norm, 1 / dim},
-                       .values = op.values, .heads = op.value_heads, .heads_per_key = op.value_heads / op.key_heads,
-                       .key_dim = op.key_dim, .value_dim = op.value_dim, .state_offset = op.state_offset, .output = sums,
-                       .decay_input = op.decay_input, .strength_input = op.strength_input, .decay_rate = op.decay_rate,
+  launch_scan(device, {.batch = op.batch,
+                       .keys = {op.keys, norm, 1 / std::sqrt(dim)},
+                       .queries = {op.queries, norm, 1 / dim},
+                       .values = op.values,
+                       .heads = op.value_heads,
+                       .heads_per_key = op.value_heads / op.key_heads,
+                       .key_dim = op.key_dim,
+                       .value_dim = op.value_dim,
+                       .state_offset = op.state_offset,
+                       .output = sums,
+                       .decay_input = op.decay_input,
+                       .strength_input = op.strength_input,
+                       .decay_rate = op.decay_rate,
                        .decay_bias = op.decay_bias});
-  elementwise(device, {.input = sums, .norm = op.output_norm, .norm_width = op.value_dim, .gate = op.gate,
-                       .gate_activation = Activation::silu, .output = op.output}, true);
+  elementwise(device,
+              {.input = sums,
+               .norm = op.output_norm,
+               .norm_width = op.value_dim,
+               .gate = op.gate,
+               .gate_activation = Activation::silu,
+               .output = op.output},
+              true);
 }
 
 void linear_attention(Device& device, const LinearAttentionOp& op) {
-  launch_scan(device, {.batch = op.batch, .keys = {op.keys, op.key_norm}, .queries = {op.queries, op.query_norm, op.scale},
-                       .rope = op.rope, .values = op.values, .heads = op.heads, .heads_per_key = 1, .key_dim = op.head_dim,
-                       .value_dim = op.head_dim, .state_offset = op.state_offset, .output = op.output, .decay = op.decay});
+  launch_scan(device, {.batch = op.batch,
+                       .keys = {op.keys, op.key_norm},
+                       .queries = {op.queries, op.query_norm, op.scale},
+                       .rope = op.rope,
+                       .values = op.values,
+                       .heads = op.heads,
+                       .heads_per_key = 1,
+                       .key_dim = op.head_dim,
+                       .value_dim = op.head_dim,
+                       .state_offset = op.state_offset,
+                       .output = op.output,
+                       .decay = op.decay});
 }
 
 }  // namespace treadle::cuda
