@@ -46,9 +46,10 @@ def test_a_lines_settings_win_and_stay_in_their_line(cli, llama):
 
 
 def test_a_line_has_its_own_system_message_tools_and_variables(cli, llama):
-    template = "{{ messages | map(attribute='content') | join }} {{ tools[0].name }} {{ a }}{{ b }}"
+    template = "{{ messages | map(attribute='content') | join }} {{ tools[0].function.name }} {{ a }}{{ b }}"
     messages = [{"role": "system", "content": "own "}, {"role": "user", "content": "hi"}]
-    line = {"messages": messages, "tools": [{"name": "loom"}], "chat_template_kwargs": {"b": 3}}
+    tools = [{"type": "function", "function": {"name": "loom"}}]
+    line = {"messages": messages, "tools": tools, "chat_template_kwargs": {"b": 3}}
     flags = (
         "--chat-template",
         template,
