@@ -5,8 +5,8 @@ import shutil
 
 import openai
 import pytest
-from scripted import POISON, write_scripted_model
 
+from scripted import POISON, write_scripted_model
 from serving import CHAT, COMPLETIONS, user
 
 CRAB = [bytes([byte]) for byte in "🦀".encode()]
