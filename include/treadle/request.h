@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -42,6 +43,15 @@ struct ToolChoice {
   bool parallel = true;  ///< If false, the reply ends with its first call.
 };
 
+/// An image or a sound, as the bytes of its file. Its format is found from them.
+struct Media {
+  enum class Kind { image, audio };
+
+  Kind kind = Kind::image;
+  std::shared_ptr<const std::string> bytes;
+  std::string name;  ///< What errors call it, such as a path or a place in a request.
+};
+
 /// A conversation for the model's chat template. Its parts are JSON texts in the shapes of OpenAI's chat
 /// API, so that every key reaches the template in its order; an empty text is an absent part.
 struct Chat {
@@ -52,6 +62,8 @@ struct Chat {
   bool continue_final_message = false;  ///< The model goes on with the last message instead of answering it.
   Reasoning reasoning;
   ToolChoice tool_choice;  ///< The arguments of a tool marked `strict` always follow its schema.
+  /// One for each content part {"type": "image"} or {"type": "audio"} of the messages, in their order.
+  std::vector<Media> media;
 
   /// Appends a message of plain text.
   Chat& add(std::string_view role, std::string_view content);

@@ -24,6 +24,7 @@ class EventStream : public JobListener {
   std::span<const uint32_t> allowed_tokens() override {
     return guide_ ? guide_->allowed(parser_) : std::span<const uint32_t>();
   }
+  bool may_mask() const override { return guide_.has_value(); }
   void on_prefill(int done, int reused) override;
   void on_logits(std::span<const int32_t> tokens, std::span<float> logits) override {
     on_logits_(tokens, logits);

@@ -46,16 +46,18 @@ struct Rope {
   int dims = 0;                        ///< The leading dimensions that turn; 0 for none.
   float scale = 1;
   bool interleaved = false;  ///< Pairs are (2j, 2j + 1) instead of (j, j + dims / 2).
+  const uint8_t* axes =
+      nullptr;  ///< For each pair, the axis of the position that turns it; null for the first.
 };
 
 /// Normalises and turns each head of the queries and keys, writes keys and values to their pages, and then
-/// lets each row attend to its sequence up to and including itself. Query head h uses KV head
+/// lets each row attend to what is in its sight. Query head h uses KV head
 /// h / (heads / kv.heads). All tensors are of the activation type, and the queries may be overwritten.
 struct AttentionOp {
   Batch batch;
-  Tensor queries;
-  Tensor keys;    ///< Absent in a layer that reads what an earlier one wrote at the same page offset.
-  Tensor values;  ///< May be the same tensor as the keys.
+  Tensor queries;  ///< If absent, keys and values are only written, and there is no output.
+  Tensor keys;     ///< Absent in a layer that reads what an earlier one wrote at the same page offset.
+  Tensor values;   ///< May be the same tensor as the keys.
   int heads = 0;
   KvShape kv;
   size_t page_offset = 0;  ///< Where this layer's `Backend::page_bytes(kv)` bytes start within a page.

@@ -18,6 +18,13 @@ Buffer::~Buffer() {
   owner_->allocated_ -= bytes_;
 }
 
+void* Backend::find_set(std::string_view set_name) const {
+  for (const auto& [offered, set] : sets_) {
+    if (offered == set_name) return set;
+  }
+  fail(ErrorKind::internal, "the {} back end has no {} ops", name(), set_name);
+}
+
 Buffer Backend::allocate(size_t bytes) {
   if (bytes == 0) return {};
   if (make_room_) make_room_(bytes);

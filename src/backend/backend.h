@@ -5,6 +5,8 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "backend/attention_op.h"
 #include "backend/moe_op.h"
@@ -51,6 +53,9 @@ struct ReplayKey {
   int max_length = 0;
   int outputs = 0;
   bool adapters = false;
+  bool sights = false;
+  int tentative_rows = 0;
+  int variant = 0;  ///< Tells apart an owner's different passes over steps of one shape.
 
   auto operator<=>(const ReplayKey&) const = default;
 };
@@ -103,11 +108,19 @@ class Backend {
   virtual void embed(const EmbedOp& op) = 0;
   virtual void linear(const LinearOp& op) = 0;
   virtual void elementwise(const ElementwiseOp& op) = 0;
+  virtual void gather(const GatherOp& op) = 0;
   virtual void attention(const AttentionOp& op) = 0;
   virtual void moe(const MoeOp& op) = 0;
   virtual void convolution(const ConvolutionOp& op) = 0;
   virtual void delta_rule(const DeltaRuleOp& op) = 0;
   virtual void linear_attention(const LinearAttentionOp& op) = 0;
+
+  /// The ops that only some models need come in sets, each an interface with a `kName` in a header of its
+  /// own.
+  template <typename Set>
+  Set& ops() const {
+    return *static_cast<Set*>(find_set(Set::kName));
+  }
 
   virtual void sample(const SampleOp& op) = 0;
   /// The results of the latest `sample`, valid until the next. Does not wait for work queued after it.
@@ -122,12 +135,21 @@ class Backend {
   /// Times sequential reads of a large buffer, in bytes a second.
   virtual double measure_read_bandwidth() = 0;
 
+ protected:
+  /// `set` must live as long as the back end.
+  template <typename Set>
+  void offer(std::type_identity_t<Set>& set) {
+    sets_.emplace_back(Set::kName, &set);
+  }
+
  private:
   friend class Buffer;
+  void* find_set(std::string_view set_name) const;
   /// Null when the memory is not there.
   virtual void* acquire(size_t bytes) = 0;
   virtual void release(void* data, size_t bytes) noexcept = 0;
 
+  std::vector<std::pair<std::string_view, void*>> sets_;
   std::function<void(size_t)> make_room_;
   std::atomic<size_t> allocated_ = 0;
   std::atomic<size_t> peak_ = 0;

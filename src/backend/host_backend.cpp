@@ -55,6 +55,18 @@ void HostBackend::copy(void* target, const void* source, size_t bytes) {
   upload(target, source, bytes);
 }
 
+void HostBackend::gather(const GatherOp& op) {
+  const size_t bytes = size_of(op.output.dtype) * op.output.cols;
+  for (int row = 0; row < op.output.rows; ++row) {
+    void* target = op.output.slice_rows(row, 1).data;
+    if (op.rows[row] < 0) {
+      std::memset(target, 0, bytes);
+    } else {
+      std::memcpy(target, op.input.slice_rows(op.rows[row], 1).data, bytes);
+    }
+  }
+}
+
 double HostBackend::measure_read_bandwidth() {
   // Far more than the caches hold, which grow with the cores.
   const size_t bytes = std::min(pool_.size() > 4 ? 1024 * kMegabyte : 512 * kMegabyte, free_bytes() / 2);

@@ -15,6 +15,7 @@ class HostBackend : public Backend {
   void upload(void* target, const void* source, size_t bytes) override;
   void download(void* target, const void* source, size_t bytes) override;
   void copy(void* target, const void* source, size_t bytes) override;
+  void gather(const GatherOp& op) override;
   double measure_read_bandwidth() override;
 
  protected:
@@ -27,5 +28,12 @@ class HostBackend : public Backend {
   HugePageHeap heap_;
   ThreadPool pool_;
 };
+
+/// Completes a row's sample with its guess, and stores its token.
+inline void record_choice(const SampleOp& op, int row, Sample& sample) {
+  const int32_t token = sample.chosen.token;
+  sample.guessed = op.rows[row].guess != nullptr && *op.rows[row].guess == token;
+  if (op.tokens != nullptr) op.tokens[row] = op.token_map != nullptr ? op.token_map[token] : token;
+}
 
 }  // namespace treadle

@@ -116,6 +116,13 @@ struct LinearOp {
   Lora lora;
 };
 
+/// output[r] = input[rows[r]], or zeros where that is negative. Both tensors are of one type.
+struct GatherOp {
+  Tensor input;
+  const int32_t* rows = nullptr;
+  Tensor output;
+};
+
 /// With x = activation(norm(input) * input_scale) * gate_activation(gate) * scale:
 /// output = x, or (output + x) * sum_scale with `accumulate`. For what is too rare to fuse into other ops.
 /// Each tensor is float32 or of the activation type, and the output may be the input.

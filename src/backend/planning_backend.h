@@ -27,6 +27,7 @@ class PlanningBackend : public Backend {
   void embed(const EmbedOp& /*op*/) override {}
   void linear(const LinearOp& /*op*/) override {}
   void elementwise(const ElementwiseOp& /*op*/) override {}
+  void gather(const GatherOp& /*op*/) override {}
   void moe(const MoeOp& /*op*/) override {}
   void convolution(const ConvolutionOp& /*op*/) override {}
   void delta_rule(const DeltaRuleOp& /*op*/) override {}

@@ -48,6 +48,8 @@ struct SampleRow {
   /// Host memory. If not empty, a bit for each token (bit t % 32 of word t / 32), at least one of them set.
   /// The others cannot be chosen, whatever the adjustments; allowed ones that a bias has banned then tie.
   std::span<const uint32_t> allowed;
+  const int32_t* guess = nullptr;  ///< In the back end's memory: a token to compare with the one chosen.
+  bool skipped = false;  ///< The row's logits and token stay as they are, and its Sample means nothing.
 };
 
 struct ScoredToken {
@@ -60,12 +62,14 @@ struct Sample {
   std::array<ScoredToken, kMaxTopLogprobs> top;  ///< Likeliest first, and lower ids first among equals.
   /// A raw logit was NaN or +infinity. The token is then still within the vocabulary, but means nothing.
   bool broken = false;
+  bool guessed = false;  ///< The row had a guess, and it was right.
 };
 
 struct SampleOp {
-  Tensor logits;                    ///< float32; may be overwritten.
-  std::span<const SampleRow> rows;  ///< Host memory, needed only during the call.
-  int32_t* tokens = nullptr;        ///< If set, receives each row's token in the back end's memory.
+  Tensor logits;                       ///< float32; may be overwritten.
+  std::span<const SampleRow> rows;     ///< Host memory, needed only during the call.
+  int32_t* tokens = nullptr;           ///< If set, receives each row's token in the back end's memory.
+  const int32_t* token_map = nullptr;  ///< If set, `tokens` receives the entries of this table instead.
 };
 
 }  // namespace treadle

@@ -25,8 +25,8 @@ class DiskCache {
   /// Finishes what is queued.
   ~DiskCache();
 
-  PrefixTree::Match match(const std::string& key, std::span<const int32_t> tokens) {
-    return tree_.match(key, tokens);
+  PrefixTree::Match match(const std::string& key, std::span<const int32_t> tokens, const Cuts& cuts) {
+    return tree_.match(key, tokens, cuts);
   }
   /// Reads a page of a match. False if it is not there or is damaged.
   bool read(const Page& page, const MemoryPage& target);

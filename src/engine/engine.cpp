@@ -2,47 +2,56 @@
 
 #include <algorithm>
 
-#include "backend/inspect.h"
 #include "core/error.h"
 #include "core/system.h"
 
 namespace treadle {
 namespace {
 
-/// Whether feeding so many rows brings a sequence to its next token.
-bool reaches_next_token(const PlannedSpan& span) {
-  return span.sequence->job.max_tokens > 0 && span.rows == span.sequence->unfed();
-}
-
-SpanInput input_of(const PlannedSpan& span) {
-  const Sequence& sequence = *span.sequence;
+SpanInput known_rows(const Sequence& sequence, int rows) {
   SpanInput input{.past = sequence.cache.length(),
                   .pages = sequence.cache.page_tables(),
-                  .outputs = reaches_next_token(span) ? 1 : 0,
                   .state = sequence.cache.state(),
                   .adapter = sequence.job.adapter,
                   .routing = sequence.job.routing.get()};
-  for (int index = input.past; index < input.past + span.rows; ++index) {
+  for (int index = input.past; index < input.past + rows; ++index) {
     input.tokens.push_back(index < std::ssize(sequence.tokens) ? sequence.tokens[index]
                                                                : ~sequence.pending_row);
   }
   return input;
 }
 
-void check_finite(const Sample& sample) {
-  if (sample.broken)
-    fail(ErrorKind::internal, "the model's logits are not finite numbers; its weights may be damaged");
+/// Puts the turns in the order that a step needs, and gives each its place.
+std::vector<SpanInput> lay_out(std::vector<std::vector<Turn*>>& groups) {
+  std::vector<SpanInput> inputs;
+  int row = 0;
+  int output = 0;
+  for (const bool tentative : {true, false}) {
+    for (const std::vector<Turn*>& group : groups) {
+      for (Turn* turn : group) {
+        if ((turn->input.tentative == std::ssize(turn->input.tokens)) != tentative) continue;
+        turn->first_row = std::exchange(row, row + static_cast<int>(turn->input.tokens.size()));
+        turn->first_output = std::exchange(output, output + turn->input.outputs);
+        inputs.push_back(turn->input);
+      }
+    }
+  }
+  for (std::vector<Turn*>& group : groups) std::ranges::sort(group, {}, &Turn::first_row);
+  return inputs;
 }
 
 }  // namespace
 
 Engine::Engine(Backend& backend, const LoadedNetwork& model, const EngineSettings& settings)
     : backend_(backend),
-      run_ahead_(settings.run_ahead),
+      settings_(settings),
       runner_(backend, model),
-      sampled_(backend.allocate(settings.scheduler.sequences * sizeof(int32_t))),
+      chosen_(backend.allocate(sizeof(int32_t) * kChosenPerSequence * settings.scheduler.sequences)),
       cache_(backend, model.cache, settings.memory),
-      scheduler_(cache_, settings.scheduler) {
+      scheduler_(cache_, settings.scheduler),
+      delivery_(backend, scheduler_, counts_),
+      decodings_(make_decodings({backend, model, settings_, runner_, cache_, scheduler_, delivery_, counts_,
+                                 chosen_.as<int32_t>()})) {
   backend_.before_allocating([this](size_t bytes) { cache_.make_room(bytes); });
 }
 
@@ -53,12 +62,15 @@ Engine::~Engine() {
 
 std::weak_ptr<Sequence> Engine::submit(Job job) {
   const auto sequence = std::make_shared<Sequence>(std::move(job));
+  sequence->decoding =
+      std::ranges::find_if(decodings_, [&](const auto& one) { return one->adopt(*sequence); })->get();
   scheduler_.add(sequence);
   return sequence;
 }
 
 void Engine::cancel(const std::weak_ptr<Sequence>& handle) {
-  if (const SharedSequence sequence = handle.lock()) end(sequence, JobEnd::cancelled);
+  if (const SharedSequence sequence = handle.lock()) delivery_.end(sequence, JobEnd::cancelled);
+  delivery_.release_ended();
 }
 
 void Engine::cancel_all() {
@@ -69,8 +81,15 @@ void Engine::cancel_all() {
 void Engine::step() {
   Scheduler::Plan plan;
   try {
+    for (const auto& decoding : decodings_) {
+      std::vector<SharedSequence> own = scheduler_.running();
+      std::erase_if(own, [&](const SharedSequence& one) { return one->decoding != decoding.get(); });
+      decoding->prepare(own);
+    }
+    delivery_.release_ended();
     plan = scheduler_.plan();
-    plan.spans.empty() ? collect_tokens() : run(plan.spans);
+    plan.spans.empty() ? collect() : run(plan.spans);
+    delivery_.release_ended();
     cache_.write_some(plan.spans.empty());
   } catch (...) {
     // If planning itself failed, any of the running sequences may be the cause.
@@ -84,114 +103,94 @@ void Engine::step() {
         ErrorKind::out_of_memory,
         fmt::format("out of memory: {} tokens do not fit the {} left for the cache; raise the memory limit",
                     plan.too_big->length(), format_bytes(cache_.capacity())));
-    end(plan.too_big, JobEnd::failed, &error);
+    delivery_.end(plan.too_big, JobEnd::failed, error);
+    delivery_.release_ended();
   }
 }
 
 void Engine::run(const std::vector<PlannedSpan>& spans) {
-  std::vector<SpanInput> inputs;
-  std::vector<SharedSequence> due;
-  for (const PlannedSpan& span : spans) {
-    inputs.push_back(input_of(span));
-    if (inputs.back().outputs > 0) due.push_back(span.sequence);
+  std::vector<Turn> turns;
+  turns.reserve(spans.size());
+  for (const auto& [sequence, rows, proposed] : spans)
+    turns.push_back({sequence, rows, proposed, known_rows(*sequence, rows)});
+  std::vector<std::vector<Turn*>> groups(decodings_.size());
+  const auto for_each_group = [&](auto call) {
+    for (size_t index = 0; index < groups.size(); ++index) {
+      if (!groups[index].empty()) call(*decodings_[index], groups[index]);
+    }
+  };
+  for (Turn& turn : turns) {
+    const auto owner =
+        std::ranges::find(decodings_, turn.sequence->decoding, &std::unique_ptr<Decoding>::get);
+    groups[owner - decodings_.begin()].push_back(&turn);
   }
-  const Tensor logits = runner_.forward(inputs, sampled_.as<int32_t>());
+
+  for_each_group([](Decoding& decoding, Turns own) { decoding.propose(own); });
+  const Tensor logits = runner_.forward(lay_out(groups), chosen_.as<int32_t>());
   ++counts_.steps;
-  for (const PlannedSpan& span : spans) scheduler_.commit(*span.sequence, span.rows);
+  for_each_group([](Decoding& decoding, Turns own) { decoding.observe(own); });
+  for (const Turn& turn : turns) scheduler_.commit(*turn.sequence, turn.rows);
 
   // The device is busy with this step while the host deals with the last one's tokens.
-  collect_tokens();
-  int first_row = 0;
-  for (size_t index = 0; index < spans.size(); first_row += spans[index++].rows) {
-    const SharedSequence& sequence = spans[index].sequence;
-    if (inputs[index].past >= sequence->prompt_length()) continue;
-    if (inputs[index].past == sequence->reused && sequence->tokens.size() == sequence->job.prompt.size()) {
-      counts_.reused_tokens += sequence->reused;
-      ++(sequence->reused > 0 ? counts_.cache_hits : counts_.cache_misses);
-    }
-    counts_.prompt_tokens += spans[index].rows;
-    score_prompt(sequence, first_row, inputs[index].past, spans[index].rows);
-    report_prefill(sequence);
-  }
-  start_drawing(std::move(due), logits);
-  if (!run_ahead_) collect_tokens();
+  collect();
+  for (const Turn& turn : turns) account_for_prompt(turn);
+  for_each_group([&](Decoding& decoding, Turns own) { decoding.conclude(own, logits); });
 }
 
-void Engine::score_prompt(const SharedSequence& sequence, int first_row, int past, int rows) {
-  // The row of token i scores token i + 1.
-  const int begin = sequence->scored;
-  const int stop = std::min(past + rows + 1, sequence->prompt_length());
-  if (sequence->ended || begin >= stop) return;
-  runner_.visit_logits(first_row + begin - 1 - past, stop - begin, [&](int offset, const Tensor& logits) {
-    std::vector<SampleRow> settings(logits.rows, {.top_logprobs = std::max(0, sequence->job.top_logprobs)});
-    for (int row = 0; row < logits.rows; ++row) {
-      settings[row].forced_token = sequence->tokens[begin + offset + row];
-      show_logits(sequence, begin + offset + row, logits.slice_rows(row, 1));
-    }
-    backend_.sample({logits, settings});
-    for (const Sample& sample : backend_.samples()) {
-      guarded(sequence, [&] {
-        check_finite(sample);
-        sequence->job.listener->on_prompt_score(sample);
-        ++sequence->scored;
-      });
-    }
+void Engine::collect() {
+  for (const auto& decoding : decodings_) decoding->collect();
+}
+
+void Engine::account_for_prompt(const Turn& turn) {
+  Sequence& sequence = *turn.sequence;
+  const bool first = !std::exchange(sequence.counted, true);
+  if (first) {
+    counts_.reused_tokens += sequence.reused;
+    ++(sequence.reused > 0 ? counts_.cache_hits : counts_.cache_misses);
+  }
+  if (turn.input.past >= sequence.prompt_length() || (turn.rows == 0 && !first)) return;
+  counts_.prompt_tokens += turn.rows;
+  score_prompt(turn);
+  if (std::ssize(sequence.tokens) > sequence.prompt_length()) return;  // It is catching up after pre-emption.
+  const bool read = sequence.unfed() == 0;
+  delivery_.guarded(turn.sequence, [&] {
+    sequence.job.listener->on_prefill(read ? sequence.prompt_length() : sequence.cache.length(),
+                                      sequence.reused);
   });
+  if (read && sequence.job.max_tokens == 0) delivery_.end(turn.sequence, JobEnd::length);
 }
 
-void Engine::report_prefill(const SharedSequence& sequence) {
-  if (std::ssize(sequence->tokens) > sequence->prompt_length())
-    return;  // It is catching up after pre-emption.
-  guarded(sequence, [&] { sequence->job.listener->on_prefill(sequence->cache.length(), sequence->reused); });
-  if (sequence->job.max_tokens == 0 && sequence->unfed() == 0) end(sequence, JobEnd::length);
-}
-
-void Engine::show_logits(const SharedSequence& sequence, int length, const Tensor& row) {
-  if (!sequence->job.wants_logits || sequence->ended) return;
-  std::vector<float> logits = download_floats(backend_, row);
-  guarded(sequence,
-          [&] { sequence->job.listener->on_logits(std::span(sequence->tokens).first(length), logits); });
-  backend_.upload(row.data, logits.data(), logits.size() * sizeof(float));
-}
-
-void Engine::start_drawing(std::vector<SharedSequence> sequences, const Tensor& logits) {
-  if (sequences.empty()) return;
-  std::vector<SampleRow> settings(sequences.size());
-  for (int row = 0; row < logits.rows; ++row) {
-    Sequence& sequence = *sequences[row];
-    show_logits(sequences[row], sequence.length(), logits.slice_rows(row, 1));
-    std::span<const uint32_t> allowed;
-    guarded(sequences[row], [&] { allowed = sequence.job.listener->allowed_tokens(); });
-    if (sequence.ended) continue;
-    settings[row] = sequence.sampler.row_after(sequence.tokens);
-    settings[row].allowed = allowed;
-    settings[row].top_logprobs = sequence.job.top_logprobs;
-  }
-  backend_.sample({logits, settings, sampled_.as<int32_t>()});
-  for (int row = 0; row < logits.rows; ++row) sequences[row]->pending_row = row;
-  drawing_ = std::move(sequences);
-}
-
-void Engine::collect_tokens() {
-  if (drawing_.empty()) return;
-  const std::span<const Sample> samples = backend_.samples();
-  for (const SharedSequence& sequence : std::exchange(drawing_, {})) {
-    const Sample& sample = samples[std::exchange(sequence->pending_row, -1)];
-    guarded(sequence, [&] {
-      check_finite(sample);
-      sequence->tokens.push_back(sample.chosen.token);
-      sequence->suspect = false;
-      ++counts_.generated_tokens;
-      if (!sequence->job.listener->on_token(sample)) return end(sequence, JobEnd::stopped);
-      if (sequence->drawn_out()) end(sequence, JobEnd::length);
-    });
-  }
+void Engine::score_prompt(const Turn& turn) {
+  // The row of token i scores token i + 1.
+  const SharedSequence& sequence = turn.sequence;
+  const int past = turn.input.past;
+  const int begin = sequence->scored;
+  const int stop = std::min(past + turn.rows + 1, sequence->prompt_length());
+  if (sequence->ended || begin >= stop) return;
+  runner_.visit_logits(turn.first_row + begin - 1 - past, stop - begin,
+                       [&](int offset, const Tensor& logits) {
+                         std::vector<SampleRow> settings(
+                             logits.rows, {.top_logprobs = std::max(0, sequence->job.top_logprobs)});
+                         for (int row = 0; row < logits.rows; ++row) {
+                           settings[row].forced_token = sequence->tokens[begin + offset + row];
+                           delivery_.show_logits(sequence, begin + offset + row, logits.slice_rows(row, 1));
+                         }
+                         backend_.sample({logits, settings});
+                         for (const Sample& sample : backend_.samples()) {
+                           delivery_.guarded(sequence, [&] {
+                             check_finite(sample);
+                             sequence->job.listener->on_prompt_score(sample);
+                             ++sequence->scored;
+                           });
+                         }
+                       });
 }
 
 void Engine::recover(const std::vector<PlannedSpan>& spans, const Error& error) {
-  // Tokens that were being drawn are drawn again, and come out the same.
-  std::vector<SharedSequence> involved = std::exchange(drawing_, {});
-  for (const SharedSequence& sequence : involved) sequence->pending_row = -1;
+  delivery_.release_ended(false);
+  std::vector<SharedSequence> involved;
+  for (const auto& decoding : decodings_)
+    std::ranges::copy(decoding->abandon(), std::back_inserter(involved));
   for (const PlannedSpan& span : spans) involved.push_back(span.sequence);
   if (error.kind() == ErrorKind::out_of_memory) cache_.clear_memory();
   for (auto sequence = involved.rbegin(); sequence != involved.rend(); ++sequence) {
@@ -199,23 +198,8 @@ void Engine::recover(const std::vector<PlannedSpan>& spans, const Error& error) 
     (*sequence)->suspect = true;
     scheduler_.requeue(*sequence, false);
   }
-  if (spans.size() == 1) end(spans[0].sequence, JobEnd::failed, &error);
-}
-
-void Engine::guarded(const SharedSequence& sequence, FunctionRef<void()> call) {
-  if (sequence->ended) return;
-  try {
-    call();
-  } catch (...) {
-    const Error error = current_error();
-    end(sequence, JobEnd::failed, &error);
-  }
-}
-
-void Engine::end(const SharedSequence& sequence, JobEnd how, const Error* error) {
-  if (std::exchange(sequence->ended, true)) return;
-  scheduler_.remove(sequence, how != JobEnd::failed);
-  sequence->job.listener->on_end(how, error);
+  if (spans.size() == 1) delivery_.end(spans[0].sequence, JobEnd::failed, error);
+  delivery_.release_ended();
 }
 
 }  // namespace treadle

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/sample_op.h"
+#include "engine/cuts.h"
 #include "step/routing_log.h"
 #include "treadle/error.h"
 #include "treadle/sampling.h"
@@ -33,6 +34,10 @@ class JobListener {
   /// The tokens that may come next, as SampleRow::allowed has them; empty for all. It is asked once the
   /// token before has been delivered, perhaps more than once, and the bits must last until the next call.
   virtual std::span<const uint32_t> allowed_tokens() { return {}; }
+  /// Whether `allowed_tokens` can ever hold any.
+  virtual bool may_mask() const { return false; }
+  /// Comes before the end, even if the round's tokens brought that about.
+  virtual void on_draft_round(int /*drafted*/, int /*accepted*/) {}
   /// Returns whether to go on.
   virtual bool on_token(const Sample& sample) = 0;
   /// Always the last call. `error` is set when the job failed.
@@ -56,6 +61,11 @@ struct Job {
   std::vector<int> resume_points;  ///< Prompt lengths from which later jobs are likely to go on.
 
   std::shared_ptr<JobListener> listener;
+
+  /// What stands for each token of the prompt in the prefix cache, if its id does not tell all that its keys
+  /// and values depend on. The last ones may be missing, if they depend on what is yet to be generated.
+  std::vector<int32_t> keys;
+  Cuts cuts;
 };
 
 }  // namespace treadle

@@ -18,11 +18,12 @@ void KvCache::open_disk(DiskSettings settings) {
   scrub_new_pages();
 }
 
-int KvCache::resume(SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens) {
-  const PrefixTree::Match match = tree_.match(key, tokens);
+int KvCache::resume(SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens,
+                    const Cuts& cuts) {
+  const PrefixTree::Match match = tree_.match(key, tokens, cuts);
   sequence.adopt(match.blocks);
   if (!disk_) return match.shared;
-  const PrefixTree::Match stored = disk_->match(key, tokens);
+  const PrefixTree::Match stored = disk_->match(key, tokens, cuts);
   if (stored.length > match.length) sequence.restore_ = {tokens_of(stored.blocks), pages_of(stored.blocks)};
   return std::max(match.shared, stored.shared);
 }

@@ -31,7 +31,8 @@ class KvCache {
 
   /// Starts a sequence from the longest prefix of `tokens` in memory, and notes a longer one on disk for
   /// `restore`. Returns how many leading tokens were seen before, which may be more.
-  int resume(SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens);
+  int resume(SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens,
+             const Cuts& cuts = {});
   /// Reads a bounded part of what a sequence is waiting for from the disk.
   void restore(SequenceCache& sequence, const std::string& key);
   /// Makes room for more rows, evicting as needed. False when even that is not enough.

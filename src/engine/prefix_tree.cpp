@@ -11,7 +11,8 @@ int common_prefix(std::span<const int32_t> left, std::span<const int32_t> right)
                           left.begin());
 }
 
-PrefixTree::Match PrefixTree::match(const std::string& key, std::span<const int32_t> tokens) {
+PrefixTree::Match PrefixTree::match(const std::string& key, std::span<const int32_t> tokens,
+                                    const Cuts& cuts) {
   Match match;
   const auto root = roots_.find(key);
   if (root == roots_.end()) return match;
@@ -32,7 +33,7 @@ PrefixTree::Match PrefixTree::match(const std::string& key, std::span<const int3
       match.shared = std::max(match.shared, start + shared);
       path.push_back(&child);
       for (int length = start + shared; length > std::max(start, match.length); --length) {
-        if (!can_resume(path, length)) continue;
+        if (!cuts.allows(length) || !can_resume(path, length)) continue;
         match.length = length;
         last = &child;
       }

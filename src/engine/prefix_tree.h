@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/cache_block.h"
+#include "engine/cuts.h"
 
 namespace treadle {
 
@@ -25,7 +26,7 @@ class PrefixTree {
   PrefixTree& operator=(const PrefixTree&) = delete;
   ~PrefixTree() { clear(); }
 
-  Match match(const std::string& key, std::span<const int32_t> tokens);
+  Match match(const std::string& key, std::span<const int32_t> tokens, const Cuts& cuts = {});
   /// Adds a sequence's blocks, from its first on.
   void insert(const std::string& key, std::span<const CacheBlock> blocks);
   /// Drops one entry, which may free no memory. False when there is nothing left to drop.

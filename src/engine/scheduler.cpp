@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/decoding.h"
+
 namespace treadle {
 namespace {
 
@@ -12,11 +14,14 @@ constexpr size_t kQueueLookAhead = 64;
 constexpr int kResumePointSpacing = 4096;
 
 bool is_reading(const SharedSequence& sequence) {
-  return sequence->unfed() > 1 || sequence->cache.length() < sequence->prompt_length();
+  return sequence->unfed() > 1 || sequence->reading_prompt();
 }
 
 bool is_due(const Sequence& sequence) {
-  return !sequence.drawn_out() && !sequence.cache.restoring();
+  const int past = sequence.cache.length();
+  const bool has_rows =
+      sequence.unfed() > 0 ? sequence.job.cuts.before(sequence.ready) > past : sequence.proposed > 0;
+  return has_rows && !sequence.drawn_out() && !sequence.cache.restoring();
 }
 
 }  // namespace
@@ -33,16 +38,21 @@ Scheduler::Plan Scheduler::plan() {
     return plan;
   }
   std::vector<SharedSequence> readers;
+  int streams = 0;                                            // Their rows.
   for (size_t index = 0; index < running_.size(); ++index) {  // Pre-emption shortens the list from its end.
     const SharedSequence sequence = running_[index];
     if (!is_due(*sequence)) continue;
     if (is_reading(sequence)) {
       readers.push_back(sequence);
-    } else {
-      add_span(plan, sequence, 1);
+      continue;
     }
+    // Single rows are never refused. Proposals go to the oldest streams, as far as the step's rows reach.
+    if (streams > 0 && sequence->proposed > 0 && streams + sequence->proposed > limits_.step_rows) {
+      if (!sequence->proposal_is_optional) continue;
+      sequence->proposed = 0;
+    }
+    streams += add_span(plan, sequence, 1);
   }
-  const int streams = static_cast<int>(plan.spans.size());
   const int rows = streams > 0 ? limits_.shared_step_rows : limits_.step_rows;
   plan_prefill(plan, std::move(readers), std::max({rows - streams, rows / 2, 1}));
   return plan;
@@ -69,11 +79,18 @@ void Scheduler::plan_prefill(Plan& plan, std::vector<SharedSequence> readers, in
 
 int Scheduler::add_span(Plan& plan, const SharedSequence& sequence, int most_rows) {
   const int past = sequence->cache.length();
-  int rows = std::min(sequence->unfed(), most_rows);
-  if (const auto point = sequence->resume_points.upper_bound(past); point != sequence->resume_points.end()) {
-    rows = std::min(rows, *point - past);
-  }
-  while (!cache_.reserve(sequence->cache, rows)) {
+  const int known = past + sequence->unfed();
+  int end = std::min({known, past + most_rows, sequence->ready});
+  if (const auto point = sequence->resume_points.upper_bound(past); point != sequence->resume_points.end())
+    end = std::min(end, *point);
+  // What cannot be cut goes in whole, even if the step is longer for it.
+  const Cuts& cuts = sequence->job.cuts;
+  if (end < known) end = std::min(known, std::max(cuts.before(end), cuts.after(past + 1)));
+  const int rows = end - past;
+  int proposed = end == known ? sequence->proposed : 0;
+  if (proposed > 0 && sequence->proposal_is_optional && !cache_.reserve(sequence->cache, rows + proposed))
+    proposed = 0;
+  while (!cache_.reserve(sequence->cache, rows + proposed)) {
     if (running_.size() == 1) {
       plan.too_big = sequence;
       return 0;
@@ -81,8 +98,8 @@ int Scheduler::add_span(Plan& plan, const SharedSequence& sequence, int most_row
     if (preempt_youngest(plan) == sequence) return 0;
   }
   if (sequence->reused < 0) sequence->reused = past;
-  plan.spans.push_back({sequence, rows});
-  return rows;
+  plan.spans.push_back({sequence, rows, proposed});
+  return rows + proposed;
 }
 
 SharedSequence Scheduler::preempt_youngest(Plan& plan) {
@@ -128,7 +145,8 @@ void Scheduler::admit() {
 
 size_t Scheduler::bytes_still_needed(const Sequence& sequence) const {
   // A page beyond the known tokens keeps a sequence from being pre-empted as soon as it starts.
-  const size_t needed = cache_.layout().bytes_for(sequence.length() + kPageTokens, limits_.step_rows);
+  const size_t needed = cache_.layout().bytes_for(
+      sequence.length() + std::max(kPageTokens, sequence.proposed), limits_.step_rows);
   return needed - std::min(needed, sequence.cache.bytes());
 }
 
@@ -138,25 +156,30 @@ bool Scheduler::should_wait_for_twin(const Sequence& sequence) const {
          std::ranges::any_of(running_, [&](const SharedSequence& other) {
            if (!is_reading(other) || !other->job.use_cache || other->job.cache_key != sequence.job.cache_key)
              return false;
-           const int shared = common_prefix(sequence.reusable(), other->tokens);
+           const int shared = common_prefix(sequence.reusable(), other->keys);
            return shared >= sequence.cache.restored_length() + kPageTokens && shared > other->cache.length();
          });
 }
 
 void Scheduler::look_up(Sequence& sequence) {
   if (!sequence.job.use_cache) return;
-  const int shared = cache_.resume(sequence.cache, sequence.job.cache_key, sequence.reusable());
+  const Cuts& cuts = sequence.job.cuts;
+  const int shared = cache_.resume(sequence.cache, sequence.job.cache_key, sequence.reusable(), cuts);
   if (!cache_.layout().needs_resume_points()) return;
   std::set<int>& points = sequence.resume_points;
-  points = {sequence.job.resume_points.begin(), sequence.job.resume_points.end()};
+  points.clear();
+  for (const int point : sequence.job.resume_points) points.insert(cuts.before(point));
   const int end = sequence.prompt_length();
-  if (points.lower_bound(end - kPageTokens) == points.end()) points.insert(end - 1);  // For an exact repeat.
-  for (int point = kResumePointSpacing; point < end; point += kResumePointSpacing) points.insert(point);
+  if (points.lower_bound(end - kPageTokens) == points.end())
+    points.insert(cuts.before(end - 1));  // For an exact repeat.
+  for (int point = kResumePointSpacing; point < end; point += kResumePointSpacing)
+    points.insert(cuts.before(point));
   // Where this prompt parts from an earlier one, others are likely to part too.
-  if (shared >= sequence.cache.restored_length() + kPageTokens) points.insert(shared);
+  if (shared >= sequence.cache.restored_length() + kPageTokens) points.insert(cuts.before(shared));
 }
 
 void Scheduler::commit(Sequence& sequence, int rows) {
+  if (rows == 0) return;
   const bool was_reading = sequence.cache.length() < sequence.prompt_length();
   cache_.commit(sequence.cache, rows);
   if (!was_reading) return;
@@ -165,13 +188,13 @@ void Scheduler::commit(Sequence& sequence, int rows) {
 }
 
 void Scheduler::publish(const Sequence& sequence, Milestone milestone) {
-  if (sequence.job.use_cache)
-    cache_.publish(sequence.cache, sequence.job.cache_key, sequence.tokens, milestone);
+  if (sequence.job.use_cache && sequence.cache.length() <= std::ssize(sequence.keys))
+    cache_.publish(sequence.cache, sequence.job.cache_key, sequence.keys, milestone);
 }
 
 void Scheduler::remove(const SharedSequence& sequence, bool sound) {
   if (std::erase(running_, sequence) == 0) std::erase(waiting_, sequence);
-  if (sound) publish(*sequence, Milestone::end);
+  if (sequence->decoding->leave(*sequence, sound)) publish(*sequence, Milestone::end);
   cache_.release(sequence->cache);
 }
 

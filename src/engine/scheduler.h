@@ -15,7 +15,8 @@ struct SchedulerLimits {
 
 struct PlannedSpan {
   SharedSequence sequence;
-  int rows = 0;
+  int rows = 0;      ///< Known ones.
+  int proposed = 0;  ///< After them.
 };
 
 /// Decides which sequences add how many rows to each step. It knows spans and bytes, not what tokens mean.
@@ -49,6 +50,7 @@ class Scheduler {
   void look_up(Sequence& sequence);
   void restore_from_disk();
   void plan_prefill(Plan& plan, std::vector<SharedSequence> readers, int budget);
+  /// Returns the rows added, proposed ones included.
   int add_span(Plan& plan, const SharedSequence& sequence, int most_rows);
   SharedSequence preempt_youngest(Plan& plan);
   void publish(const Sequence& sequence, Milestone milestone);

@@ -49,6 +49,7 @@ void AttentionShape::check(const Config& config, std::string_view heads_key) con
 Attention::Attention(const AttentionShape& shape, const Weights& weights, CacheLayout& cache,
                      const Options& options)
     : shape_(shape),
+      slides_(options.window > 0),
       gated_(options.gate != Gate::none),
       makes_keys_(!options.shared_kv),
       makes_values_(makes_keys_ && !options.keys_are_values),
@@ -72,6 +73,7 @@ void Attention::operator()(Step& step, const Tensor& input, const Destination& r
   Columns projected(qkv_(step, input));
   AttentionOp op = slot_.op;
   op.batch = step.batch(slot_.group);
+  if (slides_) op.batch.sights = step.window_sights();
   op.queries = projected.next(shape_.query_width());
   const Tensor gate = gated_ ? projected.next(shape_.query_width()) : Tensor{};
   if (makes_keys_) op.keys = projected.next(shape_.kv_width());

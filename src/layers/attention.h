@@ -58,6 +58,7 @@ class Attention {
 
  private:
   AttentionShape shape_;
+  bool slides_;
   bool gated_;
   bool makes_keys_;
   bool makes_values_;

@@ -53,6 +53,8 @@ GatedDeltaNet::GatedDeltaNet(const Config& config, const Weights& weights, Cache
       input_(input_parts(weights, inputs), config.size("hidden_size"), {.norm = norm}),
       output_({{weights["out_proj"], config.size("hidden_size")}}, value_width(), {}) {
   convolution_.activation = Activation::silu;
+  recurrence_ = cache.add_recurrence(
+      {input_.outputs(), [layer = *this](Step& step, const Tensor& rows) { layer.mix(step, rows); }});
 }
 
 std::vector<Linear::Part> GatedDeltaNet::input_parts(const Weights& weights, Inputs inputs) const {
@@ -73,6 +75,11 @@ void GatedDeltaNet::operator()(Step& step, const Tensor& input, const Destinatio
   const Tensor projected =
       step.activations(round_up(input_.outputs(), kRowAlignment)).slice_cols(0, input_.outputs());
   input_(step, input, {projected});
+  step.log_recurrent_inputs(recurrence_, projected);
+  output_(step, mix(step, projected), result);
+}
+
+Tensor GatedDeltaNet::mix(Step& step, const Tensor& projected) const {
   Columns inputs(projected);
 
   ConvolutionOp convolution = convolution_;
@@ -92,7 +99,7 @@ void GatedDeltaNet::operator()(Step& step, const Tensor& input, const Destinatio
   rule.decay_input = inputs.next(rule.value_heads);
   rule.output = step.activations(value_width());
   step.backend().delta_rule(rule);
-  output_(step, rule.output, result);
+  return rule.output;
 }
 
 ShortConvolution::ShortConvolution(const Config& config, const Weights& weights, CacheLayout& cache,
@@ -101,10 +108,19 @@ ShortConvolution::ShortConvolution(const Config& config, const Weights& weights,
       convolution_(load_convolution(config, "conv_L_cache", weights["conv"], width_, cache)),
       input_({{weights["in_proj"], 3 * width_}}, width_,
              {.norm = norm, .needs_bias = config.flag("conv_bias", false)}),
-      output_({{weights["out_proj"], width_}}, width_, {}) {}
+      output_({{weights["out_proj"], width_}}, width_, {}) {
+  recurrence_ = cache.add_recurrence(
+      {input_.outputs(), [layer = *this](Step& step, const Tensor& rows) { layer.mix(step, rows); }});
+}
 
 void ShortConvolution::operator()(Step& step, const Tensor& input, const Destination& result) const {
-  Columns inputs(input_(step, input));
+  const Tensor projected = input_(step, input);
+  step.log_recurrent_inputs(recurrence_, projected);
+  output_(step, mix(step, projected), result);
+}
+
+Tensor ShortConvolution::mix(Step& step, const Tensor& projected) const {
+  Columns inputs(projected);
   ConvolutionOp op = convolution_;
   op.batch = step.batch();
   op.input_gate = inputs.next(width_);
@@ -112,7 +128,7 @@ void ShortConvolution::operator()(Step& step, const Tensor& input, const Destina
   op.input = inputs.next(width_);
   op.output = step.activations(width_);
   step.backend().convolution(op);
-  output_(step, op.output, result);
+  return op.output;
 }
 
 int GatedLinearAttention::head_dim_of(const Config& config) {
@@ -146,10 +162,18 @@ GatedLinearAttention::GatedLinearAttention(const Config& config, const Weights& 
   attention_.scale = 1 / std::sqrt(static_cast<float>(attention_.head_dim));
   attention_.state_offset =
       cache.add_state(LinearAttentionOp::state_bytes(attention_.heads, attention_.head_dim));
+  recurrence_ = cache.add_recurrence(
+      {input_.outputs(), [layer = *this](Step& step, const Tensor& rows) { layer.mix(step, rows); }});
 }
 
 void GatedLinearAttention::operator()(Step& step, const Tensor& input, const Destination& result) const {
-  Columns inputs(input_(step, input));
+  const Tensor projected = input_(step, input);
+  step.log_recurrent_inputs(recurrence_, projected);
+  output_(step, mix(step, projected), result);
+}
+
+Tensor GatedLinearAttention::mix(Step& step, const Tensor& projected) const {
+  Columns inputs(projected);
   LinearAttentionOp op = attention_;
   op.batch = step.batch();
   op.queries = inputs.next(width_);
@@ -162,7 +186,7 @@ void GatedLinearAttention::operator()(Step& step, const Tensor& input, const Des
   gating.input = gating.output = op.output;
   gating.gate = inputs.next(width_);
   step.backend().elementwise(gating);
-  output_(step, op.output, result);
+  return op.output;
 }
 
 }  // namespace treadle

@@ -20,6 +20,7 @@ class GatedDeltaNet {
   void operator()(Step& step, const Tensor& input, const Destination& result) const;
 
  private:
+  Tensor mix(Step& step, const Tensor& projected) const;
   int key_width() const { return rule_.key_heads * rule_.key_dim; }
   int value_width() const { return rule_.value_heads * rule_.value_dim; }
   int convolved_width() const { return 2 * key_width() + value_width(); }
@@ -29,6 +30,7 @@ class GatedDeltaNet {
   ConvolutionOp convolution_;
   Linear input_;  ///< Queries, keys, values, gate, strength and decay, side by side.
   Linear output_;
+  int recurrence_ = 0;
 };
 
 /// LFM2's mixer: a short convolution between two gates.
@@ -39,10 +41,13 @@ class ShortConvolution {
   void operator()(Step& step, const Tensor& input, const Destination& result) const;
 
  private:
+  Tensor mix(Step& step, const Tensor& projected) const;
+
   int width_;
   ConvolutionOp convolution_;
   Linear input_;
   Linear output_;
+  int recurrence_ = 0;
 };
 
 /// Linear attention with a constant decay for each head, whose result is normalised in groups and gated.
@@ -58,11 +63,14 @@ class GatedLinearAttention {
   void operator()(Step& step, const Tensor& input, const Destination& result) const;
 
  private:
+  Tensor mix(Step& step, const Tensor& projected) const;
+
   int width_;
   LinearAttentionOp attention_;
   Linear input_;  ///< Queries, keys, values and gate.
   ElementwiseOp gating_;
   Linear output_;
+  int recurrence_ = 0;
 };
 
 }  // namespace treadle

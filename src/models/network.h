@@ -12,6 +12,8 @@ struct NetworkShape {
   bool context_is_hard = false;  ///< Longer sequences cannot even be computed, as with learned positions.
 };
 
+struct Vocabulary;
+
 /// A language model's forward pass. It holds no state of any sequence.
 class Network {
  public:
@@ -21,6 +23,8 @@ class Network {
   virtual ~Network() = default;
 
   virtual NetworkShape shape() const = 0;
+  /// For a drafter to share.
+  virtual const Vocabulary& vocabulary() const = 0;
   /// Fills `hidden` (float32, a row for each of the step's) with the residual stream after the last block.
   virtual void forward(Step& step, const Tensor& hidden) const = 0;
   /// Turns the given rows of `hidden` into float32 logits.

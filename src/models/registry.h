@@ -5,6 +5,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "layers/weights.h"
+#include "models/drafters/draft_network.h"
 #include "models/network.h"
 
 namespace treadle {
@@ -17,6 +18,9 @@ struct LoadedNetwork {
   Parameters parameters;
   CacheLayout cache;
   std::unique_ptr<Network> network;
+  /// At most one of these is set, before an engine is made.
+  std::unique_ptr<DraftNetwork> drafter;
+  std::unique_ptr<LoadedNetwork> draft_model;
 };
 
 /// The `model_type` under which the registry knows a config's family. Throws if there is none.

@@ -29,6 +29,7 @@ class Transformer : public Network {
       : shape_(shape), vocabulary_(vocabulary), blocks_(std::move(blocks)) {}
 
   NetworkShape shape() const override { return shape_; }
+  const Vocabulary& vocabulary() const override { return vocabulary_; }
   void forward(Step& step, const Tensor& hidden) const override;
   void logits(Step& step, const Tensor& hidden, const int32_t* rows, const Tensor& output) const override;
 

@@ -38,7 +38,7 @@ KvSlot CacheLayout::add_attention(KvShape shape, int window) {
   if (group == groups_.end()) group = groups_.insert(group, {op.window, pinned, op.plain_pages});
   op.page_offset = std::exchange(group->page_bytes, group->page_bytes + backend_->page_bytes(shape));
   op.plain_page_offset = std::exchange(group->plain_page_bytes, group->plain_page_bytes + plain_bytes);
-  return {static_cast<int>(group - groups_.begin()), op};
+  return slots_.emplace_back(KvSlot{static_cast<int>(group - groups_.begin()), op});
 }
 
 KvFormat CacheLayout::format_for(int head_dim) const {
@@ -67,6 +67,15 @@ size_t CacheLayout::add_state(size_t bytes) {
   return std::exchange(state_bytes_, state_bytes_ + round_up<size_t>(bytes, 256));
 }
 
+int CacheLayout::add_recurrence(Recurrence recurrence) {
+  recurrences_.push_back(std::move(recurrence));
+  return static_cast<int>(recurrences_.size()) - 1;
+}
+
+void CacheLayout::add_slack(int tokens) {
+  for (CacheGroup& group : groups_) group.slack = tokens;
+}
+
 bool CacheLayout::needs_resume_points() const {
   return state_bytes_ > 0 ||
          std::ranges::any_of(groups_, [](const CacheGroup& group) { return group.window > 0; });
@@ -78,7 +87,8 @@ size_t CacheLayout::bytes_for(int tokens, int step_rows) const {
     int pages = divide_up(tokens, kPageTokens);
     // A window rarely starts where a page does, hence the extra one.
     if (group.window > 0)
-      pages = std::min(pages, divide_up(group.window + step_rows, kPageTokens) + (group.pinned ? 2 : 1));
+      pages = std::min(
+          pages, divide_up(group.window + group.slack + step_rows, kPageTokens) + (group.pinned ? 2 : 1));
     const int plain = std::min(pages, group.plain_pages);
     bytes += plain * group.plain_page_bytes + (pages - plain) * group.page_bytes;
   }

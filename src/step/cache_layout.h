@@ -21,11 +21,12 @@ struct CacheGroup {
   int plain_pages = 0;
   size_t page_bytes = 0;
   size_t plain_page_bytes = 0;
+  int slack = 0;  ///< Tokens that are kept beyond the window, for a drafter that lags behind.
 
   size_t bytes_of_page(int index) const { return index < plain_pages ? plain_page_bytes : page_bytes; }
   /// The first page within the window of a sequence that has `length` tokens cached.
   int window_start(int length) const {
-    return window == 0 || length < window ? 0 : (length + 1 - window) / kPageTokens;
+    return window == 0 || length < window + slack ? 0 : (length + 1 - window - slack) / kPageTokens;
   }
   bool needs_page(int index, int length) const {
     return index >= window_start(length) || (pinned && index == 0);
@@ -38,6 +39,14 @@ struct KvSlot {
   AttentionOp op;  ///< With the fields that concern the cache filled in, `kv` and `window` among them.
 };
 
+class Step;
+
+/// Lets a recurrent layer's state take in rows afterwards that were tentative when the layer ran.
+struct Recurrence {
+  int input_width = 0;
+  std::function<void(Step& step, const Tensor& inputs)> mix;
+};
+
 /// What a sequence must remember for a model. Each layer adds its needs while the model is built.
 class CacheLayout {
  public:
@@ -47,6 +56,14 @@ class CacheLayout {
   /// Returns the offset of so many bytes in each sequence's recurrent state.
   size_t add_state(size_t bytes);
 
+  /// Returns the layer's number.
+  int add_recurrence(Recurrence recurrence);
+  /// Gives all windows so much slack. No layer may be added afterwards.
+  void add_slack(int tokens);
+
+  /// In the order in which they were added.
+  const std::vector<KvSlot>& slots() const { return slots_; }
+  const std::vector<Recurrence>& recurrences() const { return recurrences_; }
   const std::vector<CacheGroup>& groups() const { return groups_; }
   size_t state_bytes() const { return state_bytes_; }
   /// Whether a sequence forgets as it goes, so that others can resume from it only at chosen points.
@@ -64,6 +81,8 @@ class CacheLayout {
   Backend* backend_;
   CacheSettings settings_;
   std::vector<CacheGroup> groups_;
+  std::vector<KvSlot> slots_;
+  std::vector<Recurrence> recurrences_;
   size_t state_bytes_ = 0;
   std::map<std::pair<int, int>, Buffer> turbo_tables_;
 };

@@ -11,6 +11,8 @@ namespace {
 // Short contexts share one recording; beyond this there is one for each doubling.
 constexpr unsigned kShortestLengthBucket = 1024;
 constexpr size_t kArrayAlignment = 16;
+// Five arrays of numbers, the positions, and two arrays of sights.
+constexpr size_t kValuesPerRow = 5 + kPositionAxes + 2 * 2;
 
 /// Lays out arrays at the same offsets in host memory and in the back end's.
 class Mirror {
@@ -40,6 +42,11 @@ int rows_of(const SpanInput& span) {
   return static_cast<int>(span.tokens.size());
 }
 
+int32_t position_of(const SpanInput& span, int axis, int row) {
+  if (span.positions.empty()) return span.past + span.position_shift + row;
+  return span.positions[(axis * rows_of(span) + row) % span.positions.size()];
+}
+
 int pages_of(const SpanInput& span) {
   return divide_up(span.past + rows_of(span), kPageTokens);
 }
@@ -51,9 +58,10 @@ Step::Step(Backend& backend, int cache_groups) : backend_(backend), arena_(backe
 void Step::begin(std::span<const SpanInput> spans, const int32_t* sampled, Tap tap) {
   sampled_ = sampled;
   tap_ = std::move(tap);
+  keepsakes_ = {};
   measure(spans);
 
-  size_t bytes = 6 * (rows() * sizeof(int32_t) + kArrayAlignment);
+  size_t bytes = kValuesPerRow * (rows() * sizeof(int32_t) + kArrayAlignment);
   for (const SpanInput& span : spans) {
     bytes += batches_.size() * (sizeof(Span) + pages_of(span) * sizeof(void*) + 2 * kArrayAlignment);
   }
@@ -74,8 +82,13 @@ void Step::measure(std::span<const SpanInput> spans) {
   logged_.clear();
   expert_layers_ = 0;
   any_adapter_ = false;
+  any_sights_ = false;
+  tentative_rows_ = 0;
   for (const SpanInput& span : spans) {
-    if (span.embeddings) embeddings_.push_back({batch.rows, span.embeddings});
+    for (const GivenRows& given : span.embeddings) embeddings_.emplace_back(given).first_row += batch.rows;
+    if (span.positions.size() > span.tokens.size()) batch.position_axes = kPositionAxes;
+    if (span.tentative == rows_of(span)) tentative_rows_ += span.tentative;
+    any_sights_ |= !span.sights.empty();
     if (span.routing != nullptr) logged_.push_back({batch.rows, rows_of(span), span.past, span.routing});
     any_adapter_ |= span.adapter >= 0;
     batch.rows += rows_of(span);
@@ -83,7 +96,8 @@ void Step::measure(std::span<const SpanInput> spans) {
     batch.max_length = std::max(batch.max_length, span.past + rows_of(span));
     outputs_ += span.outputs;
   }
-  replayable_ = batch.max_span_rows <= kMaxReplaySpanRows && embeddings_.empty() && logged_.empty() && !tap_;
+  replayable_ = batch.max_span_rows <= kMaxReplaySpanRows && embeddings_.empty() && logged_.empty() &&
+                !tap_ && batch.position_axes == 1;
   if (replayable_) {
     batch.max_length =
         static_cast<int>(std::bit_ceil(std::max<unsigned>(batch.max_length, kShortestLengthBucket)));
@@ -94,12 +108,16 @@ void Step::measure(std::span<const SpanInput> spans) {
 void Step::describe(std::span<const SpanInput> spans) {
   Mirror mirror(staged_.data(), description_.as<char>());
   const auto tokens = mirror.add<int32_t>(rows());
-  const auto positions = mirror.add<int32_t>(rows());
+  const int axes = batches_[0].position_axes;
+  const auto positions = mirror.add<int32_t>(static_cast<size_t>(axes) * rows());
+  const auto sights = mirror.add<Sight>(any_sights_ ? rows() : 0);
+  const auto window_sights = mirror.add<Sight>(any_sights_ ? rows() : 0);
   const auto span_of_row = mirror.add<int32_t>(rows());
   const auto row_numbers = mirror.add<int32_t>(rows());
   const auto adapters = mirror.add<int32_t>(rows());
   const auto output_rows = mirror.add<int32_t>(outputs_);
   tokens_ = tokens.device;
+  window_sights_ = any_sights_ ? window_sights.device : nullptr;
   row_numbers_ = row_numbers.device;
   adapters_ = adapters.device;
   output_rows_ = output_rows.device;
@@ -109,7 +127,13 @@ void Step::describe(std::span<const SpanInput> spans) {
     const SpanInput& span = spans[index];
     for (int i = 0; i < rows_of(span); ++i, ++row) {
       tokens.host[row] = span.tokens[i];
-      positions.host[row] = span.positions.empty() ? span.past + i : span.positions[i];
+      for (int axis = 0; axis < axes; ++axis)
+        positions.host[axis * rows() + row] = position_of(span, axis, i);
+      if (any_sights_) {
+        const Sight causal{span.past + i, span.past + i};
+        window_sights.host[row] = span.sights.empty() ? causal : span.sights[i];
+        sights.host[row] = span.sights_need_window ? causal : window_sights.host[row];
+      }
       span_of_row.host[row] = static_cast<int32_t>(index);
       row_numbers.host[row] = row;
       adapters.host[row] = span.adapter;
@@ -125,24 +149,25 @@ void Step::describe(std::span<const SpanInput> spans) {
     batch.spans = all_spans.device + group * spans.size();
     batch.span_of_row = span_of_row.device;
     batch.positions = positions.device;
+    batch.sights = any_sights_ ? sights.device : nullptr;
     batch.host_spans = replayable_ ? nullptr : described;
     row = 0;
     for (const SpanInput& span : spans) {
       const auto table = mirror.add<void*>(pages_of(span));
       std::copy_n(span.pages[group].begin(), pages_of(span), table.host);
-      *described++ = {row, rows_of(span), span.past, table.device, span.state};
+      *described++ = {row, rows_of(span), span.past, table.device, span.state, span.tentative};
       row += rows_of(span);
     }
   }
   backend_.upload(description_.data(), staged_.data(), mirror.size());
 }
 
-void Step::run(FunctionRef<void()> forward) {
+void Step::run(FunctionRef<void()> forward, int variant) {
   if (!replayable_) return forward();
   const Batch& batch = batches_[0];
-  backend_.replay(
-      {this, batch.rows, batch.span_count, batch.max_span_rows, batch.max_length, outputs_, any_adapter_},
-      forward);
+  backend_.replay({this, batch.rows, batch.span_count, batch.max_span_rows, batch.max_length, outputs_,
+                   any_adapter_, any_sights_, tentative_rows_, variant},
+                  forward);
 }
 
 void Step::look_up(const Projection& table, float scale, const Tensor& output) const {
@@ -156,9 +181,27 @@ void Step::look_up(const Projection& table, float scale, const Tensor& output) c
 
 void Step::embed(const Projection& table, float scale, const Tensor& hidden) const {
   look_up(table, scale, hidden);
-  for (const auto& [first_row, given] : embeddings_) {
+  for (const auto& [first_row, given, deeper] : embeddings_) {
     backend_.copy(hidden.row<float>(first_row), given.data, sizeof(float) * given.rows * given.cols);
   }
+}
+
+void Step::tap(int block, const Tensor& hidden) const {
+  for (const auto& [first_row, given, deeper] : embeddings_) {
+    if (block >= std::ssize(deeper)) continue;
+    backend_.elementwise(
+        {.input = deeper[block], .output = hidden.slice_rows(first_row, given.rows), .accumulate = true});
+  }
+  for (int index = 0; index < std::ssize(keepsakes_.blocks); ++index) {
+    if (keepsakes_.blocks[index] != block) continue;
+    backend_.gather({hidden, row_numbers_, keepsakes_.features.slice_cols(index * hidden.cols, hidden.cols)});
+  }
+  if (tap_) tap_(block, hidden);
+}
+
+void Step::log_recurrent_inputs(int recurrence, const Tensor& inputs) const {
+  if (!keepsakes_.recurrent_inputs.empty())
+    backend_.gather({inputs, row_numbers_, keepsakes_.recurrent_inputs[recurrence]});
 }
 
 void Step::moe(MoeOp op) {

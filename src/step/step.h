@@ -10,18 +10,38 @@
 
 namespace treadle {
 
+/// Embeddings that replace those of some of a span's tokens.
+struct GivenRows {
+  int first_row = 0;                ///< Within the span.
+  Tensor rows;                      ///< float32, without gaps between the rows.
+  std::vector<Tensor> deeper = {};  ///< Added to the same rows of the residual stream after the first blocks.
+};
+
 /// The rows that one sequence adds to a step.
 struct SpanInput {
   std::vector<int32_t> tokens;  ///< ~i stands for the token that row i of the last sampling chose.
   int past = 0;                 ///< Tokens that its cache holds already.
   /// For each cache group, the sequence's pages, reaching to the end of the span.
   std::span<const std::vector<void*>> pages;
-  int outputs = 0;                 ///< How many of the last rows need logits.
-  std::vector<int32_t> positions;  ///< For RoPE; when empty they count up from `past`.
-  Tensor embeddings;               ///< If set, float32 rows that replace those of the tokens.
-  void* state = nullptr;           ///< Its recurrent state, if the model has any.
+  int outputs = 0;  ///< How many of the last rows need logits.
+  /// For RoPE: [row] or [axis][row]. When empty they count up from `past` + `position_shift`.
+  std::vector<int32_t> positions;
+  std::vector<GivenRows> embeddings;
+  void* state = nullptr;  ///< Its recurrent state, if the model has any.
   int adapter = -1;
   RoutingLog* routing = nullptr;
+  int position_shift = 0;
+  std::vector<Sight> sights;        ///< One for each row; empty if all are causal.
+  bool sights_need_window = false;  ///< Layers without a window of their own stay causal.
+  int tentative = 0;  ///< As in a Span. Spans in which every row is tentative come before all others.
+};
+
+/// What a forward pass leaves behind for later ones. Its addresses must be the same in steps of one shape.
+struct Keepsakes {
+  std::span<const int>
+      blocks;  ///< The residual stream after each of these goes into `features`, side by side.
+  Tensor features;
+  std::span<const Tensor> recurrent_inputs;  ///< For each recurrent layer, its inputs in the tentative spans.
 };
 
 /// All that a model sees of a batch: one flat run of rows, with no padding. One object serves step after
@@ -40,12 +60,19 @@ class Step {
   /// `sampled` is where the last sampling left its tokens.
   void begin(std::span<const SpanInput> spans, const int32_t* sampled = nullptr, Tap tap = {});
   /// Runs a forward pass, from a recording if the step is small and plain enough to have one.
-  void run(FunctionRef<void()> forward);
+  /// Different passes over steps of one shape need different variants.
+  void run(FunctionRef<void()> forward, int variant = 0);
+  /// Holds until the next `begin`.
+  void keep(const Keepsakes& keepsakes) { keepsakes_ = keepsakes; }
 
   Backend& backend() const { return backend_; }
   int rows() const { return batches_[0].rows; }
   /// Recurrent ops may take any group's.
   const Batch& batch(int cache_group = 0) const { return batches_[cache_group]; }
+  /// What a layer with a window of its own sees in place of the batch's sights.
+  const Sight* window_sights() const { return window_sights_; }
+  /// The rows of the leading spans in which every row is tentative.
+  int tentative_rows() const { return tentative_rows_; }
   int outputs() const { return outputs_; }
   const int32_t* output_rows() const { return output_rows_; }
   /// 0, 1, 2 and so on, to name a run of rows.
@@ -66,16 +93,12 @@ class Step {
   void look_up(const Projection& table, float scale, const Tensor& output) const;
   /// Runs the op with this step's adapters and routing logs.
   void moe(MoeOp op);
-  void tap(int block, const Tensor& hidden) const {
-    if (tap_) tap_(block, hidden);
-  }
+  /// To be called after each block.
+  void tap(int block, const Tensor& hidden) const;
+  /// To be called by each recurrent layer, with the number that the cache layout gave it.
+  void log_recurrent_inputs(int recurrence, const Tensor& inputs) const;
 
  private:
-  struct Embeddings {
-    int first_row;
-    Tensor rows;
-  };
-
   struct LoggedSpan {
     int first_row;
     int rows;
@@ -100,8 +123,12 @@ class Step {
   bool any_adapter_ = false;
   const int32_t* sampled_ = nullptr;
   std::vector<LoggedSpan> logged_;
-  int expert_layers_ = 0;  ///< Passed so far in this step.
-  std::vector<Embeddings> embeddings_;
+  int expert_layers_ = 0;              ///< Passed so far in this step.
+  std::vector<GivenRows> embeddings_;  ///< With rows counted within the step.
+  bool any_sights_ = false;
+  const Sight* window_sights_ = nullptr;
+  int tentative_rows_ = 0;
+  Keepsakes keepsakes_;
   Tap tap_;
 };
 

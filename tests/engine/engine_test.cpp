@@ -173,6 +173,7 @@ class Saboteur : public Network {
   Saboteur(std::unique_ptr<Network> network, int position)
       : network_(std::move(network)), position_(position) {}
   NetworkShape shape() const override { return network_->shape(); }
+  const Vocabulary& vocabulary() const override { return network_->vocabulary(); }
   void forward(Step& step, const Tensor& hidden) const override {
     network_->forward(step, hidden);
     const std::span positions(step.batch(0).positions, step.rows());

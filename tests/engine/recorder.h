@@ -43,6 +43,7 @@ struct Recorder : JobListener {
     mask[(last + tokens.size()) % 9] = static_cast<uint32_t>(philox(last, tokens.size(), 0)) | 1;
     return mask;
   }
+  bool may_mask() const override { return masked; }
   bool on_token(const Sample& sample) override {
     EXPECT_TRUE(!masked || (mask[sample.chosen.token / 32] >> (sample.chosen.token % 32) & 1) != 0);
     EXPECT_FALSE(end);

@@ -40,7 +40,7 @@ TEST_P(Steps, EmbeddingsStandInForTokens) {
   table.decode_row(0, rows.data());
   table.decode_row(1, &rows[64]);
   DeviceData data(*backend_);
-  EXPECT_EQ(run({.tokens = {0, 0}, .embeddings = data.tensor(rows, 64, DType::f32)}),
+  EXPECT_EQ(run({.tokens = {0, 0}, .embeddings = {{0, data.tensor(rows, 64, DType::f32)}}}),
             run({.tokens = {5, 6}}));
 }
 

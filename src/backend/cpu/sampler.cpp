@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "backend/host_backend.h"
 #include "core/philox.h"
 
 namespace treadle::cpu {
@@ -249,10 +250,11 @@ void sample(Context& context, const SampleOp& op, std::span<Sample> results) {
   const bool by_row = op.logits.rows <= context.pool.size();
   std::byte* scratch = context.scratch(std::min(op.logits.rows, context.pool.size()) * bytes);
   context.pool.run(op.logits.rows, [&](int row, int thread) {
+    if (op.rows[row].skipped) return;
     results[row] = RowSampler(context.kernels, {op.logits.row<float>(row), vocabulary}, op.rows[row],
                               scratch + (by_row ? row : thread) * bytes)
                        .sample();
-    if (op.tokens != nullptr) op.tokens[row] = results[row].chosen.token;
+    record_choice(op, row, results[row]);
   });
 }
 

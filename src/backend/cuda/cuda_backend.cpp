@@ -143,6 +143,10 @@ class CudaBackend : public GpuMemory {
     if (op.input.rows > 0) cuda::elementwise(device_, op);
   }
 
+  void gather(const GatherOp& op) override {
+    if (op.output.rows > 0) cuda::gather(device_, op);
+  }
+
   void moe(const MoeOp& op) override {
     if (op.input.rows > 0) cuda::moe(device_, op);
   }
@@ -175,7 +179,7 @@ class CudaBackend : public GpuMemory {
         masks += row.allowed.size();
       }
       cuda::sample(device_, op.logits.slice_rows(first, count), rows.data(),
-                   op.tokens == nullptr ? nullptr : op.tokens + first, results() + first);
+                   op.tokens == nullptr ? nullptr : op.tokens + first, op.token_map, results() + first);
     }
     result_count_ = op.rows.size();
     check(cudaEventRecord(sampled_.get(), stream()), "record an event");

@@ -105,7 +105,26 @@ __global__ void __maxnreg__(48) transform(const __grid_constant__ Arguments args
   }
 }
 
+template <typename T>
+__global__ void gather_rows(const __grid_constant__ GatherOp op) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int source = op.rows[blockIdx.x];
+  const int column = blockIdx.y * blockDim.x + threadIdx.x;
+  if (column >= op.output.cols) return;
+  static_cast<T*>(op.output.data)[size_t{blockIdx.x} * op.output.stride + column] =
+      source < 0
+          ? T{}
+          : static_cast<const T*>(op.input.data)[static_cast<size_t>(source) * op.input.stride + column];
+}
+
 }  // namespace
+
+void gather(Device& device, const GatherOp& op) {
+  const int threads = std::min(256, round_up(op.output.cols, kWarp));
+  device.launch(size_of(op.output.dtype) == 4 ? gather_rows<uint32_t> : gather_rows<uint16_t>,
+                {dim3(op.output.rows, divide_up(op.output.cols, threads)), threads}, op);
+}
 
 void elementwise(Device& device, const ElementwiseOp& op, bool repeats_weight) {
   constexpr int kFreeRun = 128 * kInFlight;

@@ -44,6 +44,7 @@ struct Arguments {
   Tensor logits;
   const SampleRow* rows;
   int32_t* tokens;
+  const int32_t* token_map;
   Sample* results;
   int segment_size;
   int segments;
@@ -441,16 +442,24 @@ __global__ void __launch_bounds__(kThreads, 1) choose(const __grid_constant__ Ar
   }
   __syncthreads();
   await_earlier_kernels();
+  const SampleRow& row = *reinterpret_cast<const SampleRow*>(shared.row);
+  if (row.skipped) return;
   RowSampler(args, shared).run();
   __syncthreads();
+  if (threadIdx.x == 0 && row.guess != nullptr)
+    shared.result.guessed = *row.guess == shared.result.chosen.token;
+  __syncthreads();
   if (moves_result) reinterpret_cast<uint32_t*>(args.results + blockIdx.x)[threadIdx.x] = result[threadIdx.x];
-  if (threadIdx.x == 0 && args.tokens != nullptr) args.tokens[blockIdx.x] = shared.result.chosen.token;
+  if (threadIdx.x > 0 || args.tokens == nullptr) return;
+  const int32_t token = shared.result.chosen.token;
+  args.tokens[blockIdx.x] = args.token_map != nullptr ? args.token_map[token] : token;
 }
 
 }  // namespace
 
-void sample(Device& device, const Tensor& logits, const SampleRow* rows, int32_t* tokens, Sample* results) {
-  Arguments args{logits, rows, tokens, results, round_up(divide_up(logits.cols, kBins), kStride)};
+void sample(Device& device, const Tensor& logits, const SampleRow* rows, int32_t* tokens,
+            const int32_t* token_map, Sample* results) {
+  Arguments args{logits, rows, tokens, token_map, results, round_up(divide_up(logits.cols, kBins), kStride)};
   args.segments = divide_up(logits.cols, args.segment_size);
   args.summaries = device.scratch<Summary>(Scratch::inputs, static_cast<size_t>(logits.rows) * args.segments);
   device.launch(summarize,

@@ -6,6 +6,7 @@ namespace treadle::cuda {
 
 /// `rows` and `results` may be pinned host memory. The rows' adjustments and masks are in device memory, and
 /// the adjustments are overwritten.
-void sample(Device& device, const Tensor& logits, const SampleRow* rows, int32_t* tokens, Sample* results);
+void sample(Device& device, const Tensor& logits, const SampleRow* rows, int32_t* tokens,
+            const int32_t* token_map, Sample* results);
 
 }  // namespace treadle::cuda

@@ -29,7 +29,7 @@ void write_row(const AttentionOp& op, int row) {
     float* key = cached_key(op, span, token, head);
     std::copy_n(head_of(op.keys, row, head, dim), dim, key);
     normalize(op.key_norm, key, dim);
-    rotate(op.rope, op.batch.positions[row], key);
+    rotate(op.rope, op.batch, row, key);
     float* value = cached_value(op, span, token, head);
     std::copy_n(head_of(op.values, row, head, dim), dim, value);
     normalize(op.value_norm, value, dim);
@@ -39,17 +39,19 @@ void write_row(const AttentionOp& op, int row) {
   }
 }
 
-std::vector<int> visible_tokens(const AttentionOp& op, int token) {
+std::vector<int> visible_tokens(const AttentionOp& op, const Span& span, int row) {
+  const int token = span.past + row - span.first_row;
+  const Sight sight = op.batch.sights != nullptr ? op.batch.sights[row] : Sight{token, token};
   std::vector<int> tokens;
-  for (int other = 0; other <= token; ++other) {
-    if (op.window == 0 || other > token - op.window || other < op.pinned) tokens.push_back(other);
+  for (int other = 0; other <= sight.last; ++other) {
+    if (op.window == 0 || other > sight.anchor - op.window || other < op.pinned) tokens.push_back(other);
   }
   return tokens;
 }
 
 void attend(const AttentionOp& op, int row, int head) {
   const Span& span = op.batch.spans[op.batch.span_of_row[row]];
-  const std::vector<int> tokens = visible_tokens(op, span.past + row - span.first_row);
+  const std::vector<int> tokens = visible_tokens(op, span, row);
   const int dim = op.kv.head_dim;
   const int kv_head = head / (op.heads / op.kv.heads);
 
@@ -58,7 +60,7 @@ void attend(const AttentionOp& op, int row, int head) {
   const float scale = op.scale * (1 + op.query_growth * std::log1p(static_cast<float>(periods)));
   float* query = head_of(op.queries, row, head, dim);
   normalize(op.query_norm, query, dim);
-  rotate(op.rope, position, query);
+  rotate(op.rope, op.batch, row, query);
 
   std::vector<float> weights;
   weights.reserve(tokens.size() + 1);
@@ -90,6 +92,7 @@ size_t page_bytes(const KvShape& shape) {
 
 void attention(const AttentionOp& op, ThreadPool& pool) {
   if (op.keys) pool.run(op.batch.rows, [&](int row, int) { write_row(op, row); });
+  if (!op.queries) return;
   pool.run(op.batch.rows * op.heads, [&](int task, int) { attend(op, task / op.heads, task % op.heads); });
 }
 

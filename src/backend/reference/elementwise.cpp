@@ -66,10 +66,11 @@ float* head_of(const Tensor& tensor, int row, int head, int head_dim) {
   return tensor.slice_cols(head * head_dim, head_dim).row<float>(row);
 }
 
-void rotate(const Rope& rope, int position, float* head) {
+void rotate(const Rope& rope, const Batch& batch, int row, float* head) {
   const int pairs = rope.dims / 2;
   for (int pair = 0; pair < pairs; ++pair) {
-    const float angle = static_cast<float>(position) * rope.frequencies[pair];
+    const int axis = rope.axes != nullptr && batch.position_axes > 1 ? rope.axes[pair] : 0;
+    const float angle = static_cast<float>(batch.positions[axis * batch.rows + row]) * rope.frequencies[pair];
     const float cosine = std::cos(angle) * rope.scale;
     const float sine = std::sin(angle) * rope.scale;
     const int first = rope.interleaved ? 2 * pair : pair;

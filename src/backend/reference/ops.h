@@ -32,7 +32,7 @@ class StoredMatrix : public Matrix {
 float dot(const float* left, const float* right, int count);
 void normalize(const Norm& norm, float* values, int count);
 float activate(Activation activation, float value);
-void rotate(const Rope& rope, int position, float* head);
+void rotate(const Rope& rope, const Batch& batch, int row, float* head);
 float* head_of(const Tensor& tensor, int row, int head, int head_dim);
 
 /// Some rows of an op's input, normalised.

@@ -55,8 +55,8 @@ void linear_attention_step(const LinearAttentionOp& op, int row, int head, float
   std::vector<float> key = copy_of_head(op.keys, row, head, dim);
   normalize(op.query_norm, query.data(), dim);
   normalize(op.key_norm, key.data(), dim);
-  rotate(op.rope, op.batch.positions[row], query.data());
-  rotate(op.rope, op.batch.positions[row], key.data());
+  rotate(op.rope, op.batch, row, query.data());
+  rotate(op.rope, op.batch, row, key.data());
   const float* value = head_of(op.values, row, head, dim);
   for (int i = 0; i < dim; ++i, state += dim) {
     for (int j = 0; j < dim; ++j) state[j] = op.decay[head] * state[j] + value[i] * key[j];
@@ -70,8 +70,14 @@ void run_heads(const Op& op, int heads, size_t state_size, ThreadPool& pool,
   pool.run(op.batch.span_count * heads, [&](int task, int) {
     const Span& span = op.batch.spans[task / heads];
     float* state = state_of(span, op.state_offset, task % heads, state_size);
-    for (int row = span.first_row; row < span.first_row + span.rows; ++row)
-      step(op, row, task % heads, state);
+    std::vector<float> passing;
+    for (int index = 0; index < span.rows; ++index) {
+      if (index == span.rows - span.tentative) {
+        passing.assign(state, state + state_size);
+        state = passing.data();
+      }
+      step(op, span.first_row + index, task % heads, state);
+    }
   });
 }
 
@@ -93,7 +99,7 @@ void convolution(const ConvolutionOp& op) {
             activate(op.activation, sum + (op.bias == nullptr ? 0 : op.bias[channel])) *
             value_or_one(op.output_gate, row, channel);
       }
-      std::copy(history.end() - (op.taps - 1), history.end(), state);
+      std::copy_n(history.end() - span.tentative - (op.taps - 1), op.taps - 1, state);
     }
   }
 }

@@ -34,9 +34,10 @@ class ReferenceBackend : public HostBackend {
   void sample(const SampleOp& op) override {
     samples_.resize(op.rows.size());
     pool().run(op.logits.rows, [&](int row, int) {
+      if (op.rows[row].skipped) return;
       samples_[row] =
           reference::sample({op.logits.row<float>(row), static_cast<size_t>(op.logits.cols)}, op.rows[row]);
-      if (op.tokens != nullptr) op.tokens[row] = samples_[row].chosen.token;
+      record_choice(op, row, samples_[row]);
     });
   }
   std::span<const Sample> samples() override { return samples_; }
