@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "treadle/media_limits.h"
+
 namespace treadle {
 
 /// A LoRA folder from mlx-lm or PEFT, and the name by which requests choose it.
@@ -47,6 +49,7 @@ struct LoadOptions {
   std::string fallback_chat_template;  ///< Jinja text to use if the model has none.
   std::function<void(std::string_view file, uint64_t done, uint64_t total)> on_download;
   std::string tool_parser_type;  ///< The format of tool calls, instead of the one that the template shows.
+  MediaLimits media_limits;
 };
 
 }  // namespace treadle

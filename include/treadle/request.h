@@ -50,6 +50,8 @@ struct Media {
   Kind kind = Kind::image;
   std::shared_ptr<const std::string> bytes;
   std::string name;  ///< What errors call it, such as a path or a place in a request.
+
+  static Media from_file(Kind kind, const std::string& path);
 };
 
 /// A conversation for the model's chat template. Its parts are JSON texts in the shapes of OpenAI's chat
@@ -67,6 +69,8 @@ struct Chat {
 
   /// Appends a message of plain text.
   Chat& add(std::string_view role, std::string_view content);
+  /// Appends a message of images or sounds, and then text.
+  Chat& add(std::string_view role, std::string_view content, std::span<const Media> attachments);
   /// Appends the assistant's turn, with its reasoning and tool calls.
   Chat& add(const Reply& reply);
   /// Appends what a tool returned.
