@@ -18,9 +18,10 @@ float epsilon_of(const Config& config) {
 
 }  // namespace
 
-Decoder::Decoder(const Config& config, const Weights& weights)
+Decoder::Decoder(const Config& config, const Weights& weights, std::string_view stack)
     : config_(config),
       weights_(weights),
+      stack_(weights[stack]),
       heads_(AttentionShape::of(config)),
       shape_{layer_count(config), heads_.width, config.size("vocab_size"), trained_context(config)},
       epsilon_(epsilon_of(config)) {}
@@ -30,16 +31,14 @@ Rope Decoder::rope() const {
 }
 
 Vocabulary Decoder::vocabulary(std::string_view final_norm) const {
-  const Weights model = weights_["model"];
-  return Vocabulary::load(config_, shape_.width, model["embed_tokens"], weights_["lm_head"],
-                          norm(model[final_norm]));
+  return Vocabulary::load(config_, shape_.width, stack_["embed_tokens"], weights_["lm_head"],
+                          norm(stack_[final_norm]));
 }
 
 std::vector<Block> Decoder::blocks(BlockMaker make) const {
   std::vector<Block> blocks;
   blocks.reserve(shape_.layers);
-  for (int index = 0; index < shape_.layers; ++index)
-    blocks.push_back(make(weights_["model.layers"][index], index));
+  for (int index = 0; index < shape_.layers; ++index) blocks.push_back(make(stack_["layers"][index], index));
   return blocks;
 }
 

@@ -12,8 +12,10 @@ class Decoder {
  public:
   using BlockMaker = FunctionRef<Block(const Weights& layer, int index)>;
 
-  Decoder(const Config& config, const Weights& weights);
+  /// The embedding, the layers and the last norm lie under `stack`.
+  Decoder(const Config& config, const Weights& weights, std::string_view stack = "model");
 
+  const Weights& stack() const { return stack_; }
   const NetworkShape& shape() const { return shape_; }
   const AttentionShape& heads() const { return heads_; }
   float epsilon() const { return epsilon_; }
@@ -33,6 +35,7 @@ class Decoder {
  private:
   const Config& config_;
   Weights weights_;
+  Weights stack_;
   AttentionShape heads_;
   NetworkShape shape_;
   float epsilon_;

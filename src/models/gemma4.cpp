@@ -1,3 +1,5 @@
+#include "models/gemma4.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -5,7 +7,6 @@
 #include "layers/moe.h"
 #include "layers/per_layer_embedding.h"
 #include "layers/rope.h"
-#include "models/decoder.h"
 #include "models/family.h"
 #include "models/names.h"
 
@@ -40,7 +41,7 @@ int first_sharing_layer(const Config& config) {
 /// Makes the attention of the sliding layers, or of the full ones, which have heads of another shape.
 class AttentionMaker {
  public:
-  AttentionMaker(const Config& config, const Decoder& decoder, const Weights& weights, std::string_view type)
+  AttentionMaker(const Config& config, const Decoder& decoder, std::string_view type)
       : config_(config), decoder_(decoder), heads_(decoder.heads()) {
     if (type == "full_attention") {
       common_.keys_are_values = config.flag("attention_k_eq_v", false);
@@ -50,6 +51,7 @@ class AttentionMaker {
       heads_.check(config, "num_attention_heads");
     }
     const int head_dim = heads_.kv.head_dim;
+    const Weights& weights = decoder.stack();
     common_.rope =
         RopeTable::of(config, config.child("rope_parameters").child(type), head_dim).upload(weights);
     common_.value_norm = weights.rms_norm(std::vector<float>(head_dim, 1), decoder.epsilon());
@@ -85,7 +87,7 @@ class AttentionMaker {
   std::optional<KvSlot> latest_;
 };
 
-Moe experts(const Config& config, const Decoder& decoder, const Weights& layer) {
+Moe moe(const Config& config, const Decoder& decoder, const Weights& layer, std::string_view experts) {
   const int width = decoder.shape().width;
   std::vector<float> router_weight = layer.values("router.scale", width);
   for (float& value : router_weight) value /= std::sqrt(static_cast<float>(width));
@@ -94,21 +96,23 @@ Moe experts(const Config& config, const Decoder& decoder, const Weights& layer) 
   routing.expert_scales = layer.upload(layer.values("router.per_expert_scale", routing.experts));
   return {config,
           layer["router.proj"],
-          layer["experts.switch_glu"],
+          layer[experts],
           {.norm = decoder.norm(layer["pre_feedforward_layernorm_2"]),
            .router_norm = layer.rms_norm(router_weight, decoder.epsilon()),
            .routing = routing,
            .inner_key = config.spelling({"moe_intermediate_size", "expert_intermediate_size"})}};
 }
 
-Branch feed_forward(const Config& config, const Decoder& decoder, const Weights& layer, int index) {
+Branch feed_forward(const Config& config, const Decoder& decoder, const Weights& layer, int index,
+                    std::string_view experts) {
   const bool wide = config.flag("use_double_wide_mlp", false) && index >= first_sharing_layer(config);
   const Mlp mlp = Mlp::gated(config, layer["mlp"], decoder.norm(layer["pre_feedforward_layernorm"]),
                              config.size("intermediate_size") * (wide ? 2 : 1));
   const Norm after = decoder.norm(layer["post_feedforward_layernorm"]);
   if (!config.flag("enable_moe_block", false)) return {mlp, after};
   const Branch dense{mlp, decoder.norm(layer["post_feedforward_layernorm_1"])};
-  const Branch sparse{experts(config, decoder, layer), decoder.norm(layer["post_feedforward_layernorm_2"])};
+  const Branch sparse{moe(config, decoder, layer, experts),
+                      decoder.norm(layer["post_feedforward_layernorm_2"])};
   const auto both = [dense, sparse](Step& step, const Tensor& input, const Destination& result) {
     dense(step, input, result);
     sparse(step, input, Destination::add_to(result.tensor));
@@ -120,27 +124,21 @@ std::unique_ptr<Network> build(const Config& config, const Weights& weights, Cac
   if (config.json()["use_bidirectional_attention"] == Json("all"))
     config.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
   const Decoder decoder(config, weights);
-  Vocabulary vocabulary = decoder.vocabulary();
-  vocabulary.embedding_scale = std::sqrt(static_cast<float>(decoder.shape().width));
-  vocabulary.logit_cap = logit_cap_of(config);
-  AttentionMaker sliding(config, decoder, weights, "sliding_attention");
-  AttentionMaker full(config, decoder, weights, "full_attention");
+  const Vocabulary vocabulary = gemma4_vocabulary(config, decoder);
   std::optional<PerLayerEmbedding> per_layer;
   if (config.count("hidden_size_per_layer_input", 0) > 0)
     per_layer.emplace(config, weights["model"], decoder.shape().layers, decoder.epsilon());
 
-  std::vector<Block> blocks = decoder.blocks([&](const Weights& layer, int index) {
-    AttentionMaker& attention = has_layer_type(config, index, "sliding_attention") ? sliding : full;
-    Block block{{attention.make(layer, index, cache), decoder.norm(layer["post_attention_layernorm"])},
-                feed_forward(config, decoder, layer, index)};
+  std::vector<Block> blocks = gemma4_blocks(config, decoder, cache, "experts.switch_glu");
+  for (int index = 0; index < decoder.shape().layers; ++index) {
+    const Weights layer = weights["model.layers"][index];
     const float scalar = layer.values("layer_scalar", 1)[0];
     if (per_layer) {
       per_layer->add_layer(config, layer, scalar);
     } else {
-      block.feed_forward.sum_scale = scalar;
+      blocks[index].feed_forward.sum_scale = scalar;
     }
-    return block;
-  });
+  }
   if (!per_layer) return std::make_unique<Transformer>(decoder.shape(), vocabulary, std::move(blocks));
   return std::make_unique<WithPerLayerEmbedding>(decoder.shape(), vocabulary, std::move(blocks),
                                                  std::move(*per_layer));
@@ -174,7 +172,16 @@ Config with_global_heads(const Config& config) {
             first.size("num_key_value_heads", config.size("num_key_value_heads")));
 }
 
-Config complete(const Config& given) {
+Config complete_unified(const Config& given) {
+  return complete_gemma4(given.with_defaults(
+      R"({"hidden_size_per_layer_input": 0, "sliding_window": 1024, "max_position_embeddings": 262144})"));
+}
+
+constexpr QuantisationRules kRules{.routers = {".router.proj"}};
+
+}  // namespace
+
+Config complete_gemma4(const Config& given) {
   Config config = with_global_heads(given.with_defaults(R"({
       "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
       "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "sliding_window": 512,
@@ -190,16 +197,25 @@ Config complete(const Config& given) {
   return config.with("layer_types", types);
 }
 
-Config complete_unified(const Config& given) {
-  return complete(given.with_defaults(
-      R"({"hidden_size_per_layer_input": 0, "sliding_window": 1024, "max_position_embeddings": 262144})"));
+Vocabulary gemma4_vocabulary(const Config& config, const Decoder& decoder) {
+  Vocabulary vocabulary = decoder.vocabulary();
+  vocabulary.embedding_scale = std::sqrt(static_cast<float>(decoder.shape().width));
+  vocabulary.logit_cap = logit_cap_of(config);
+  return vocabulary;
 }
 
-constexpr QuantisationRules kRules{.routers = {".router.proj"}};
+std::vector<Block> gemma4_blocks(const Config& config, const Decoder& decoder, CacheLayout& cache,
+                                 std::string_view experts) {
+  AttentionMaker sliding(config, decoder, "sliding_attention");
+  AttentionMaker full(config, decoder, "full_attention");
+  return decoder.blocks([&](const Weights& layer, int index) {
+    AttentionMaker& attention = has_layer_type(config, index, "sliding_attention") ? sliding : full;
+    return Block{{attention.make(layer, index, cache), decoder.norm(layer["post_attention_layernorm"])},
+                 feed_forward(config, decoder, layer, index, experts)};
+  });
+}
 
-}  // namespace
-
-const Family kGemma4{build, adapt, complete, kRules};
+const Family kGemma4{build, adapt, complete_gemma4, kRules};
 const Family kGemma4Unified{build, adapt, complete_unified, kRules};
 
 }  // namespace treadle
