@@ -38,6 +38,11 @@ struct ModelInfo {
   std::string chat_template;
   Sampling sampling;        ///< The checkpoint's defaults.
   std::string tool_format;  ///< As `tool_parser_type` names it; empty if calls cannot be read.
+
+  int speech_rate =
+      0;  ///< The samples in a second of a speech model's sound; 0 for a model that writes text.
+  int frame_samples = 0;  ///< The samples in one frame of it,
+  int frame_codes = 0;    ///< and the codes that stand for them.
 };
 
 /// A model's state after its latest step, and its totals since it was loaded.

@@ -13,6 +13,9 @@
 
 namespace treadle {
 
+struct Speech;
+struct SpeechRequest;
+
 /// Requests that are under way. Dropping this object does not stop them, and it may outlive its model.
 class Generation {
  public:
@@ -57,6 +60,15 @@ class Model {
                                     const std::function<bool(const Event&)>& on_event = {});
   /// The same for one request, whose failure is thrown.
   Reply generate(Request request, const std::function<bool(const Event&)>& on_event = {});
+
+  /// For speech models; treadle/speech.h has the types. Throws if the request is invalid, and returns once
+  /// its voices are encoded. `on_piece` runs on the engine's thread and must be quick; it may cancel.
+  Generation submit_speech(const SpeechRequest& request, std::function<void(const Speech&)> on_piece);
+  /// Waits for the whole, and throws its failure. If there is an `on_piece`, the samples and codes go to it
+  /// instead, on the calling thread; it cancels by returning false.
+  Speech speak(const SpeechRequest& request, const std::function<bool(const Speech&)>& on_piece = {});
+  /// The codes of an audio file's contents, [frame][code].
+  std::vector<int32_t> encode_speech(std::string_view audio);
 
   std::vector<int32_t> tokenize(const Prompt& prompt, bool add_special_tokens = true) const;
   std::string detokenize(std::span<const int32_t> tokens, bool skip_special_tokens = false) const;

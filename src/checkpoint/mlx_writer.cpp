@@ -75,8 +75,9 @@ std::vector<Item> list_items(Checkpoint& checkpoint, const Conversion& conversio
     const StoredTensor& stored = checkpoint.tensors().at(name);
     const DType stored_type = stored.float_type().value_or(DType::f32);
     const std::string_view uncast = checkpoint.quantisation_rules().never_cast;
-    const DType dtype =
+    DType dtype =
         !uncast.empty() && name.ends_with(uncast) ? stored_type : conversion.dtype.value_or(stored_type);
+    if (checkpoint.quantisation_rules().float32_vectors) dtype = DType::f32;
     const Entry entry{name, stored_name(dtype), stored.shape};
     items.push_back({name, std::nullopt, dtype, {entry}, entry.bytes() / size_of(dtype)});
   }

@@ -75,10 +75,12 @@ std::optional<Quantisation> Quantisation::for_matrix(const MatrixRole& role,
                                                      const QuantisationRules& rules) const {
   const auto names_it = [&](std::string_view end) { return !end.empty() && role.module.ends_with(end); };
   if (names_it(rules.always_float)) return std::nullopt;
-  if (recipe == Recipe::uniform)
-    return std::ranges::any_of(rules.routers, names_it) ? Quantisation{8, 64} : *this;
-  const bool high = recipe == Recipe::moe ? !role.routed : is_sensitive(role);
-  return Quantisation{high ? high_bits : bits, group_size};
+  Quantisation chosen = std::ranges::any_of(rules.routers, names_it) ? Quantisation{8, 64} : *this;
+  if (recipe != Recipe::uniform) {
+    const bool high = recipe == Recipe::moe ? !role.routed : is_sensitive(role);
+    chosen = {high ? high_bits : bits, group_size};
+  }
+  return rules.overrule != nullptr ? rules.overrule(role, chosen) : chosen;
 }
 
 SharedSource Quantisation::apply(SharedSource source) const {

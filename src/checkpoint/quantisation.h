@@ -8,6 +8,9 @@
 
 namespace treadle {
 
+struct MatrixRole;
+struct Quantisation;
+
 /// What a family says about quantising its matrices, as mlx-lm's model of it does. Modules are named by
 /// their ends.
 struct QuantisationRules {
@@ -15,6 +18,9 @@ struct QuantisationRules {
   std::string_view always_float{};            ///< What mlx-lm cannot load in packed form.
   std::string_view never_cast{};              ///< A tensor that keeps its stored type.
   std::string_view default_recipe{};          ///< For `convert`, when it is given no width or mode.
+  /// Has the last word on each matrix. An empty result leaves it as it is.
+  std::optional<Quantisation> (*overrule)(const MatrixRole& role, const Quantisation& chosen) = nullptr;
+  bool float32_vectors = false;  ///< `convert` writes all but the matrices in float32.
 };
 
 /// One matrix of a model, as far as recipes care.

@@ -36,7 +36,8 @@ class WeightStore {
 /// that activations keep a realistic size.
 class RandomWeights : public WeightStore {
  public:
-  explicit RandomWeights(std::optional<Quantisation> quantisation) : quantisation_(quantisation) {}
+  explicit RandomWeights(std::optional<Quantisation> quantisation, const QuantisationRules& rules = {})
+      : quantisation_(quantisation), rules_{.overrule = rules.overrule} {}
 
   bool has(const std::string& /*tensor*/) const override { return false; }
   SharedSource matrix(const std::string& module, const MatrixShape& shape) override;
@@ -44,6 +45,7 @@ class RandomWeights : public WeightStore {
 
  private:
   std::optional<Quantisation> quantisation_;
+  QuantisationRules rules_;
 };
 
 }  // namespace treadle

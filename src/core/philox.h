@@ -10,10 +10,11 @@
 
 namespace treadle {
 
-/// The first two words of Philox4x32-10 (Salmon et al., 2011) with the counter (position, stream, 0, 0).
+/// The first two words of Philox4x32-10 (Salmon et al., 2011) with the counter (position, stream, third, 0).
 /// A draw is a pure function of its arguments, so it cannot depend on what else is in the batch.
-TREADLE_HOST_DEVICE inline uint64_t philox(uint64_t seed, uint32_t position, uint32_t stream) {
-  uint32_t word[4] = {position, stream, 0, 0};
+TREADLE_HOST_DEVICE inline uint64_t philox(uint64_t seed, uint32_t position, uint32_t stream,
+                                           uint32_t third = 0) {
+  uint32_t word[4] = {position, stream, third, 0};
   uint32_t key[2] = {static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32)};
   for (int round = 0; round < 10; ++round) {
     const uint64_t first = uint64_t{0xD2511F53} * word[0];

@@ -22,6 +22,7 @@ struct Family {
 extern const Family kAfmoe;
 extern const Family kApertus;
 extern const Family kBailingMoeLinear;
+extern const Family kFishOmni;
 extern const Family kGemma3;
 extern const Family kGemma4;
 extern const Family kGemma4Unified;

@@ -76,6 +76,10 @@ std::string family_name(const Config& config) {
   return std::string(find_entry(config).model_type);
 }
 
+const QuantisationRules& quantisation_rules(const Config& config) {
+  return find_entry(config).family->quantisation;
+}
+
 std::unique_ptr<Checkpoint> open_checkpoint(const std::string& folder) {
   auto checkpoint = std::make_unique<Checkpoint>(folder);
   checkpoint->set_config(completed(checkpoint->config()));

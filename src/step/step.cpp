@@ -64,6 +64,7 @@ void Step::begin(std::span<const SpanInput> spans, const int32_t* sampled, Tap t
   size_t bytes = kValuesPerRow * (rows() * sizeof(int32_t) + kArrayAlignment);
   for (const SpanInput& span : spans) {
     bytes += batches_.size() * (sizeof(Span) + pages_of(span) * sizeof(void*) + 2 * kArrayAlignment);
+    bytes += round_up(span.records.size(), kArrayAlignment);
   }
   // Recordings go first, so that none outlives its memory even if an allocation fails.
   if (bytes > description_.bytes() || arena_.must_move()) backend_.forget(this);
@@ -140,6 +141,12 @@ void Step::describe(std::span<const SpanInput> spans) {
       if (i >= rows_of(span) - span.outputs) output_rows.host[output++] = row;
     }
   }
+
+  size_t record_bytes = 0;
+  for (const SpanInput& span : spans) record_bytes += span.records.size();
+  auto records = mirror.add<std::byte>(record_bytes);
+  records_ = records.device;
+  for (const SpanInput& span : spans) records.host = std::ranges::copy(span.records, records.host).out;
 
   // Page tables vary in length, so they come last: no address in a recording depends on them.
   const auto all_spans = mirror.add<Span>(batches_.size() * spans.size());

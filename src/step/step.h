@@ -34,6 +34,8 @@ struct SpanInput {
   std::vector<Sight> sights;        ///< One for each row; empty if all are causal.
   bool sights_need_window = false;  ///< Layers without a window of their own stay causal.
   int tentative = 0;  ///< As in a Span. Spans in which every row is tentative come before all others.
+  /// Where a row is more than a token: one record for each, of a type that the model defines.
+  std::vector<std::byte> records;
 };
 
 /// What a forward pass leaves behind for later ones. Its addresses must be the same in steps of one shape.
@@ -77,6 +79,11 @@ class Step {
   const int32_t* output_rows() const { return output_rows_; }
   /// 0, 1, 2 and so on, to name a run of rows.
   const int32_t* row_numbers() const { return row_numbers_; }
+  /// The spans' records, one for each row.
+  template <typename Record>
+  const Record* records() const {
+    return reinterpret_cast<const Record*>(records_);
+  }
   /// The factors as this step's rows use them; off if no row has an adapter.
   Lora adapted(Lora lora) const {
     lora.adapter_of_row = adapters_;
@@ -119,6 +126,7 @@ class Step {
   const int32_t* tokens_ = nullptr;
   const int32_t* output_rows_ = nullptr;
   const int32_t* row_numbers_ = nullptr;
+  const std::byte* records_ = nullptr;
   const int32_t* adapters_ = nullptr;
   bool any_adapter_ = false;
   const int32_t* sampled_ = nullptr;
