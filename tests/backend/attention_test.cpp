@@ -21,7 +21,25 @@ struct Case {
   bool values_are_keys = false;  // And normalised, as in Gemma 4.
   bool shared = false;           // The result is that of a second layer, which writes nothing.
   int plain_pages = 0;
+  bool written_apart = false;  // An op without queries writes the pages, and one without keys reads them.
+  std::function<Sight(int token)> sight_of;
+  std::function<int(int axis, int token)> position_of;
 };
+
+Sight causal(int token) {
+  return {token, token};
+}
+
+/// Tokens 20 to 49 and 100 to 399 are images, whose rows see each other.
+Sight text_and_images(int token) {
+  if (token >= 20 && token < 50) return {token, 49};
+  return {token, token >= 100 && token < 400 ? 399 : token};
+}
+
+/// All rows of a block see the same tokens, even with a window.
+std::function<Sight(int)> blocks_of(int size) {
+  return [size](int token) { return Sight{token / size * size, token / size * size + size - 1}; };
+}
 
 KvFormat uniform(int bits, int group_size = 64) {
   return {KvFormat::Scheme::uniform, bits, bits, group_size};
@@ -65,6 +83,12 @@ std::vector<std::vector<float>> run(Backend& backend, const Case& test, const Sc
     op.keys = input.slice_cols(width, kv_width);
     op.values = test.values_are_keys ? op.keys : input.slice_cols(width + kv_width, kv_width);
     op.output = output;
+    if (test.written_apart) {
+      AttentionOp writing = op;
+      writing.queries = writing.output = {};
+      backend.attention(writing);
+      op.keys = op.values = {};
+    }
     backend.attention(op);
     if (!test.shared) return;
     op.queries = input.slice_cols(width + 2 * kv_width, width);
@@ -72,9 +96,10 @@ std::vector<std::vector<float>> run(Backend& backend, const Case& test, const Sc
     backend.attention(op);
   };
   const int input_width = width + 2 * kv_width + (test.shared ? width : 0);
-  return run_sequences(
-      backend, {input_width, width, page_bytes, 0, test.window, test.pinned > 0, test.position_shift, step},
-      schedule);
+  return run_sequences(backend,
+                       {input_width, width, page_bytes, 0, test.window, test.pinned > 0, test.position_shift,
+                        step, test.sight_of, test.position_of},
+                       schedule);
 }
 
 class Attention : public testing::TestWithParam<TestDevice> {
@@ -148,6 +173,43 @@ TEST_P(Attention, SharedKeysAndValues) {
       {.heads = 8, .kv = {1, 512}, .norms = true, .values_are_keys = true, .shared = true});
 }
 
+TEST_P(Attention, RowsThatSeeAhead) {
+  for (const KvFormat& format : {KvFormat{}, uniform(8), turboquant(4, 4)}) {
+    expect_matches_reference({.kv = {2, 64, format}, .sight_of = text_and_images}, {{410, 60}, {1, 30}});
+    expect_matches_reference({.kv = {2, 64, format}, .sight_of = blocks_of(32)});
+  }
+  for (const int window : {1, 7, 100}) {
+    expect_matches_reference({.window = window, .sight_of = text_and_images}, {{90, 25}, {320, 16}});
+    expect_matches_reference({.window = window, .pinned = 4, .sinks = true, .sight_of = blocks_of(32)});
+  }
+  // Short blocks behind a long past, and across the end of a page.
+  expect_matches_reference({.heads = 2, .kv = {1, 128}, .sight_of = blocks_of(1000)},
+                           {{505, 1}, {16, 8}, {4, 1}, {2, 2}});
+}
+
+TEST_P(Attention, VisionTowers) {
+  for (const int dim : {64, 72, 80})
+    expect_matches_reference(
+        {.heads = 2, .kv = {2, dim}, .sight_of = blocks_of(600), .position_of = position_in_video},
+        {{530, 36}});
+}
+
+TEST_P(Attention, PositionAxes) {
+  expect_matches_reference({.norms = true, .position_of = position_in_video});
+  expect_matches_reference({.rope_dims = 24, .interleaved = true, .position_of = position_in_video});
+  expect_matches_reference({.kv = {2, 64, uniform(8)}, .position_of = position_in_video});
+  EXPECT_TRUE(run(*backend_, {.position_of = [](int, int token) { return token; }}, mixed_schedule()) ==
+              run(*backend_, {}, mixed_schedule()));
+}
+
+TEST_P(Attention, AnOpWithoutQueriesOnlyWrites) {
+  for (const KvFormat& format : {KvFormat{}, uniform(4), turboquant(4, 4)})
+    expect_matches_reference({.kv = {2, 64, format},
+                              .norms = true,
+                              .plain_pages = format == uniform(4) ? 1 : 0,
+                              .written_apart = true});
+}
+
 TEST_P(Attention, PackedCaches) {
   for (const int bits : {2, 3, 4, 5, 6, 8})
     expect_matches_reference({.kv = {2, 64, uniform(bits, bits % 2 == 0 ? 64 : 32)}});
@@ -189,6 +251,28 @@ TEST_P(Attention, ARowsBitsDependOnNothingElse) {
   for (const Case& test : cases) {
     EXPECT_TRUE(run(*one_thread, test, {{700}})[0] == run(*many_threads, test, ragged_schedule())[0])
         << "case " << &test - cases;
+  }
+}
+
+TEST_P(Attention, ARowsBitsDependOnItsOwnSightAlone) {
+  const auto backend = GetParam().open(2, true);
+  for (Case test : {Case{},
+                    {.window = 150, .pinned = 4},
+                    {.kv = {2, 64, uniform(4)}},
+                    {.kv = {2, 64, turboquant(3, 4)}}}) {
+    const std::vector<float> expected = run(*backend, test, {{450}})[0];
+    test.sight_of = causal;
+    EXPECT_TRUE(run(*backend, test, {{430}, {16}, {1}, {3}})[0] == expected);
+    test.sight_of = text_and_images;
+    const std::vector<float> actual = run(*backend, test, {{450}})[0];
+    EXPECT_TRUE(run(*backend, test, {{19, 1}, {31, 9}, {49, 0}, {302, 1}, {49, 0}})[0] == actual);
+    const ptrdiff_t width = std::ssize(actual) / 450;
+    for (int token = 0; token < 450; ++token) {
+      EXPECT_EQ(std::equal(actual.begin() + token * width, actual.begin() + (token + 1) * width,
+                           expected.begin() + token * width),
+                text_and_images(token).last == token)
+          << token;
+    }
   }
 }
 

@@ -52,6 +52,26 @@ TEST_P(Elementwise, MatchesTheReference) {
   }
 }
 
+TEST_P(Elementwise, GatherCopiesRowsOrZeros) {
+  const auto backend = GetParam().open();
+  const std::vector<int32_t> rows = {4, -1, 0, 4, 2};
+  for (const DType type : {DType::f32, backend->activation_type()}) {
+    for (const int cols : {3, 600}) {
+      DeviceData data(*backend);
+      const auto right_half = [&](uint64_t seed) {
+        return data.tensor(random_values(rows.size() * 2 * cols, seed), 2 * cols, type)
+            .slice_cols(cols, cols);
+      };
+      const GatherOp op{right_half(1), data.put(rows), right_half(2)};
+      backend->gather(op);
+      for (int row = 0; row < op.output.rows; ++row) {
+        EXPECT_EQ(data.read(op.output.slice_rows(row, 1)),
+                  rows[row] < 0 ? std::vector<float>(cols) : data.read(op.input.slice_rows(rows[row], 1)));
+      }
+    }
+  }
+}
+
 TREADLE_ON_EVERY_DEVICE(Elementwise);
 
 }  // namespace

@@ -140,6 +140,12 @@ TEST_P(Recurrent, DeltaRule) {
 
 TEST_P(Recurrent, LinearAttention) {
   EXPECT_LE(error_of(linear_attention(4, 128, true)), bound_);
+  const MixerMaker with_axes = [](Backend& backend) {
+    Mixer mixer = linear_attention(2, 32, true)(backend);
+    mixer.position_of = position_in_video;
+    return mixer;
+  };
+  EXPECT_LE(error_of(with_axes), bound_);
   EXPECT_LE(error_of(linear_attention(6, 16, false), ragged_schedule()), bound_);
 }
 
@@ -150,6 +156,24 @@ TEST_P(Recurrent, ARowsBitsDependOnNothingElse) {
        {convolution(72, 4, true), delta_rule(1, 2, 128, 128), linear_attention(2, 32, true)}) {
     EXPECT_TRUE(run_sequences(*one_thread, make(*one_thread), {{700}})[0] ==
                 run_sequences(*many_threads, make(*many_threads), ragged_schedule())[0]);
+  }
+}
+
+TEST_P(Recurrent, TentativeRowsLeaveNoTrace) {
+  const auto backend = GetParam().open(2, true);
+  const Schedule schedule = {{1, 40}, {1, 0}, {0, 3}, {4, 1}, {15, 2}, {2, 20}, {8, 1}, {1, 0}, {17, 1}};
+  for (const MixerMaker& make :
+       {convolution(72, 4, true), convolution(576, 8, false), delta_rule(1, 2, 128, 128),
+        delta_rule(2, 6, 16, 32), linear_attention(2, 32, true)}) {
+    Mixer mixer = make(*backend);
+    const std::vector<float> row_by_row = run_sequences(*backend, mixer, Schedule(49, {1}))[0];
+    const std::vector<float> neighbour = run_sequences(*backend, mixer, schedule)[1];
+    for (const int tentative : {1, 3, kMaxReplaySpanRows}) {
+      mixer.tentative = tentative;
+      const auto actual = run_sequences(*backend, mixer, schedule);
+      EXPECT_TRUE(actual[0] == row_by_row) << tentative << " rows of " << mixer.output_width;
+      EXPECT_TRUE(actual[1] == neighbour) << tentative << " rows of " << mixer.output_width;
+    }
   }
 }
 

@@ -166,6 +166,32 @@ TEST_P(Sampler, AMaskForbidsTokensButLeavesLogprobsRaw) {
   }
 }
 
+TEST_P(Sampler, SaysWhetherAGuessWasRight) {
+  DeviceData data(*backend_);
+  const int32_t* guesses = data.put(std::vector<int32_t>{1, 2});
+  const std::vector<Sample> samples =
+      run({0, 30, 1}, {{.guess = guesses}, {.guess = guesses + 1}, {}, {.temperature = 1, .guess = guesses}});
+  for (const int row : {0, 1, 2, 3}) EXPECT_EQ(samples[row].guessed, row % 3 == 0) << row;
+  EXPECT_FALSE(run({0, 30, 1}, {{}})[0].guessed);
+}
+
+TEST_P(Sampler, MapsTokensAndLeavesSkippedRowsAlone) {
+  DeviceData data(*backend_);
+  const std::vector<float> logits = {0, 5, 1, 7, 2, 3, 1, 2, 9};
+  const LogitAdjustment changes[] = {{.token = 1, .bias = 100}};
+  const SampleRow rows[] = {{}, {.temperature = 1, .adjustments = changes, .skipped = true}, {}};
+  std::vector<int32_t> tokens(3, -1);
+  const SampleOp op{data.tensor(logits, 3, DType::f32), rows, data.put(tokens),
+                    data.put(std::vector<int32_t>{10, 20, 30})};
+  backend_->sample(op);
+  const std::span<const Sample> samples = backend_->samples();
+  EXPECT_EQ(samples[0].chosen.token, 1);
+  EXPECT_EQ(samples[2].chosen.token, 2);
+  backend_->download(tokens.data(), op.tokens, tokens.size() * sizeof(int32_t));
+  EXPECT_EQ(tokens, (std::vector<int32_t>{20, -1, 30}));
+  EXPECT_EQ(data.read(op.logits.slice_rows(1, 1)), (std::vector<float>{7, 2, 3}));
+}
+
 TEST_P(Sampler, AllLogitsEqual) {
   expect_draws_match(std::vector<float>(20'000, 2), {.temperature = 1, .top_k = 5, .top_p = 0.5F}, 8);
 }

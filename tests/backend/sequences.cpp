@@ -11,8 +11,10 @@ namespace {
 
 struct Sequence {
   std::vector<float> inputs;
+  std::vector<float> outputs;
   std::vector<void*> pages;
   void* state = nullptr;
+  int length = 0;
   int past = 0;
 };
 
@@ -29,32 +31,63 @@ std::vector<void*> page_table(const Mixer& mixer, const Sequence& sequence, int 
   return pages;
 }
 
-Tensor run_step(Backend& backend, DeviceData& data, const Mixer& mixer, std::vector<Sequence>& sequences,
-                const std::vector<int>& step) {
+int tentative_rows(const Mixer& mixer, const Sequence& sequence, int kept) {
+  if (sequence.past == 0 || kept > kMaxReplaySpanRows) return 0;
+  return std::min({mixer.tentative, kMaxReplaySpanRows - kept, sequence.length - sequence.past - kept});
+}
+
+std::vector<int32_t> positions_of(const Mixer& mixer, const std::vector<int>& tokens, int axes) {
+  std::vector<int32_t> positions;
+  for (int axis = 0; axis < axes; ++axis) {
+    for (const int token : tokens)
+      positions.push_back((mixer.position_of ? mixer.position_of(axis, token) : token) +
+                          mixer.position_shift);
+  }
+  return positions;
+}
+
+std::vector<Sight> sights_of(const Mixer& mixer, const std::vector<Span>& spans) {
+  std::vector<Sight> sights;
+  for (const Span& span : spans) {
+    for (int token = span.past; token < span.past + span.rows; ++token) {
+      const auto [anchor, last] = mixer.sight_of(token);
+      sights.push_back({std::max(anchor, span.past), std::min(last, span.past + span.rows - 1)});
+    }
+  }
+  return sights;
+}
+
+void run_step(Backend& backend, DeviceData& data, const Mixer& mixer, std::vector<Sequence>& sequences,
+              const std::vector<int>& step) {
   Batch batch;
   std::vector<Span> spans;
+  std::vector<Sequence*> owners;
   std::vector<int32_t> span_of_row;
-  std::vector<int32_t> positions;
+  std::vector<int> tokens;
   std::vector<float> inputs;
   for (size_t index = 0; index < step.size(); ++index) {
-    const int rows = step[index];
-    if (rows == 0) continue;
     Sequence& sequence = sequences[index];
+    const int tentative = tentative_rows(mixer, sequence, step[index]);
+    const int rows = step[index] + tentative;
+    if (rows == 0) continue;
     span_of_row.insert(span_of_row.end(), rows, static_cast<int32_t>(spans.size()));
-    spans.push_back(
-        {batch.rows, rows, sequence.past, data.put(page_table(mixer, sequence, rows)), sequence.state});
-    for (int row = 0; row < rows; ++row) positions.push_back(sequence.past + row + mixer.position_shift);
+    spans.push_back({batch.rows, rows, sequence.past, data.put(page_table(mixer, sequence, rows)),
+                     sequence.state, tentative});
+    owners.push_back(&sequence);
+    for (int row = 0; row < rows; ++row) tokens.push_back(sequence.past + row);
     const auto first = sequence.inputs.begin() + static_cast<ptrdiff_t>(sequence.past) * mixer.input_width;
     inputs.insert(inputs.end(), first, first + static_cast<ptrdiff_t>(rows) * mixer.input_width);
-    sequence.past += rows;
     batch.rows += rows;
     batch.max_span_rows = std::max(batch.max_span_rows, rows);
-    batch.max_length = std::max(batch.max_length, sequence.past);
+    batch.max_length = std::max(batch.max_length, sequence.past + rows);
+    sequence.past += step[index];
   }
   batch.span_count = static_cast<int>(spans.size());
   batch.spans = data.put(spans);
   batch.span_of_row = data.put(span_of_row);
-  batch.positions = data.put(positions);
+  batch.position_axes = mixer.position_of ? kPositionAxes : 1;
+  batch.positions = data.put(positions_of(mixer, tokens, batch.position_axes));
+  if (mixer.sight_of) batch.sights = data.put(sights_of(mixer, spans));
   if (batch.max_span_rows > kMaxReplaySpanRows) {
     batch.host_spans = spans.data();
   } else {
@@ -66,7 +99,13 @@ Tensor run_step(Backend& backend, DeviceData& data, const Mixer& mixer, std::vec
       data.tensor(std::vector<float>(static_cast<size_t>(batch.rows) * mixer.output_width, NAN),
                   mixer.output_width, type);
   mixer.run(data, batch, data.tensor(inputs, mixer.input_width, type), output);
-  return output;
+  for (size_t index = 0; index < spans.size(); ++index) {
+    const Span& span = spans[index];
+    std::vector<float>& outputs = owners[index]->outputs;
+    const int known = std::min(span.rows, static_cast<int>(outputs.size()) / mixer.output_width - span.past);
+    const std::vector<float> values = data.read(output.slice_rows(span.first_row + known, span.rows - known));
+    outputs.insert(outputs.end(), values.begin(), values.end());
+  }
 }
 
 }  // namespace
@@ -76,22 +115,16 @@ std::vector<std::vector<float>> run_sequences(Backend& backend, const Mixer& mix
   DeviceData data(backend);
   std::vector<Sequence> sequences(schedule[0].size());
   for (size_t index = 0; index < sequences.size(); ++index) {
-    int length = 0;
+    int& length = sequences[index].length;
     for (const std::vector<int>& step : schedule) length += step[index];
     sequences[index].inputs = random_values(static_cast<size_t>(length) * mixer.input_width, 100 + index);
     sequences[index].state = poisoned(data, mixer.state_bytes);
     for (int page = 0; page < divide_up(length, kPageTokens); ++page)
       sequences[index].pages.push_back(poisoned(data, mixer.page_bytes));
   }
+  for (const std::vector<int>& step : schedule) run_step(backend, data, mixer, sequences, step);
   std::vector<std::vector<float>> outputs(sequences.size());
-  for (const std::vector<int>& step : schedule) {
-    const Tensor output = run_step(backend, data, mixer, sequences, step);
-    int row = 0;
-    for (size_t index = 0; index < step.size(); row += step[index++]) {
-      const std::vector<float> values = data.read(output.slice_rows(row, step[index]));
-      outputs[index].insert(outputs[index].end(), values.begin(), values.end());
-    }
-  }
+  std::ranges::transform(sequences, outputs.begin(), &Sequence::outputs);
   return outputs;
 }
 
@@ -109,9 +142,16 @@ Norm random_rms_norm(DeviceData& data, int width, uint64_t seed) {
 
 Rope plain_rope(DeviceData& data, int dims, bool interleaved) {
   std::vector<float> frequencies(dims / 2);
-  for (int pair = 0; pair < dims / 2; ++pair)
+  std::vector<uint8_t> axes(dims / 2);
+  for (int pair = 0; pair < dims / 2; ++pair) {
     frequencies[pair] = static_cast<float>(std::pow(1e4, -2.0 * pair / dims));
-  return {data.put(frequencies), dims, 1.1F, interleaved};
+    axes[pair] = pair % kPositionAxes;
+  }
+  return {data.put(frequencies), dims, 1.1F, interleaved, data.put(axes)};
+}
+
+int position_in_video(int axis, int token) {
+  return axis == 0 ? token / 35 : axis == 1 ? 100 + token / 7 % 5 : 200 + token % 7;
 }
 
 }  // namespace treadle

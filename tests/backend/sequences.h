@@ -32,6 +32,13 @@ struct Mixer {
   bool pinned = false;
   int position_shift = 0;
   std::function<void(DeviceData& data, const Batch& batch, const Tensor& input, const Tensor& output)> run;
+  /// If set, what each token would see. Sights are cut off at the ends of their span.
+  std::function<Sight(int token)> sight_of;
+  /// If set, batches have every axis.
+  std::function<int(int axis, int token)> position_of;
+  /// Each step also runs up to so many of a sequence's next rows as tentative ones. A row's first output
+  /// counts.
+  int tentative = 0;
 };
 
 /// Feeds each sequence's own fixed rows through a mixer, step by step, and returns each one's outputs.
@@ -42,6 +49,9 @@ double worst_sequence_error(const std::vector<std::vector<float>>& actual,
                             const std::vector<std::vector<float>>& expected, int width);
 
 Norm random_rms_norm(DeviceData& data, int width, uint64_t seed);
+/// The pairs take turns with the axes.
 Rope plain_rope(DeviceData& data, int dims, bool interleaved = false);
+/// Positions as in the frames of a video.
+int position_in_video(int axis, int token);
 
 }  // namespace treadle

@@ -42,12 +42,12 @@ int next_boundary(const Batch& batch, int row) {
 
 /// Queries count through the KV head's group, and then through the span's rows.
 Query query_of(const AttentionOp& op, const Span& span, int kv_head, int query) {
-  const int row = query / group_size(op);
+  const int row = span.first_row + query / group_size(op);
   const int head = kv_head * group_size(op) + query % group_size(op);
-  const int end = span.past + row + 1;
-  return {head_of(op, op.queries, span.first_row + row, head),
-          head_of(op, op.output, span.first_row + row, head),
-          op.window > 0 ? std::max(0, end - op.window) : 0, end};
+  const int token = span.past + row - span.first_row;
+  const Sight sight = op.batch.sights != nullptr ? op.batch.sights[row] : Sight{token, token};
+  return {head_of(op, op.queries, row, head), head_of(op, op.output, row, head),
+          op.window > 0 ? std::max(0, sight.anchor + 1 - op.window) : 0, sight.last + 1};
 }
 
 }  // namespace
@@ -59,6 +59,7 @@ size_t Attention::page_bytes(const KvShape& shape) {
 void Attention::run(const AttentionOp& op) {
   describe_pages(op);
   write_cache(op);
+  if (!op.queries) return;
   const size_t partials = plan(op);
   partials_ = reinterpret_cast<PartialAttention*>(
       context_.scratch(partials * PartialAttention::stride(op.kv.head_dim) * sizeof(PartialAttention)));
@@ -91,12 +92,11 @@ void Attention::prepare_row(const AttentionOp& op, int row, int first_head, int 
   const KernelSet& kernels = context_.kernels;
   const int dim = op.kv.head_dim;
   const Span& span = op.batch.spans[op.batch.span_of_row[row]];
-  const int position = op.batch.positions[row];
-  const int periods = position / op.growth_period;
+  const int periods = op.batch.positions[row] / op.growth_period;
   const float growth =
       op.query_growth == 0 ? 1 : 1 + op.query_growth * std::log1p(static_cast<float>(periods));
   float table[2 * kMaxHeadDim];
-  kernels.rope_table(op.rope, position, table);
+  kernels.rope_table(op.rope, op.batch, row, table);
   const auto prepare = [&](const Norm& norm, const Rope& rope, const float* source, float* head) {
     if (norm.kind != Norm::Kind::none) {
       kernels.normalize(norm, source, dim, head);
@@ -114,6 +114,7 @@ void Attention::prepare_row(const AttentionOp& op, int row, int first_head, int 
       prepare(op.value_norm, {}, head_of(op, op.values, row, kv_head), value);
       kernels.cache_token(cache_of(op, span, kv_head), span.past + row - span.first_row, key, value);
     }
+    if (!op.queries) continue;
     for (int member = 0; member < group_size(op); ++member) {
       float* query = head_of(op, op.queries, row, kv_head * group_size(op) + member);
       prepare(op.query_norm, op.rope, query, query);

@@ -116,7 +116,7 @@ struct KernelSet {
   void (*recur)(const Recurrence& recurrence);
 
   /// Writes rope.dims cosines and then as many sines, which `rotate` applies to each head of a row.
-  void (*rope_table)(const Rope& rope, int position, float* table);
+  void (*rope_table)(const Rope& rope, const Batch& batch, int row, float* table);
   void (*rotate)(const Rope& rope, const float* table, float* head);
   /// TurboQuant's orthonormal transform, or its inverse.
   void (*scramble)(const float* signs, bool inverse, float* head, int dim);

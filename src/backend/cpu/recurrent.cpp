@@ -27,18 +27,10 @@ struct Heads {
 
 /// A task is one head of one span. `step_of(row, head)` prepares a step, and `finish(row, head)` follows it.
 template <typename StepOf, typename Finish>
-void run_heads(const Context& context, const Heads& heads, const StepOf& step_of, const Finish& finish) {
+void run_heads(Context& context, const Heads& heads, const StepOf& step_of, const Finish& finish) {
   const size_t size = static_cast<size_t>(heads.key_dim) * heads.value_dim;
-  const int spans = heads.batch.span_count;
-  // Spans vary fastest, so that every thread is dealt its share of a long one.
-  context.pool.run(heads.count * spans, [&](int task, int) {
-    const Span& span = heads.batch.spans[task % spans];
-    const int head = task / spans;
-    float* state =
-        reinterpret_cast<float*>(static_cast<std::byte*>(span.state) + heads.state_offset) + head * size;
-    if (span.past == 0) std::fill_n(state, size, 0.0F);
-    const int end = span.first_row + span.rows;
-    for (int first = span.first_row; first < end; first += kChunkRows) {
+  const auto advance = [&](float* state, int head, int first, int end) {
+    for (; first < end; first += kChunkRows) {
       const int rows = std::min(kChunkRows, end - first);
       RecurrentStep steps[kChunkRows];
       for (int i = 0; i < rows; ++i) steps[i] = step_of(first + i, head);
@@ -46,6 +38,23 @@ void run_heads(const Context& context, const Heads& heads, const StepOf& step_of
           {state, heads.key_dim, heads.value_dim, heads.delta_rule, {steps, static_cast<size_t>(rows)}});
       for (int i = 0; i < rows; ++i) finish(first + i, head);
     }
+  };
+  // Tentative rows work on a thread's own copy of the state.
+  auto* copies = reinterpret_cast<float*>(context.scratch(context.pool.size() * size * sizeof(float)));
+  const int spans = heads.batch.span_count;
+  // Spans vary fastest, so that every thread is dealt its share of a long one.
+  context.pool.run(heads.count * spans, [&](int task, int thread) {
+    const Span& span = heads.batch.spans[task % spans];
+    const int head = task / spans;
+    float* state =
+        reinterpret_cast<float*>(static_cast<std::byte*>(span.state) + heads.state_offset) + head * size;
+    if (span.past == 0) std::fill_n(state, size, 0.0F);
+    const int end = span.first_row + span.rows;
+    advance(state, head, span.first_row, end - span.tentative);
+    if (span.tentative == 0) return;
+    float* copy = copies + thread * size;
+    std::copy_n(state, size, copy);
+    advance(copy, head, end - span.tentative, end);
   });
 }
 
@@ -60,7 +69,7 @@ void convolution(const Context& context, const ConvolutionOp& op) {
   });
 }
 
-void delta_rule(const Context& context, const DeltaRuleOp& op) {
+void delta_rule(Context& context, const DeltaRuleOp& op) {
   const KernelSet& kernels = context.kernels;
   const auto inverse_length = [&](const float* head) {
     return 1 / std::sqrt(kernels.dot(head, head, op.key_dim) + 1e-6F);
@@ -94,12 +103,12 @@ void delta_rule(const Context& context, const DeltaRuleOp& op) {
             gate);
 }
 
-void linear_attention(const Context& context, const LinearAttentionOp& op) {
+void linear_attention(Context& context, const LinearAttentionOp& op) {
   const KernelSet& kernels = context.kernels;
   const int dim = op.head_dim;
   const auto step_of = [&](int row, int head) {
     float table[2 * kMaxHeadDim];
-    kernels.rope_table(op.rope, op.batch.positions[row], table);
+    kernels.rope_table(op.rope, op.batch, row, table);
     const auto prepare = [&](const Tensor& tensor, const Norm& norm) {
       float* values = head_of(tensor, row, head, dim);
       if (norm.kind != Norm::Kind::none) kernels.normalize(norm, values, dim, values);

@@ -5,7 +5,7 @@
 namespace treadle::cpu {
 
 void convolution(const Context& context, const ConvolutionOp& op);
-void delta_rule(const Context& context, const DeltaRuleOp& op);
-void linear_attention(const Context& context, const LinearAttentionOp& op);
+void delta_rule(Context& context, const DeltaRuleOp& op);
+void linear_attention(Context& context, const LinearAttentionOp& op);
 
 }  // namespace treadle::cpu

@@ -6,12 +6,22 @@
 
 namespace treadle::cpu::TREADLE_ISA {
 
-inline void rope_table(const Rope& rope, int position, float* table) {
+/// The positions that turn a vector of pairs.
+TREADLE_INLINE F32 positions_from(int pair, const Rope& rope, const Batch& batch, int row) {
+  F32 positions = splat(static_cast<float>(batch.positions[row]));
+  if (rope.axes == nullptr || batch.position_axes == 1) return positions;
+  for (int lane = 0; lane < std::min(kLanes, rope.dims / 2 - pair); ++lane)
+    positions[lane] = static_cast<float>(batch.positions[rope.axes[pair + lane] * batch.rows + row]);
+  return positions;
+}
+
+inline void rope_table(const Rope& rope, const Batch& batch, int row, float* table) {
   const int pairs = rope.dims / 2;
   float* sines = table + rope.dims;
   for (int pair = 0; pair < pairs; pair += kLanes) {
     const int count = pairs - pair;
-    const Turn turn = turn_by(load_up_to(rope.frequencies + pair, count) * static_cast<float>(position));
+    const Turn turn =
+        turn_by(load_up_to(rope.frequencies + pair, count) * positions_from(pair, rope, batch, row));
     store_up_to(table + pair, count, turn.cosine * rope.scale);
     store_up_to(sines + pair, count, turn.sine * rope.scale);
   }

@@ -30,7 +30,11 @@ inline void convolve(const ConvolutionOp& op, const Span& span, int first, int c
   float* state =
       reinterpret_cast<float*>(static_cast<std::byte*>(span.state) + op.state_offset) + first * earlier;
   if (span.past == 0) std::memset(state, 0, sizeof(float) * channels * earlier);
-  for (int row = span.first_row; row < span.first_row + span.rows; ++row) {
+  alignas(kCacheLine) float passing[(kMaxTaps - 1) * kConvolvedChannels];
+  const int end = span.first_row + span.rows;
+  for (int row = span.first_row; row < end; ++row) {
+    if (row == end - span.tentative)
+      state = static_cast<float*>(std::memcpy(passing, state, sizeof(float) * channels * earlier));
     for (int i = 0; i < channels; i += kLanes) {
       const int count = channels - i;
       const int channel = first + i;
