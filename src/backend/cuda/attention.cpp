@@ -28,6 +28,10 @@ void attend(Device& device, const AttentionOp& op, bool overlaps) {
 }  // namespace
 
 void attention(Device& device, const AttentionOp& op, bool overlaps) {
+  if (!op.queries) {
+    if (op.keys) prepare_heads(device, op, overlaps);
+    return;
+  }
   if (op.output.stride % 2 != 0 || reinterpret_cast<uintptr_t>(op.output.data) % 4 != 0) {
     fail(ErrorKind::internal, "on the GPU, attention's output rows must be aligned to 4 bytes");
   }

@@ -46,7 +46,7 @@ constexpr int kMaxHopperHeadDim = 128;
 /// `overlaps` promises that no kernel which may still be running writes this layer's pages.
 void attention(Device& device, const AttentionOp& op, bool overlaps);
 
-/// Writes every row's keys and values to their pages, and returns the queries as [row][head][stored_dim].
+/// Writes every row's keys and values to their pages, and returns any queries as [row][head][stored_dim].
 const uint16_t* prepare_heads(Device& device, const AttentionOp& op, bool overlaps);
 
 /// Undoes TurboQuant's rotation of the output.

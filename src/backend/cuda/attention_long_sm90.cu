@@ -15,9 +15,10 @@ constexpr int kStepTokens = 2 * kPageTokens;
 /// Keys and values take the stages in turn.
 constexpr int kStages = 6;
 
+/// Heads are padded to kDim columns, a multiple of 16, and their memory to whole panels of 64.
 template <int kDim>
 struct Shared {
-  Bf16 stages[kStages][kStepTokens * kDim];
+  Bf16 stages[kStages][kStepTokens * round_up(kDim, 64)];
   RingBarriers ring;
 };
 
@@ -29,7 +30,7 @@ constexpr int kPanelValues = kStepTokens * 64;
 /// A step's tokens as wgmma reads them: in panels of 64 columns.
 template <int kDim>
 struct Panels {
-  static constexpr int kPieces = kDim / 8;
+  static constexpr int kPieces = round_up(kDim, 64) / 8;
 
   Bf16* data;
 
@@ -40,13 +41,15 @@ struct Panels {
 
 template <int kDim>
 __device__ void produce(const QueryTile& tile, Shared<kDim>& shared) {
+  // A thread copies the same piece of every row.
+  const bool copies = threadIdx.x % Panels<kDim>::kPieces < kDim / 8;
   RingCursor cursor;
   for (int first = tile.first_step(); first < tile.end; first = tile.next_step(first, kStepTokens)) {
 #pragma unroll 1
     for (int kind = 0; kind < 2; ++kind, cursor.advance(kStages)) {
       shared.ring.drained[cursor.stage].wait(cursor.parity ^ 1);
 #pragma unroll 1
-      for (int offset = 0; offset < kStepTokens; offset += kPageTokens) {
+      for (int offset = 0; copies && offset < kStepTokens; offset += kPageTokens) {
         copy_tokens<kPageTokens, kWarpgroup>(
             tile.args.op, tile.span, tile.kv_head, static_cast<HeadKind>(kind), first + offset, tile.seen(),
             Panels<kDim>{shared.stages[cursor.stage] + offset * 64}, threadIdx.x % kWarpgroup);
@@ -182,13 +185,19 @@ __global__ void __launch_bounds__(kThreads, 1)
 #endif
 }
 
+template <int kDim>
+void launch(Device& device, const AttentionOp& op, const uint16_t* queries) {
+  launch_flash(device, op, queries, attend<kDim>, kTileQueries,
+               {.threads = kThreads, .shared_bytes = sizeof(Shared<kDim>)});
+}
+
 }  // namespace
 
 void attend_long_spans_sm90(Device& device, const AttentionOp& op, const uint16_t* queries) {
-  with_head_width<kMaxHopperHeadDim>(op.kv.head_dim, [&](auto width) {
-    launch_flash(device, op, queries, attend<width()>, kTileQueries,
-                 {.threads = kThreads, .shared_bytes = sizeof(Shared<width()>)});
-  });
+  // Vision towers often have heads of 72 or 80.
+  if (op.kv.head_dim <= 64) return launch<64>(device, op, queries);
+  if (op.kv.head_dim <= 80) return launch<80>(device, op, queries);
+  launch<kMaxHopperHeadDim>(device, op, queries);
 }
 
 }  // namespace treadle::cuda

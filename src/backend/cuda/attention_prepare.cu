@@ -15,7 +15,7 @@ constexpr int count_kv_tasks(const AttentionOp& op) {
   return op.keys.data == nullptr ? 0 : divide_up(op.kv.heads, int{kWarpHeads});
 }
 constexpr int count_tasks(const AttentionOp& op) {
-  return 2 * count_kv_tasks(op) + divide_up(op.heads, int{kWarpHeads});
+  return 2 * count_kv_tasks(op) + (op.queries.data == nullptr ? 0 : divide_up(op.heads, int{kWarpHeads}));
 }
 
 template <int kDim, bool kPacks>

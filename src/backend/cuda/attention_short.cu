@@ -94,8 +94,8 @@ struct Work {
     span = op.batch.spans[unit / op.kv.heads / args.span_units];
     first_query = unit / op.kv.heads % args.span_units * kQueries;
     queries = span.rows > args.max_rows ? 0 : min(kQueries, span.rows * group - first_query);
-    begin = window_start(op, token(0));
-    end = token(queries - 1) + 1;
+    begin = seen_by(op, span, span_row(0)).begin;
+    end = seen_by(op, span, span_row(queries - 1)).end;
     origin = begin - begin % (args.fixed_pieces ? args.least_piece : kChunk);
     leading = op.pinned > 0 && origin > 0 ? 1 : 0;
     piece_tokens = args.fixed_pieces
@@ -109,7 +109,6 @@ struct Work {
   __device__ int span_row(int query) const {
     return static_cast<int>((first_query + query + 0.5F) * inverse_group);
   }
-  __device__ int token(int query) const { return span.past + span_row(query); }
   __device__ int head(int query) const { return (kv_head - span_row(query)) * group + first_query + query; }
 };
 
@@ -138,10 +137,8 @@ class WarpAttention {
 #pragma unroll
     for (int i = 0; i < kDim / 32; ++i) load_matrices(queries_[i], queries.piece(lane % 8, 4 * i + lane / 8));
 #pragma unroll
-    for (int member = 0; member < 2; ++member) {
-      const int token = work.token(lane % 4 * 2 + member);
-      seen_[member] = {op.pinned, window_start(op, token), token + 1};
-    }
+    for (int member = 0; member < 2; ++member)
+      seen_[member] = seen_by(op, work.span, work.span_row(lane % 4 * 2 + member));
   }
 
   /// A chunk that a query does not see changes no bit of its sums.
@@ -339,7 +336,7 @@ class BlockAttention {
       const int head = is_query ? work_.head(task) : work_.kv_head;
       const SwizzledRows<kDim> target{is_query ? shared_.queries : shared_.fresh[kv_task % 2]};
       const int place = is_query ? task : row;
-      const bool caches = !is_query && row * work_.group >= work_.first_query;
+      const bool caches = !is_query && row * work_.group / kQueries == work_.first_query / kQueries;
       const HeadPreparer<kDim> preparer = make_preparer<kDim>(op_, span.first_row + row, kind);
       if constexpr (kPacks) {
         void* page = span.pages[(span.past + row) / kPageTokens];

@@ -78,8 +78,9 @@ __global__ void convolve(const __grid_constant__ ConvolutionOp op) {
       row_of<Bf16>(op.output, first + i)[channel] = __float2bfloat16(sum * gates[i]);
     }
   }
-  if (!leads) return;
-  if (end < span_end) load_history(span_end, history);
+  if (!leads || span.tentative == span.rows) return;
+  if (const int lasting_end = span_end - span.tentative; lasting_end != end)
+    load_history(lasting_end, history);
 #pragma unroll
   for (int age = 0; age < kMaxTaps - 1; ++age) {
     if (age + 1 < op.taps) state[age * channels] = history[age];

@@ -134,7 +134,8 @@ class CudaBackend : public GpuMemory {
   }
 
   void attention(const AttentionOp& op) override {
-    // While offsets rise, no layer comes twice; when they fall, everything before is waited for.
+    // Cached tokens were written by an op with this offset, in whichever network or pass. Offsets cannot have
+    // only risen since then, and wherever they do not rise, everything before is waited for.
     if (op.batch.rows > 0)
       cuda::attention(device_, op, op.page_offset > std::exchange(page_offset_, op.page_offset));
   }

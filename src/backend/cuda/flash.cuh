@@ -26,6 +26,8 @@ struct QueryTile {
   int count;
   int begin;  ///< The tokens that any of the queries sees, beside the pinned ones.
   int end;
+  int common_begin;  ///< The tokens that all of them see.
+  int common_end;
 
   /// The last tiles have the most work, so they start first.
   __device__ QueryTile(const FlashArguments& arguments, int size)
@@ -35,11 +37,15 @@ struct QueryTile {
         group(args.op.heads / args.op.kv.heads) {
     first = (gridDim.z - 1 - blockIdx.z) * size;
     count = min(size, span.rows * group - first);
-    begin = window_start(args.op, token(0));
-    end = token(count - 1) + 1;
+    const SeenTokens earliest = seen(0);
+    const SeenTokens latest = seen(count - 1);
+    begin = earliest.begin;
+    end = latest.end;
+    common_begin = latest.begin;
+    common_end = earliest.end;
   }
 
-  __device__ int token(int query) const { return span.past + (first + query) / group; }
+  __device__ SeenTokens seen(int query) const { return seen_by(args.op, span, (first + query) / group); }
   __device__ size_t row(int query) const { return span.first_row + (first + query) / group; }
   __device__ int head(int query) const { return kv_head * group + (first + query) % group; }
   /// Null beyond the span.
@@ -54,7 +60,7 @@ struct QueryTile {
     return max(token + size, begin - begin % kPageTokens);
   }
   __device__ bool all_see(int first_token, int tokens) const {
-    return first_token >= window_start(args.op, end - 1) && first_token + tokens - 1 <= token(0);
+    return first_token >= common_begin && first_token + tokens <= common_end;
   }
 };
 
@@ -63,8 +69,8 @@ class RunningSoftmax {
  public:
   RunningSoftmax() = default;
   __device__ RunningSoftmax(const QueryTile& tile, int first_query) : query_(first_query + lane_index() / 4) {
-    tokens_[0] = tile.token(query_);
-    tokens_[1] = tile.token(query_ + 8);
+    seen_[0] = tile.seen(query_);
+    seen_[1] = tile.seen(query_ + 8);
   }
 
   template <int kOctets>
@@ -72,8 +78,8 @@ class RunningSoftmax {
     const int own_token = first_token + lane_index() % 4 * 2;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const SeenTokens seen{op.pinned - own_token, window_start(op, tokens_[half]) - own_token,
-                            tokens_[half] + 1 - own_token};
+      const SeenTokens seen{op.pinned - own_token, seen_[half].begin - own_token,
+                            seen_[half].end - own_token};
 #pragma unroll
       for (int i = 0; i < 2 * kOctets; ++i) {
         if (!seen.has(i / 2 * 8 + i % 2)) scores[i / 2][2 * half + i % 2] = -INFINITY;
@@ -129,7 +135,7 @@ class RunningSoftmax {
 
  private:
   int query_;
-  int tokens_[2];
+  SeenTokens seen_[2];
   float largest_[2] = {kNoScore, kNoScore};
   float totals_[2] = {};
 };

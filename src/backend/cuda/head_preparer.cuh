@@ -35,13 +35,15 @@ class HeadPreparer {
     }
   }
 
-  /// Sets the position of the heads to come, and a factor for them.
-  __device__ void aim(int position, float scale) {
+  /// Sets the row of the heads to come, and a factor for them.
+  __device__ void aim(const Batch& batch, int row, float scale) {
+    const bool has_axes = batch.position_axes > 1 && rope_.axes != nullptr;
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
       const int index = lane_index() + i * kWarp;
       pairs_[i].cosine = scale;
       if (index >= turned_) continue;
+      const int position = batch.positions[(has_axes ? rope_.axes[index] * batch.rows : 0) + row];
       const float angle = reduced(__fmul_rn(static_cast<float>(position), rope_.frequencies[index]));
       pairs_[i].cosine = __cosf(angle) * (rope_.scale * scale);
       pairs_[i].sine = __sinf(angle) * (rope_.scale * scale);

@@ -24,11 +24,6 @@ __device__ inline bool is_in_packed_page(const AttentionOp& op, int token) {
   return token >= op.plain_pages * kPageTokens;
 }
 
-/// The first token of a row's window.
-__device__ inline int window_start(const AttentionOp& op, int token) {
-  return op.window > 0 ? max(0, token + 1 - op.window) : 0;
-}
-
 /// The tokens below `end` that are pinned, or from `begin` on.
 struct SeenTokens {
   int pinned;
@@ -41,6 +36,14 @@ struct SeenTokens {
   }
   __device__ bool has_all(int first, int count) const { return first >= begin && first + count <= end; }
 };
+
+/// What a row of the span attends to. Rows beyond the span pad a tile, and get any range.
+__device__ inline SeenTokens seen_by(const AttentionOp& op, const Span& span, int span_row) {
+  const Sight sight = op.batch.sights == nullptr
+                          ? Sight{span.past + span_row, span.past + span_row}
+                          : op.batch.sights[span.first_row + min(span_row, span.rows - 1)];
+  return {op.pinned, op.window > 0 ? max(0, sight.anchor + 1 - op.window) : 0, sight.last + 1};
+}
 
 /// Starts to copy kRows consecutive tokens of one plain page, from `first` on. Those not seen become zeros,
 /// since their slots may hold anything. `thread` counts up to kThreads.
@@ -148,9 +151,9 @@ __device__ HeadPreparer<kDim> make_preparer(const AttentionOp& op, int row, Head
   HeadPreparer<kDim> preparer(pick(op.keys, op.values, op.queries), op.kv.head_dim,
                               pick(op.key_norm, op.value_norm, op.query_norm), op.rope,
                               kind == HeadKind::value ? 0 : op.rope.dims);
-  const int position = op.batch.positions[row];
   const bool grows = kind == HeadKind::query && op.query_growth != 0;
-  preparer.aim(position, grows ? fmaf(op.query_growth, __logf(1 + position / op.growth_period), 1) : 1);
+  preparer.aim(op.batch, row,
+               grows ? fmaf(op.query_growth, __logf(1 + op.batch.positions[row] / op.growth_period), 1) : 1);
   return preparer;
 }
 

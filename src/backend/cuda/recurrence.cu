@@ -18,6 +18,7 @@ constexpr int kRowLanes = 8;
 constexpr int kBlockRows = kWarps * kWarp / kRowLanes;
 constexpr int kWarpTokens = 4;
 constexpr int kRoundTokens = kWarps * kWarpTokens;
+static_assert(kRoundTokens >= kMaxReplaySpanRows);
 
 struct HeadInput {
   Tensor tensor;
@@ -151,6 +152,8 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) scan(const __grid_constant_
   state.load(span.past == 0);
 
   const int end = span.first_row + span.rows;
+  // Tentative rows come in the first round. If others precede them, the state is stored after so many.
+  const int stored_after = span.tentative > 0 ? span.rows - span.tentative : 0;
   for (int first = span.first_row; first < end; first += kRoundTokens) {
     const int count = min(kRoundTokens, end - first);
     typename Preparer::Head raw[kWarpTokens][2];
@@ -175,9 +178,8 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) scan(const __grid_constant_
     for (int i = 0; i < kWarpTokens; ++i) {
       const int index = i * kWarps + warp;
       if (index >= count) break;
-      const int position = args.rope.dims > 0 ? args.batch.positions[first + index] : 0;
-      keys.aim(position, args.keys.scale);
-      queries.aim(position, args.queries.scale);
+      keys.aim(args.batch, first + index, args.keys.scale);
+      queries.aim(args.batch, first + index, args.queries.scale);
       keys.finish(raw[i][0], [&](int place, float value) { tokens[index].key[place] = value; });
       queries.finish(raw[i][1], [&](int place, float value) { tokens[index].query[place] = value; });
       tokens[index].values[lane] = values[i];
@@ -190,12 +192,15 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) scan(const __grid_constant_
         const float output = state.advance(tokens[base + i], tokens[base + i].values[own_row], corrects);
         if (lane % kRowLanes == i) kept = output;
       };
-      if (base + kRowLanes <= count) {
+      if (base + kRowLanes <= count && stored_after == 0) {
 #pragma unroll
         for (int i = 0; i < kRowLanes; ++i) step(i);
       } else {
 #pragma unroll 1
-        for (int i = 0; base + i < count; ++i) step(i);
+        for (int i = 0; i < min(kRowLanes, count - base); ++i) {
+          step(i);
+          if (base + i + 1 == stored_after) state.store();
+        }
       }
       if (const int index = base + lane % kRowLanes; index < count)
         outputs[index * kBlockRows + own_row] = kept;
@@ -204,7 +209,7 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) scan(const __grid_constant_
     for (int index = warp; index < count && first_value + lane < args.value_dim; index += kWarps)
       store_value(args.output, first + index, column, outputs[index * kBlockRows + lane]);
   }
-  state.store();
+  if (span.tentative == 0) state.store();
 }
 
 void launch_scan(Device& device, const Arguments& args) {

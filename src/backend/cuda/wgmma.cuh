@@ -55,8 +55,8 @@ __device__ void await_products() {
 #define TREADLE_NAMES_4 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define TREADLE_NAMES_8 TREADLE_NAMES_4                                                                      \
   ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define TREADLE_NAMES_16 TREADLE_NAMES_8                                                                     \
-  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"                         \
+#define TREADLE_NAMES_10 TREADLE_NAMES_8 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define TREADLE_NAMES_16 TREADLE_NAMES_10 ", %40, %41, %42, %43, %44, %45, %46, %47"                         \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define TREADLE_NAMES_32 TREADLE_NAMES_16                                                                    \
   ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"                         \
@@ -66,6 +66,7 @@ __device__ void await_products() {
 #define TREADLE_SUMS_1(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
 #define TREADLE_SUMS_4(i) TREADLE_SUMS_1(i), TREADLE_SUMS_1(i + 1), TREADLE_SUMS_1(i + 2), TREADLE_SUMS_1(i + 3)
 #define TREADLE_SUMS_8(i) TREADLE_SUMS_4(i), TREADLE_SUMS_4(i + 4)
+#define TREADLE_SUMS_10(i) TREADLE_SUMS_8(i), TREADLE_SUMS_1(i + 8), TREADLE_SUMS_1(i + 9)
 #define TREADLE_SUMS_16(i) TREADLE_SUMS_8(i), TREADLE_SUMS_8(i + 8)
 #define TREADLE_SUMS_32(i) TREADLE_SUMS_16(i), TREADLE_SUMS_16(i + 16)
 #define TREADLE_PRODUCT(octets, shape, operands)                                                             \
@@ -81,6 +82,7 @@ __device__ void await_products() {
 // sums (64 x 8 * octets) += left (64 x 16) * right. A warp holds 16 rows, laid out as for `multiply_add`.
 TREADLE_PRODUCT(4, "m64n32k16", "{%16, %17, %18, %19}, %20, %21, 1, 1, %22")
 TREADLE_PRODUCT(8, "m64n64k16", "{%32, %33, %34, %35}, %36, %37, 1, 1, %38")
+TREADLE_PRODUCT(10, "m64n80k16", "{%40, %41, %42, %43}, %44, %45, 1, 1, %46")
 TREADLE_PRODUCT(16, "m64n128k16", "{%64, %65, %66, %67}, %68, %69, 1, 1, %70")
 TREADLE_PRODUCT(32, "m64n256k16", "{%128, %129, %130, %131}, %132, %133, 1, 1, %134")
 // clang-format on
