@@ -37,6 +37,9 @@ target_link_libraries(tokenizer_driver PRIVATE treadle_text)
 add_executable(template_driver drivers/template_driver.cpp)
 target_link_libraries(template_driver PRIVATE treadle_text)
 
+add_executable(media_driver drivers/media_driver.cpp)
+target_link_libraries(media_driver PRIVATE treadle_media)
+
 add_executable(logits_driver drivers/logits_driver.cpp)
 target_link_libraries(logits_driver PRIVATE treadle_api)
 

@@ -1,0 +1,112 @@
+#include <png.h>
+
+#include <cstdio>
+
+#include "core/error.h"
+#include "media/byte_order.h"
+#include "media/image_file.h"
+
+namespace treadle {
+namespace {
+
+/// A reader whose failures become exceptions.
+class Reader {
+ public:
+  explicit Reader(std::string_view bytes) : rest_(bytes) {
+    png = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, [](png_structp, const char*) {});
+    info = png_create_info_struct(png);
+    if (!info) fail(ErrorKind::out_of_memory, "there is no memory to read a PNG image");
+    png_set_read_fn(png, this, on_read);
+  }
+  ~Reader() { png_destroy_read_struct(&png, &info, nullptr); }
+
+  /// libpng leaves `calls` by a long jump, so it may hold nothing that has a destructor.
+  template <typename Calls>
+  void guard(const Calls& calls) {
+    if (setjmp(png_jmpbuf(png)) != 0) fail("the PNG image is damaged: {}", cause_);
+    calls();
+  }
+
+  png_structp png = nullptr;
+  png_infop info = nullptr;
+
+ private:
+  static void on_error(png_structp png, const char* message) {
+    auto& self = *static_cast<Reader*>(png_get_error_ptr(png));
+    std::snprintf(self.cause_, sizeof self.cause_, "%s", message);
+    png_longjmp(png, 1);
+  }
+
+  static void on_read(png_structp png, uint8_t* target, size_t count) {
+    std::string_view& rest = static_cast<Reader*>(png_get_io_ptr(png))->rest_;
+    if (rest.size() < count) png_error(png, "it is cut short");
+    rest.remove_prefix(rest.copy(reinterpret_cast<char*>(target), count));
+  }
+
+  std::string_view rest_;
+  char cause_[200]{};
+};
+
+class PngFile : public ImageFile {
+ public:
+  explicit PngFile(std::string_view bytes) : bytes_(bytes), reader_(bytes) {
+    reader_.guard([&] {
+      // Skips all but pixels, palette and transparency: compressed text can unpack to any size.
+      png_set_keep_unknown_chunks(reader_.png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+      png_read_info(reader_.png, reader_.info);
+    });
+  }
+
+  Header header() const override {
+    return {.size = {static_cast<int>(png_get_image_width(reader_.png, reader_.info)),
+                     static_cast<int>(png_get_image_height(reader_.png, reader_.info))},
+            .exif = chunk("eXIf"),
+            .xmp = chunk("iTXt", "XML:com.adobe.xmp")};
+  }
+
+  void decode(Image& image) override {
+    png_structp png = reader_.png;
+    reader_.guard([&] {
+      png_set_expand(png);
+      png_set_strip_16(png);
+      png_set_gray_to_rgb(png);
+      png_set_interlace_handling(png);
+      png_read_update_info(png, reader_.info);
+    });
+    const size_t row_bytes = png_get_rowbytes(png, reader_.info);
+    const bool has_alpha = row_bytes != image.row_bytes();
+    std::vector<uint8_t> rgba(has_alpha ? row_bytes * image.height : 0);
+    std::vector<uint8_t*> rows(image.height);
+    for (int y = 0; y < image.height; ++y) rows[y] = has_alpha ? &rgba[y * row_bytes] : image.row(y);
+    reader_.guard([&] {
+      png_read_image(png, rows.data());
+      png_read_end(png, nullptr);
+    });
+    if (has_alpha) put_on_white(rgba, image);
+  }
+
+ private:
+  /// Metadata may follow the pixels, where libpng would reach them only by decoding.
+  std::string_view chunk(std::string_view type, std::string_view start = {}) const {
+    constexpr size_t kSignature = 8;
+    constexpr size_t kFraming = 12;  // The length and the type before the data, and a checksum after.
+    for (size_t at = kSignature; at + kFraming <= bytes_.size();) {
+      const size_t length = read_number(bytes_, at, 4, ByteOrder::big);
+      const std::string_view data = bytes_.substr(at + 8, length);
+      if (bytes_.substr(at + 4, 4) == type && data.starts_with(start)) return data;
+      at += kFraming + length;
+    }
+    return {};
+  }
+
+  std::string_view bytes_;
+  Reader reader_;
+};
+
+}  // namespace
+
+std::unique_ptr<ImageFile> open_png(std::string_view bytes) {
+  return std::make_unique<PngFile>(bytes);
+}
+
+}  // namespace treadle
