@@ -43,6 +43,8 @@ struct ModelInfo {
       0;  ///< The samples in a second of a speech model's sound; 0 for a model that writes text.
   int frame_samples = 0;  ///< The samples in one frame of it,
   int frame_codes = 0;    ///< and the codes that stand for them.
+  bool takes_images = false;
+  bool takes_audio = false;
 };
 
 /// A model's state after its latest step, and its totals since it was loaded.
@@ -70,6 +72,11 @@ struct ModelStats {
   size_t disk_bytes = 0;
   uint64_t disk_hits = 0;
   uint64_t disk_writes = 0;
+
+  uint64_t images = 0;  ///< In all prompts, as are the clips.
+  uint64_t clips = 0;
+  uint64_t encoded_items = 0;       ///< Images and clips that went through an encoder.
+  uint64_t encoder_cache_hits = 0;  ///< Those whose result from an earlier time served instead.
 };
 
 }  // namespace treadle

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "core/tensor.h"
 
@@ -123,12 +124,12 @@ struct GatherOp {
   Tensor output;
 };
 
-/// With x = activation(norm(input) * input_scale) * gate_activation(gate) * scale:
+/// With x = clamp(activation(norm(input) * input_scale) * gate_activation(gate) * scale):
 /// output = x, or (output + x) * sum_scale with `accumulate`. For what is too rare to fuse into other ops.
 /// Each tensor is float32 or of the activation type, and the output may be the input.
 struct ElementwiseOp {
   Tensor input;
-  Norm norm;           ///< None or RMS. Its weight is as wide as the row.
+  Norm norm;           ///< Its weight and bias are as wide as the row.
   int norm_width = 0;  ///< Normalises each run of so many columns on its own; 0 for the whole row.
   float input_scale = 1;
   Activation activation = Activation::none;
@@ -139,6 +140,9 @@ struct ElementwiseOp {
   Tensor output;
   bool accumulate = false;
   float sum_scale = 1;
+  const float* row_scales = nullptr;  ///< If set, `scale` is multiplied by each row's own.
+  float lowest = -std::numeric_limits<float>::infinity();
+  float highest = std::numeric_limits<float>::infinity();
 };
 
 }  // namespace treadle

@@ -41,6 +41,11 @@ void Checkpoint::define(const std::string& name, StoredTensor tensor, Edit edit)
   if (edit) edits_[name] = std::move(edit);
 }
 
+std::string Checkpoint::mlx_name(const std::string& name) const {
+  if (is_tower(name)) return name;
+  return mlx_prefix_ + name.substr(name.starts_with(mlx_left_out_) ? mlx_left_out_.size() : 0);
+}
+
 SharedSource Checkpoint::matrix(const std::string& module, const MatrixShape& shape) {
   SharedSource source = shape.experts > 0 ? read_stack(module, shape) : read_module(module, shape);
   used_matrices_[module] = {shape, source->format()};
@@ -49,6 +54,7 @@ SharedSource Checkpoint::matrix(const std::string& module, const MatrixShape& sh
 
 SharedSource Checkpoint::quantised(const std::string& module, SharedSource source,
                                    const Quantisation& quantisation) const {
+  if (is_tower(module)) return source;
   const int layers = config_.size(config_.spelling({"num_hidden_layers", "n_layer"}));
   const bool routed = used_matrices_.at(module).experts > 0;
   const std::optional<Quantisation> own = quantisation.for_matrix({module, routed, layers}, rules_);
@@ -119,18 +125,20 @@ void Checkpoint::report_unused() const {
 }
 
 void Checkpoint::report_unquantised(const Quantisation& quantisation) const {
+  size_t all = 0;
   size_t packed = 0;
   size_t uneven = 0;
   for (const auto& [module, shape] : used_matrices_) {
+    if (is_tower(module)) continue;
+    ++all;
     if (is_mlx_packed(shape.format)) {
       ++packed;
     } else if (shape.cols % quantisation.group_size != 0) {
       ++uneven;
     }
   }
-  if (packed + uneven == used_matrices_.size() && packed > 0)
-    fail("{} is quantised already; leave out -q", folder_);
-  if (uneven == used_matrices_.size()) {
+  if (packed + uneven == all && packed > 0) fail("{} is quantised already; leave out -q", folder_);
+  if (uneven == all) {
     fail("{} has no matrix whose width is a multiple of {}; use a smaller --q-group-size", folder_,
          quantisation.group_size);
   }

@@ -40,9 +40,14 @@ class Checkpoint : public WeightStore {
   void define(const std::string& name, StoredTensor tensor, Edit edit = {});
   void set_config(Config config) { config_ = std::move(config); }
 
-  /// What an MLX folder puts before every name: "language_model." in a model that can have other towers.
-  const std::string& mlx_prefix() const { return mlx_prefix_; }
-  void set_mlx_prefix(std::string prefix) { mlx_prefix_ = std::move(prefix); }
+  /// What an MLX folder calls a tensor or a module.
+  std::string mlx_name(const std::string& name) const;
+  /// It puts "language_model." before the names of a language model that can have towers beside it, and for
+  /// some families leaves out what they start with here.
+  void set_mlx_prefix(std::string prefix, std::string left_out = "") {
+    mlx_prefix_ = std::move(prefix);
+    mlx_left_out_ = std::move(left_out);
+  }
 
   /// Makes `matrix` quantise from now on.
   void quantise(const Quantisation& quantisation) { quantisation_ = quantisation; }
@@ -79,6 +84,7 @@ class Checkpoint : public WeightStore {
   std::set<std::string> interleaved_;
   std::map<std::string, Edit> edits_;
   std::string mlx_prefix_;
+  std::string mlx_left_out_;
   std::set<std::string> read_modules_;  ///< By their stored names.
   std::optional<Quantisation> quantisation_;
   QuantisationRules rules_;

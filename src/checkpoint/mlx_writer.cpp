@@ -82,7 +82,7 @@ std::vector<Item> list_items(Checkpoint& checkpoint, const Conversion& conversio
     items.push_back({name, std::nullopt, dtype, {entry}, entry.bytes() / size_of(dtype)});
   }
   for (Item& item : items) {
-    for (Entry& entry : item.entries) entry.name.insert(0, checkpoint.mlx_prefix());
+    for (Entry& entry : item.entries) entry.name = checkpoint.mlx_name(entry.name);
   }
   std::ranges::sort(items, {}, &Item::name);
   return items;
@@ -129,7 +129,7 @@ Json describe(const WeightFormat& format) {
 }
 
 /// Null if nothing is packed. The format of the most weights is the general one.
-Json quantization_of(const std::vector<Item>& items, const std::string& prefix) {
+Json quantization_of(const std::vector<Item>& items, const Checkpoint& checkpoint) {
   std::map<std::string, size_t> weights_by_format;
   for (const Item& item : items) {
     if (item.matrix_format && !item.matrix_format->is_dense())
@@ -141,7 +141,8 @@ Json quantization_of(const std::vector<Item>& items, const std::string& prefix) 
   Json result = general;
   for (const Item& item : items) {
     if (!item.matrix_format || item.matrix_format->is_dense()) continue;
-    if (const Json own = describe(*item.matrix_format); own != general) result.set(prefix + item.name, own);
+    if (const Json own = describe(*item.matrix_format); own != general)
+      result.set(checkpoint.mlx_name(item.name), own);
   }
   return result;
 }
@@ -156,7 +157,7 @@ Json config_for(const Checkpoint& checkpoint, const std::vector<Item>& items, co
   for (const char* key :
        {"quantization", "quantization_config", "compression_config", "_name_or_path", "vision_config"})
     config.erase(key);
-  if (const Json quantization = quantization_of(items, checkpoint.mlx_prefix()); !quantization.is_null()) {
+  if (const Json quantization = quantization_of(items, checkpoint); !quantization.is_null()) {
     config.set("quantization", quantization);
     config.set("quantization_config", quantization);
   }

@@ -17,6 +17,17 @@ inline std::optional<int> layer_of(std::string_view module) {
   return std::nullopt;
 }
 
+/// Whether MLX's name of a tensor lies in an encoder of images or sounds, or in what joins one to the
+/// language model.
+inline bool is_tower(std::string_view name) {
+  for (const std::string_view part :
+       {"audio_tower.", "connector.", "embed_audio.", "embed_vision.", "multi_modal_projector.",
+        "vision_embedder.", "vision_model.", "vision_tower."}) {
+    if (name.starts_with(part)) return true;
+  }
+  return false;
+}
+
 /// The module that holds, in Hugging Face's layout, the experts of a stack with the given MLX name.
 inline std::string experts_home(const std::string& module) {
   const std::string stack = module.substr(0, module.rfind('.'));

@@ -15,6 +15,10 @@ struct EngineCounts {
   uint64_t draft_rounds = 0;
   uint64_t drafted_tokens = 0;
   uint64_t accepted_drafts = 0;
+  uint64_t images = 0;  ///< In the jobs submitted, as are the clips.
+  uint64_t clips = 0;
+  uint64_t encoded_items = 0;
+  uint64_t encoder_cache_hits = 0;
 };
 
 /// Hands results to the listeners of sequences, and ends them. A sequence that has ended hears nothing more,

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backend/sample_op.h"
-#include "engine/cuts.h"
+#include "engine/prompt_item.h"
 #include "step/routing_log.h"
 #include "treadle/error.h"
 #include "treadle/sampling.h"
@@ -66,6 +66,7 @@ struct Job {
   /// and values depend on. The last ones may be missing, if they depend on what is yet to be generated.
   std::vector<int32_t> keys;
   Cuts cuts;
+  std::vector<PromptItem> media;  ///< In order, as `place_items` leaves them.
 };
 
 }  // namespace treadle

@@ -10,6 +10,9 @@ namespace {
 
 // Reading so much between two steps delays running streams by some tens of milliseconds.
 constexpr size_t kRestoredBytesPerStep = 64 << 20;
+// Encoded items save more work a byte than keys and values do, so they stay while they take at most a
+// quarter.
+constexpr size_t kItemShare = 4;
 
 }  // namespace
 
@@ -154,9 +157,14 @@ void KvCache::write_some(bool wait) {
   trim();
 }
 
+void KvCache::clear_memory() {
+  tree_.clear();
+  items_ = {};
+}
+
 void KvCache::clear() {
   if (disk_) disk_->clear();
-  tree_.clear();
+  clear_memory();
 }
 
 void KvCache::release(SequenceCache& sequence) {
@@ -203,7 +211,9 @@ std::shared_ptr<MemoryPage> KvCache::find_room(size_t bytes) {
 }
 
 bool KvCache::evict() {
-  if (usage_.cached() == 0 || !tree_.evict()) return false;
+  if (usage_.cached() == 0) return false;
+  const bool items_first = items_.bytes() > usage_.cached() / kItemShare;
+  if (!(items_first && items_.evict()) && !tree_.evict() && !items_.evict()) return false;
   ++evictions_;
   return true;
 }

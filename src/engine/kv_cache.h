@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "engine/disk_cache.h"
+#include "engine/item_cache.h"
 #include "engine/sequence_cache.h"
 
 namespace treadle {
@@ -45,6 +46,11 @@ class KvCache {
   void release(SequenceCache& sequence);
   /// Evicts until the back end can take so many more bytes within the limit, if that is possible.
   void make_room(size_t bytes);
+  /// A page for any use, for which it evicts as needed. Null when even that is not enough.
+  std::shared_ptr<MemoryPage> find_room(size_t bytes);
+  /// Evicts until the limits hold.
+  void trim();
+  ItemCache& items() { return items_; }
 
   /// Writes what is in memory for exactly the header's key and tokens, or throws if that is not all of it.
   void save(const std::string& path, CacheFileHeader header);
@@ -63,21 +69,20 @@ class KvCache {
   const std::optional<DiskCache>& disk() const { return disk_; }
   const MemoryLimits& limits() const { return limits_; }
   void set_limits(const MemoryLimits& limits);
-  void clear_memory() { tree_.clear(); }
+  void clear_memory();
   void clear();
 
  private:
   /// Null when there is no room. `contents` may be null.
   std::shared_ptr<MemoryPage> new_page(size_t bytes, const void* contents);
-  std::shared_ptr<MemoryPage> find_room(size_t bytes);
   bool evict();
-  void trim();
 
   Backend& backend_;
   const CacheLayout& layout_;
   MemoryLimits limits_;
   PageUsage usage_;
   PrefixTree tree_;
+  ItemCache items_;
   std::optional<DiskCache> disk_;
   bool scrub_ = false;
   uint64_t evictions_ = 0;

@@ -102,12 +102,16 @@ int Scheduler::add_span(Plan& plan, const SharedSequence& sequence, int most_row
   return rows + proposed;
 }
 
-SharedSequence Scheduler::preempt_youngest(Plan& plan) {
+SharedSequence Scheduler::preempt_youngest() {
   SharedSequence youngest = running_.back();
-  std::erase_if(plan.spans, [&](const PlannedSpan& span) { return span.sequence == youngest; });
   requeue(youngest, true);
   ++preemptions_;
   return youngest;
+}
+
+SharedSequence Scheduler::preempt_youngest(Plan& plan) {
+  std::erase_if(plan.spans, [&](const PlannedSpan& span) { return span.sequence == running_.back(); });
+  return preempt_youngest();
 }
 
 void Scheduler::admit() {
@@ -195,6 +199,7 @@ void Scheduler::publish(const Sequence& sequence, Milestone milestone) {
 void Scheduler::remove(const SharedSequence& sequence, bool sound) {
   if (std::erase(running_, sequence) == 0) std::erase(waiting_, sequence);
   if (sequence->decoding->leave(*sequence, sound)) publish(*sequence, Milestone::end);
+  sequence->drop_items();
   cache_.release(sequence->cache);
 }
 

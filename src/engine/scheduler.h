@@ -39,6 +39,9 @@ class Scheduler {
   /// Sends a running sequence back to the head of the queue, to be computed again from what is cached.
   void requeue(const SharedSequence& sequence, bool sound);
 
+  /// Does that to the youngest, to free its memory.
+  SharedSequence preempt_youngest();
+
   const std::vector<SharedSequence>& running() const { return running_; }
   const std::deque<SharedSequence>& waiting() const { return waiting_; }
   uint64_t preemptions() const { return preemptions_; }

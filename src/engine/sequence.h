@@ -11,6 +11,7 @@
 namespace treadle {
 
 class Decoding;
+struct ItemHold;
 
 /// What a way of decoding remembers of one sequence.
 struct Progress {
@@ -24,7 +25,9 @@ struct Sequence {
         tokens(job.prompt),
         keys(job.keys.empty() ? job.prompt : job.keys),
         sampler(job.sampling, prompt_length(), job.xtc_exempt),
-        scored(job.score_prompt ? 1 : prompt_length()) {}
+        scored(job.score_prompt ? 1 : prompt_length()) {
+    drop_items();
+  }
 
   int prompt_length() const { return static_cast<int>(job.prompt.size()); }
   /// Counts a token that is being drawn and has not reached the host yet.
@@ -42,6 +45,12 @@ struct Sequence {
         std::min(keys.size(), (scored < prompt_length() ? scored : tokens.size()) - 1));
   }
 
+  /// Lets go of what has been encoded for it. With any items it then waits until they are looked at again.
+  void drop_items() {
+    holds.assign(job.media.size(), nullptr);
+    if (!holds.empty()) ready = 0;
+  }
+
   Job job;
   std::vector<int32_t> tokens;  ///< The prompt and what has been generated.
   std::vector<int32_t> keys;    ///< As in the job. Nothing is cached while they lag behind what was computed.
@@ -54,6 +63,7 @@ struct Sequence {
   bool suspect = false;  ///< It was in a step that failed, and runs alone until it has shown itself sound.
   bool ended = false;
   std::set<int> resume_points;
+  std::vector<std::shared_ptr<ItemHold>> holds;  ///< For each item of the job; set while its rows are needed.
 
   Decoding* decoding = nullptr;
   std::unique_ptr<Progress> progress;

@@ -53,6 +53,7 @@ class Weights {
   /// From those of each segment of a matrix. Off if nothing changes.
   Lora upload_changes(const std::vector<std::vector<LowRank>>& segments) const;
   const float* upload(const std::vector<float>& values) const;
+  const void* upload_bytes(const void* data, size_t bytes) const;
 
   Norm rms_norm(int width, float epsilon) const;
   Norm rms_norm(const std::vector<float>& weight, float epsilon) const;
@@ -61,7 +62,6 @@ class Weights {
  private:
   std::string name_of(std::string_view child) const;
   std::vector<LowRank> changes_for(const Adapter::Use& use) const;
-  const void* upload_bytes(const void* data, size_t bytes) const;
 
   WeightStore* store_;
   Backend* backend_;

@@ -6,6 +6,7 @@
 #include "checkpoint/checkpoint.h"
 #include "layers/weights.h"
 #include "models/drafters/draft_network.h"
+#include "models/encoders/encoders.h"
 #include "models/network.h"
 
 namespace treadle {
@@ -20,6 +21,7 @@ struct LoadedNetwork {
   Parameters parameters;
   CacheLayout cache;
   std::unique_ptr<Network> network;
+  Encoders encoders;
   /// At most one of these is set, before an engine is made.
   std::unique_ptr<DraftNetwork> drafter;
   std::unique_ptr<LoadedNetwork> draft_model;

@@ -9,6 +9,8 @@ struct Case {
   bool gate = false;
   bool in_place = false;
   bool floats = false;
+  bool centred = false;
+  bool row_scales = false;
 };
 
 std::vector<float> run(Backend& backend, const Case& test, int rows, int cols) {
@@ -20,6 +22,11 @@ std::vector<float> run(Backend& backend, const Case& test, int rows, int cols) {
   ElementwiseOp op = test.op;
   op.input = random(2 * cols, 1, type).slice_cols(cols, cols);
   if (test.norm) op.norm = random_rms_norm(data, cols, 2);
+  if (test.centred) {
+    op.input = data.tensor(random_values(static_cast<size_t>(rows) * cols, 1, 2, 3), cols, type);
+    op.norm = {Norm::Kind::layer, op.norm.weight, data.put(random_values(cols, 5)), op.norm.epsilon};
+  }
+  if (test.row_scales) op.row_scales = data.put(random_values(rows, 6, 0.5F, 2));
   if (test.gate) op.gate = random(cols, 3, backend.activation_type());
   op.output = test.in_place ? op.input : random(cols, 4, op.accumulate ? DType::f32 : type);
   backend.elementwise(op);
@@ -35,6 +42,10 @@ TEST_P(Elementwise, MatchesTheReference) {
       {.op = {.gate_activation = Activation::sigmoid}, .gate = true, .in_place = true},
       {.op = {.norm_width = 3, .gate_activation = Activation::sigmoid}, .norm = true, .gate = true},
       {.op = {.activation = Activation::gelu_tanh}, .gate = true},
+      {.op = {.input_scale = 2}, .norm = true, .floats = true, .centred = true},
+      {.op = {.norm_width = 3}, .norm = true, .in_place = true, .centred = true},
+      {.op = {.accumulate = true}, .floats = true, .row_scales = true},
+      {.op = {.scale = 2, .lowest = -1, .highest = 3}, .in_place = true},
       {.op = {.input_scale = 0.5F, .activation = Activation::tanh, .scale = 2},
        .in_place = true,
        .floats = true},

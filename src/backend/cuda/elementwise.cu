@@ -69,16 +69,25 @@ __global__ void __maxnreg__(48) transform(const __grid_constant__ Arguments args
   Values values;
   Values others;
   float factor = op.input_scale;
-  if (normalizes) {
+  float mean = 0;
+  const auto average = [&](auto add) {
     float sum = 0;
     for (int first = begin + threadIdx.x; first < end; first += stride) {
       load_all(op.input, first, end, values);
 #pragma unroll
-      for (const float value : values) sum = fmaf(value, value, sum);
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i * blockDim.x < end) sum = add(values[i], sum);
+      }
     }
-    factor *=
-        rsqrtf(reduce_block(sum, 0.0F, exchange, Sum{}) / static_cast<float>(args.run) + op.norm.epsilon);
+    return reduce_block(sum, 0.0F, exchange, Sum{}) / static_cast<float>(args.run);
+  };
+  if (op.norm.kind == Norm::Kind::layer) mean = average(Sum{});
+  if (normalizes) {
+    const float variance =
+        average([&](float value, float sum) { return fmaf(value - mean, value - mean, sum); });
+    factor *= rsqrtf(variance + op.norm.epsilon);
   }
+  const float scale = op.row_scales == nullptr ? op.scale : op.scale * op.row_scales[blockIdx.x];
   const auto merge = [&](auto function) {
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) values[i] = function(values[i], others[i]);
@@ -86,7 +95,11 @@ __global__ void __maxnreg__(48) transform(const __grid_constant__ Arguments args
   for (int first = begin + threadIdx.x; first < end; first += stride) {
     load_all(op.input, first, end, values);
     if (normalizes) load_all(weight, first, end, others);
-    merge([&](float value, float other) { return value * factor * (normalizes ? other : 1); });
+    merge([&](float value, float other) { return (value - mean) * factor * (normalizes ? other : 1); });
+    if (op.norm.bias != nullptr) {
+      load_all(op.norm.bias, first, end, others);
+      merge([&](float value, float bias) { return fmaf(bias, op.input_scale, value); });
+    }
     activate_all(op.activation, op.xielu, values);
     if (op.gate.data != nullptr) {
       load_all(op.gate, first, end, others);
@@ -95,7 +108,9 @@ __global__ void __maxnreg__(48) transform(const __grid_constant__ Arguments args
     }
     if (op.accumulate) load_all(op.output, first, end, others);
     merge([&](float value, float old) {
-      return op.accumulate ? fmaf(value, op.scale, old) * op.sum_scale : value * op.scale;
+      value *= scale;
+      value = value < op.lowest ? op.lowest : value > op.highest ? op.highest : value;
+      return op.accumulate ? (value + old) * op.sum_scale : value;
     });
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {

@@ -87,14 +87,17 @@ void elementwise(const ElementwiseOp& op) {
   for (int row = 0; row < op.input.rows; ++row) {
     std::vector<float> values(op.input.row<float>(row), op.input.row<float>(row) + width);
     for (int first = 0; op.norm.kind != Norm::Kind::none && first < width; first += run) {
-      normalize({op.norm.kind, op.norm.weight + first, nullptr, op.norm.epsilon}, &values[first], run);
+      const float* bias = op.norm.bias == nullptr ? nullptr : op.norm.bias + first;
+      normalize({op.norm.kind, op.norm.weight + first, bias, op.norm.epsilon}, &values[first], run);
     }
+    const float scale = op.row_scales == nullptr ? op.scale : op.scale * op.row_scales[row];
     auto* output = op.output.row<float>(row);
     for (int i = 0; i < width; ++i) {
       float value = values[i] * op.input_scale;
       value = op.activation == Activation::xielu ? xielu(op.xielu, value) : activate(op.activation, value);
       if (op.gate) value *= activate(op.gate_activation, op.gate.row<float>(row)[i]);
-      output[i] = op.accumulate ? (output[i] + value * op.scale) * op.sum_scale : value * op.scale;
+      value = std::clamp(value * scale, op.lowest, op.highest);
+      output[i] = op.accumulate ? (output[i] + value) * op.sum_scale : value;
     }
   }
 }

@@ -59,21 +59,41 @@ TREADLE_INLINE F32 xielu(const Xielu& shape, F32 x) {
   return fma(x, splat(shape.beta), x > 0.F ? x * x * shape.positive : below);
 }
 
+/// What a norm subtracts, and what it then divides by.
+inline std::pair<float, float> moments(const Norm& norm, const float* input, int count) {
+  if (norm.kind == Norm::Kind::none) return {0, 1};
+  const auto size = static_cast<float>(count);
+  if (norm.kind == Norm::Kind::rms) return {0, std::sqrt(dot(input, input, count) / size + norm.epsilon)};
+  F32 sum{};
+  for (int i = 0; i < count; i += kLanes) sum += load_up_to(input + i, count - i);
+  const float mean = sum_of_lanes(sum) / size;
+  F32 squares{};
+  for (int i = 0; i < count; i += kLanes) {
+    const F32 centred = load_up_to(input + i, count - i, mean) - mean;
+    squares += centred * centred;
+  }
+  return {mean, std::sqrt(sum_of_lanes(squares) / size + norm.epsilon)};
+}
+
 inline void elementwise(const ElementwiseOp& op, int row, int first, int count) {
   const float* input = op.input.row<float>(row) + first;
   const float* weight = op.norm.kind == Norm::Kind::none ? nullptr : op.norm.weight + first;
   const float* gate = op.gate ? op.gate.row<float>(row) + first : nullptr;
   float* output = op.output.row<float>(row) + first;
-  float factor = op.input_scale;
-  if (weight != nullptr)
-    factor /= std::sqrt(dot(input, input, count) / static_cast<float>(count) + op.norm.epsilon);
+  const float* bias = op.norm.bias == nullptr ? nullptr : op.norm.bias + first;
+  const float scale = op.row_scales == nullptr ? op.scale : op.scale * op.row_scales[row];
+  const auto [mean, spread] = moments(op.norm, input, count);
+  const float factor = op.input_scale / spread;
   for (int i = 0; i < count; i += kLanes) {
     const int rest = count - i;
-    F32 value = load_up_to(input + i, rest) * factor;
+    F32 value = (load_up_to(input + i, rest) - mean) * factor;
     if (weight != nullptr) value *= load_up_to(weight + i, rest);
+    if (bias != nullptr) value += load_up_to(bias + i, rest) * op.input_scale;
     value = op.activation == Activation::xielu ? xielu(op.xielu, value) : activate(op.activation, value);
     if (gate != nullptr) value *= activate(op.gate_activation, load_up_to(gate + i, rest));
-    value *= op.scale;
+    value *= scale;
+    value = value < op.lowest ? splat(op.lowest) : value;
+    value = value > op.highest ? splat(op.highest) : value;
     store_up_to(output + i, rest,
                 op.accumulate ? (load_up_to(output + i, rest) + value) * op.sum_scale : value);
   }
