@@ -78,8 +78,8 @@ void Worker::take_snapshot() {
   const std::lock_guard lock(mutex_);
   step_start_ = engine_.idle() ? 0 : seconds_now();
   snapshot_.cache_capacity = cache.capacity();
-  snapshot_.stats = {.active_bytes = backend_.allocated_bytes() - cache.usage().cached(),
-                     .cached_bytes = cache.usage().cached(),
+  snapshot_.stats = {.active_bytes = backend_.allocated_bytes() - cache.cached_bytes(),
+                     .cached_bytes = cache.cached_bytes(),
                      .peak_bytes = backend_.peak_bytes(),
                      .memory_limit = cache.limits().total,
                      .cache_limit = std::min(cache.limits().cached, cache.capacity()),

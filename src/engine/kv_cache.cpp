@@ -21,6 +21,11 @@ void KvCache::open_disk(DiskSettings settings) {
   scrub_new_pages();
 }
 
+void KvCache::host(const KvCache* guest, std::function<void()> evict_guest) {
+  guest_ = guest;
+  evict_guest_ = std::move(evict_guest);
+}
+
 int KvCache::resume(SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens,
                     const Cuts& cuts) {
   const PrefixTree::Match match = tree_.match(key, tokens, cuts);
@@ -160,6 +165,7 @@ void KvCache::write_some(bool wait) {
 void KvCache::clear_memory() {
   tree_.clear();
   items_ = {};
+  evict_guest();
 }
 
 void KvCache::clear() {
@@ -178,13 +184,14 @@ void KvCache::make_room(size_t bytes) {
 }
 
 size_t KvCache::capacity() const {
-  const size_t others = std::max(limits_.fixed, backend_.allocated_bytes() - usage_.total);
+  const size_t others = std::max(limits_.fixed, backend_.allocated_bytes() - usage_.total - guest_bytes());
   return limits_.total > others ? limits_.total - others : 0;
 }
 
 void KvCache::set_limits(const MemoryLimits& limits) {
   limits_ = limits;
   trim();
+  if (usage_.total + guest_bytes() > capacity() || cached_bytes() > limits_.cached) evict_guest();
 }
 
 std::shared_ptr<MemoryPage> KvCache::new_page(size_t bytes, const void* contents) {
@@ -199,14 +206,14 @@ std::shared_ptr<MemoryPage> KvCache::find_room(size_t bytes) {
   while (usage_.active + bytes > capacity() && writing()) write_some(true);  // Queued pages count as active.
   if (usage_.active + bytes > capacity()) return nullptr;
   do {
-    if (usage_.total + bytes > capacity()) continue;
+    if (usage_.total + guest_bytes() + bytes > capacity()) continue;
     try {
       return std::make_shared<MemoryPage>(backend_.allocate(bytes), usage_);
     } catch (const Error& error) {
       // Another program may have taken memory that the budget counted on.
       if (error.kind() != ErrorKind::out_of_memory) throw;
     }
-  } while (evict());
+  } while (evict() || evict_guest());
   return nullptr;
 }
 
@@ -215,6 +222,12 @@ bool KvCache::evict() {
   const bool items_first = items_.bytes() > usage_.cached() / kItemShare;
   if (!(items_first && items_.evict()) && !tree_.evict() && !items_.evict()) return false;
   ++evictions_;
+  return true;
+}
+
+bool KvCache::evict_guest() {
+  if (guest_bytes() == 0) return false;
+  evict_guest_();
   return true;
 }
 

@@ -30,6 +30,9 @@ class KvCache {
   /// From now on clears each new page, so that no stale memory of the process can end up in a file.
   void scrub_new_pages() { scrub_ = true; }
 
+  /// Lets another cache live in what this one does not use. `evict_guest` must empty it.
+  void host(const KvCache* guest, std::function<void()> evict_guest);
+
   /// Starts a sequence from the longest prefix of `tokens` in memory, and notes a longer one on disk for
   /// `restore`. Returns how many leading tokens were seen before, which may be more.
   int resume(SequenceCache& sequence, const std::string& key, std::span<const int32_t> tokens,
@@ -63,6 +66,8 @@ class KvCache {
   const CacheLayout& layout() const { return layout_; }
   /// The bytes that pages may take in all.
   size_t capacity() const;
+  /// What is kept only for reuse, by a guest too.
+  size_t cached_bytes() const { return usage_.cached() + (guest_ != nullptr ? guest_->usage_.cached() : 0); }
   const PageUsage& usage() const { return usage_; }
   uint64_t evictions() const { return evictions_; }
   uint64_t disk_hits() const { return disk_hits_; }
@@ -75,7 +80,9 @@ class KvCache {
  private:
   /// Null when there is no room. `contents` may be null.
   std::shared_ptr<MemoryPage> new_page(size_t bytes, const void* contents);
+  size_t guest_bytes() const { return guest_ != nullptr ? guest_->usage_.total : 0; }
   bool evict();
+  bool evict_guest();
 
   Backend& backend_;
   const CacheLayout& layout_;
@@ -84,6 +91,8 @@ class KvCache {
   PrefixTree tree_;
   ItemCache items_;
   std::optional<DiskCache> disk_;
+  const KvCache* guest_ = nullptr;
+  std::function<void()> evict_guest_;
   bool scrub_ = false;
   uint64_t evictions_ = 0;
   uint64_t disk_hits_ = 0;

@@ -21,6 +21,8 @@ class Sampler {
   /// For the token that follows `tokens`, which may only have grown since the last call. The result points
   /// into this object.
   SampleRow row_after(std::span<const int32_t> tokens);
+  /// Without any, rows differ only in their position.
+  bool has_penalties() const { return !windows_.empty(); }
 
  private:
   /// One token's standing: its appearances within the reach of each penalty, and what the request fixed.

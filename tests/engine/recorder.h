@@ -17,6 +17,7 @@ struct Recorder : JobListener {
   Scores tokens;
   Scores prompt_scores;
   Scores alternatives;
+  std::vector<std::pair<int, int>> rounds;  ///< Drafted and accepted.
   int reused = 0;
   int read = 0;
   int stop_after = -1;
@@ -44,6 +45,10 @@ struct Recorder : JobListener {
     return mask;
   }
   bool may_mask() const override { return masked; }
+  void on_draft_round(int drafted, int accepted) override {
+    EXPECT_FALSE(end);
+    rounds.emplace_back(drafted, accepted);
+  }
   bool on_token(const Sample& sample) override {
     EXPECT_TRUE(!masked || (mask[sample.chosen.token / 32] >> (sample.chosen.token % 32) & 1) != 0);
     EXPECT_FALSE(end);

@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kJobs = 28;
 constexpr int kLongestSequence = 510;
+constexpr int32_t kFavourite = 7;
 
 class Dice {
  public:
@@ -31,7 +32,7 @@ Sampling random_sampling(Dice& dice) {
   if (dice.one_in(3)) sampling.repetition_penalty = 1.3F;
   if (dice.one_in(3)) sampling.repetition_context_size = 20;
   if (dice.one_in(3)) sampling.frequency_penalty = 0.4F;
-  if (dice.one_in(4)) sampling.logit_bias = {{7, 3.0F}};
+  if (dice.one_in(4)) sampling.logit_bias = {{kFavourite, 3.0F}};
   return sampling;
 }
 
@@ -42,7 +43,7 @@ struct Case {
 };
 
 /// Prompts are new, or go on from any point of an earlier prompt and its reply, as conversations do.
-std::vector<Case> make_cases(Dice& dice, Engine& solo_engine, int adapters) {
+std::vector<Case> make_cases(Dice& dice, Engine& solo_engine, int adapters, bool predictable) {
   std::vector<Case> cases;
   std::vector<std::vector<int32_t>> histories = {random_tokens(150, 1)};
   for (int index = 0; index < kJobs; ++index) {
@@ -59,6 +60,8 @@ std::vector<Case> make_cases(Dice& dice, Engine& solo_engine, int adapters) {
                 .cache_key = dice.one_in(6) ? "other" : "",
                 .resume_points = {shared}};
     if (dice.one_in(3)) test.stop_after = dice.between(1, 40);
+    if (predictable && dice.one_in(2))
+      test.job.sampling.logit_bias = {{kFavourite, static_cast<float>(dice.between(2, 12))}};
     if (adapters > 0) test.job.adapter = dice.between(-1, adapters - 1);
     test.job.cache_key += std::to_string(test.job.adapter);
 
@@ -79,6 +82,12 @@ struct Happenings {
   uint64_t evictions = 0;
   uint64_t preemptions = 0;
   uint64_t cancellations = 0;
+  std::array<uint64_t, 3> rounds = {};  // That accepted none, some and all of their drafts.
+
+  bool complete(bool drafts) const {
+    return std::min({hits, evictions, preemptions, cancellations}) > 0 &&
+           (!drafts || std::ranges::min(rounds) > 0);
+  }
 };
 
 void expect_same(const Recorder& actual, const Recorder& solo) {
@@ -98,6 +107,8 @@ struct Subject {
   std::optional<Quantisation> quantisation;
   std::vector<std::string> adapters;
   CacheSettings cache;
+  /// If set, the schedules run with drafts, and the solo runs without. It may attach a drafter to the model.
+  std::function<DraftSettings(Backend& backend, TestModel& model)> drafting;
 
   TestModel load(Backend& backend) const { return {backend, folder, quantisation, cache, adapters}; }
 };
@@ -105,11 +116,17 @@ struct Subject {
 void run_schedule(const TestDevice& device, const Subject& subject, const std::vector<Case>& cases,
                   Dice& dice, Happenings& happenings) {
   const auto backend = device.open(dice.between(1, 3), true);
-  const TestModel model = subject.load(*backend);
+  TestModel model = subject.load(*backend);
+  DraftSettings drafts;
+  if (subject.drafting) {
+    drafts = subject.drafting(*backend, model);
+    drafts.length = dice.one_in(4) ? 0 : dice.between(1, dice.one_in(3) ? 15 : 4);
+  }
   const int step_rows = dice.between(5, 120);
   Engine engine(*backend, model.loaded,
                 {.scheduler = {dice.between(4, 12), step_rows, dice.between(3, step_rows)},
-                 .run_ahead = dice.one_in(2)});
+                 .run_ahead = dice.one_in(2),
+                 .drafts = drafts});
   // Scratch varies with the back end, so the budget is set afresh to leave a known room for pages.
   const size_t least_room = model.loaded.cache.bytes_for(kLongestSequence, step_rows);
   size_t room = least_room;
@@ -135,6 +152,8 @@ void run_schedule(const TestDevice& device, const Subject& subject, const std::v
   for (size_t index = 0; index < cases.size(); ++index) {
     SCOPED_TRACE(testing::Message() << "job " << index);
     expect_same(*recorders[index], *cases[index].solo);
+    for (const auto& [drafted, accepted] : recorders[index]->rounds)
+      ++happenings.rounds[accepted == 0 ? 0 : (accepted < drafted ? 1 : 2)];
     happenings.cancellations += recorders[index]->end == JobEnd::cancelled ? 1 : 0;
   }
   happenings.hits += engine.counts().cache_hits;
@@ -155,14 +174,13 @@ void run_schedules(const TestDevice& device, const Subject& subject, uint64_t se
   for (int adapter = 0; adapter < adapters; ++adapter)
     ASSERT_NE(logits_with(adapter), logits_with(adapter - 1));
 
-  const std::vector<Case> cases = make_cases(dice, solo_engine, adapters);
+  const bool drafts = static_cast<bool>(subject.drafting);
+  const std::vector<Case> cases = make_cases(dice, solo_engine, adapters, drafts);
   // Schedules are drawn until each kind of event has really happened.
   Happenings seen;
-  for (int round = 0;
-       std::min({seen.hits, seen.evictions, seen.preemptions, seen.cancellations}) == 0 || round < 2;
-       ++round) {
+  for (int round = 0; !seen.complete(drafts) || round < 2; ++round) {
     ASSERT_LT(round, 10) << seen.hits << " hits, " << seen.evictions << " evictions, " << seen.preemptions
-                         << " pre-emptions";
+                         << " pre-emptions, rounds " << testing::PrintToString(seen.rounds);
     run_schedule(device, subject, cases, dice, seen);
     if (testing::Test::HasFailure()) return;
   }
@@ -206,6 +224,40 @@ TEST_P(Schedules, SoDoJobsOnPackedAndRollingCaches) {
       SCOPED_TRACE(testing::Message() << name << ", setting " << &cache - settings);
       run_schedules(GetParam(), {.folder = golden_folder(name), .cache = cache}, ++seed);
     }
+  }
+}
+
+/// Runs schedules with drafts for a plain model, and again with quantised weights, an adapter and a changed
+/// cache.
+void run_drafted_schedules(const TestDevice& device, std::string_view target, uint64_t seed,
+                           const decltype(Subject::drafting)& drafting) {
+  const KvFormat uniform{KvFormat::Scheme::uniform, 4, 4};
+  const CacheSettings caches[] = {{uniform}, {{KvFormat::Scheme::turboquant, 3, 4}, 100}, {uniform, 1, 90}};
+  const std::string folder = golden_folder(target);
+  const TemporaryFolder adapter;
+  write_random_adapter(folder, adapter.path(), 4, 2);
+  run_schedules(device, {.folder = folder, .drafting = drafting}, seed);
+  if (testing::Test::HasFailure()) return;
+  run_schedules(device, {folder, Quantisation{}, {adapter.path()}, caches[seed % 3], drafting}, seed + 1000);
+}
+
+TEST_P(Schedules, DraftsThatAreLookedUpChangeNoBit) {
+  uint64_t seed = 200;
+  for (const char* target : {"qwen3_5", "gemma4", "lfm2", "bailing_moe_linear"})
+    run_drafted_schedules(GetParam(), target, ++seed,
+                          [](Backend&, TestModel&) { return DraftSettings{.look_up = true}; });
+}
+
+TEST_P(Schedules, NorDoThoseOfASmallerModel) {
+  uint64_t seed = 300;
+  for (const char* target : {"qwen3", "qwen3_5", "mistral"}) {
+    // The same model in fewer bits is often right, and often not.
+    run_drafted_schedules(GetParam(), target, ++seed, [&](Backend& backend, TestModel& model) {
+      const auto checkpoint = open_checkpoint(golden_folder(target));
+      checkpoint->quantise(Quantisation::of("affine", 6, 32));
+      model.loaded.draft_model = std::make_unique<LoadedNetwork>(checkpoint->config(), *checkpoint, backend);
+      return DraftSettings{};
+    });
   }
 }
 
