@@ -31,6 +31,7 @@ class Simulation {
       for (int stream = 0; stream < streams; ++stream) {
         int right = 0;
         while (right < bids[stream].drafts && philox_uniform(1, ++draws_, 0) < chance) ++right;
+        if (bids[stream].drafts > 0) seen_[stream].fade(0.93);
         seen_[stream].record(bids[stream].drafts, right);
         accepted += right;
       }

@@ -9,10 +9,12 @@ namespace treadle {
 namespace {
 
 constexpr double kPriorWeight = 2;
+// Long runs of right drafts would otherwise outweigh a change in the text for many rounds.
+constexpr double kMostEvidence = 24;
 constexpr double kAllowance = 0.015;
-// A small account ends a losing streak soon. A small debt keeps one stall of the machine from ending drafts
-// for long.
-constexpr double kLargestAccount = 3;
+// The account outlasts ordinary bad luck. Debts are small, so that one stall of the machine does not end
+// drafts for long.
+constexpr double kLargestAccount = 8;
 constexpr double kLargestDebt = 1;
 constexpr double kLeastSpeedUp = 1.02;
 constexpr size_t kTimingsKept = 5;
@@ -41,6 +43,7 @@ double Acceptance::rate(double prior) const {
 void Acceptance::record(int drafted, int accepted) {
   right_ += accepted;
   tried_ += std::min(drafted, accepted + 1);
+  if (tried_ > kMostEvidence) fade(kMostEvidence / tried_);
 }
 
 void DraftPolicy::Timings::add(double value, uint64_t now) {

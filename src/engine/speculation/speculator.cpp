@@ -6,7 +6,7 @@ namespace treadle {
 namespace {
 
 // What is kept of the acceptance so far, after a round, after an offer, and after a step.
-constexpr double kOwnMemory = 0.85;
+constexpr double kOwnMemory = 0.93;
 constexpr double kOfferMemory = 0.97;
 constexpr double kOverallMemory = 0.99;
 
