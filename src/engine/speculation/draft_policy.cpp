@@ -14,7 +14,7 @@ constexpr double kMostEvidence = 24;
 constexpr double kAllowance = 0.015;
 // The account outlasts ordinary bad luck. Debts are small, so that one stall of the machine does not end
 // drafts for long.
-constexpr double kLargestAccount = 8;
+constexpr double kLargestAccount = 6;
 constexpr double kLargestDebt = 1;
 constexpr double kLeastSpeedUp = 1.02;
 constexpr size_t kTimingsKept = 5;
