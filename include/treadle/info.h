@@ -45,6 +45,9 @@ struct ModelInfo {
   int frame_codes = 0;    ///< and the codes that stand for them.
   bool takes_images = false;
   bool takes_audio = false;
+
+  size_t expert_bytes = 0;  ///< The weights of all routed experts,
+  double expert_share = 0;  ///< and the share of them that one token reads.
 };
 
 /// A model's state after its latest step, and its totals since it was loaded.

@@ -1,6 +1,7 @@
 #include "api/benchmark.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "backend/inspect.h"
@@ -17,6 +18,13 @@ constexpr int kVerifiedTokens = 4;
 
 int prompt_length(const Workload& work) {
   return work.depth + std::max(1, work.prompt_tokens);
+}
+
+/// The weights that a step reads, if its streams choose their experts evenly and independently.
+double step_weight_bytes(const ModelInfo& info, int streams) {
+  const double chosen_by_any = 1 - std::pow(1 - info.expert_share, streams);
+  return static_cast<double>(info.step_bytes) +
+         static_cast<double>(info.expert_bytes) * (chosen_by_any - info.expert_share);
 }
 
 std::vector<Request> random_requests(const Model& model, int streams, int length, int max_tokens) {
@@ -86,8 +94,8 @@ Trial run_trial(Model& model, const Workload& work, const Sampling& sampling) {
     const size_t cache_bytes =
         std::min(mean_length * info.cache_bytes_per_token, info.context_bytes) * work.streams;
     trial.generation_rate = static_cast<double>(work.generation_tokens) * work.streams / seconds;
-    trial.bytes_per_second =
-        static_cast<double>(info.step_bytes + cache_bytes) * work.generation_tokens / seconds;
+    trial.bytes_per_second = (step_weight_bytes(info, work.streams) + static_cast<double>(cache_bytes)) *
+                             work.generation_tokens / seconds;
   }
   trial.seconds = seconds_now() - start;
   return trial;

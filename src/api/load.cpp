@@ -150,6 +150,8 @@ void plan_model(Model::State& state, const Source& source, const LoadOptions& op
   info.parameters = plan.parameters.count;
   info.weight_bytes = planner.allocated_bytes();
   info.step_bytes = plan.parameters.step_bytes;
+  info.expert_bytes = plan.parameters.expert_bytes;
+  info.expert_share = plan.parameters.expert_share;
   info.cache_bytes_per_token = plan.cache.bytes_per_token();
 
   MemoryLimits& memory = state.settings.memory;

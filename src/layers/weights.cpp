@@ -24,8 +24,10 @@ const Matrix* Weights::load(const std::vector<SharedSource>& segments, Merge mer
     owner_->count += static_cast<size_t>(segment->rows()) * segment->cols();
     owner_->stored_bytes += segment->bytes();
     owner_->step_bytes += stacked ? segment->bytes() / stack.experts * stack.chosen : segment->bytes();
+    if (stacked) owner_->expert_bytes += segment->bytes();
   }
   owner_->has_experts |= stacked;
+  if (stacked) owner_->expert_share = static_cast<double>(stack.chosen) / stack.experts;
   owner_->matrices.push_back(stacked ? backend_->load_experts(segments, merge, stack.experts)
                                      : backend_->load_matrix(segments, merge));
   return owner_->matrices.back().get();

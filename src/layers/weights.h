@@ -17,6 +17,8 @@ struct Parameters {
   size_t stored_bytes = 0;  ///< Their size before the back end repacked them.
   size_t step_bytes = 0;    ///< The part of that which a step of one row reads.
   bool has_experts = false;
+  size_t expert_bytes = 0;  ///< Of all routed experts,
+  double expert_share = 0;  ///< and the share of them that a row uses.
 };
 
 /// Experts whose matrices lie one after another, of which a row uses a few.
