@@ -35,6 +35,9 @@ endif()
 add_executable(bench_grammar EXCLUDE_FROM_ALL bench/grammar.cpp)
 target_link_libraries(bench_grammar PRIVATE treadle_text)
 
+add_executable(bench_codec EXCLUDE_FROM_ALL bench/codec.cpp)
+target_link_libraries(bench_codec PRIVATE treadle_models)
+
 if(TREADLE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -112,23 +112,26 @@ class SelectedSource : public MatrixSource {
 
 class StackedSource : public MatrixSource {
  public:
-  explicit StackedSource(std::vector<SharedSource> sources)
-      : MatrixSource(static_cast<int>(sources.size()) * sources[0]->rows(), sources[0]->cols(),
-                     sources[0]->format()),
-        sources_(std::move(sources)) {}
+  /// `ends` has the row after each source's last.
+  StackedSource(std::vector<SharedSource> sources, std::vector<int> ends)
+      : MatrixSource(ends.back(), sources[0]->cols(), sources[0]->format()),
+        sources_(std::move(sources)),
+        ends_(std::move(ends)) {}
 
  private:
   void fill(int first_row, RowBlock& block) const override {
-    const int height = sources_[0]->rows();
     RowBlock stored;
     for (int done = 0; done < block.rows; done += stored.rows) {
-      const int row = first_row + done;
-      sources_[row / height]->read(row % height, std::min(block.rows - done, height - row % height), stored);
+      const auto end = std::ranges::upper_bound(ends_, first_row + done);
+      const MatrixSource& source = *sources_[end - ends_.begin()];
+      const int left = *end - (first_row + done);
+      source.read(source.rows() - left, std::min(block.rows - done, left), stored);
       copy_rows(stored, 0, stored.rows, block, done);
     }
   }
 
   std::vector<SharedSource> sources_;
+  std::vector<int> ends_;
 };
 
 /// Xorshift64*: a benchmark draws billions of weights, so speed matters more than quality.
@@ -244,7 +247,10 @@ SharedSource selected_rows(SharedSource source, const std::vector<RowRun>& runs)
 }
 
 SharedSource stacked(std::vector<SharedSource> sources) {
-  return std::make_shared<StackedSource>(std::move(sources));
+  std::vector<int> ends;
+  ends.reserve(sources.size());
+  for (int rows = 0; const SharedSource& source : sources) ends.push_back(rows += source->rows());
+  return std::make_shared<StackedSource>(std::move(sources), std::move(ends));
 }
 
 SharedSource random_matrix(int rows, int cols, const WeightFormat& format, float deviation, uint64_t seed) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "checkpoint/codec_weights.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/staged_path.h"
@@ -179,6 +180,18 @@ void copy_text_files(const std::string& from, const std::string& to) {
   }
 }
 
+void copy_large_file(const std::string& path, const std::string& folder) {
+  const File source = File::open(path);
+  const File target = File::create(folder + path.substr(path.rfind('/')));
+  std::vector<char> piece(size_t{8} << 20);
+  for (uint64_t done = 0; done < source.size(); done += piece.size()) {
+    piece.resize(std::min<uint64_t>(piece.size(), source.size() - done));
+    source.read_at(done, piece.data(), piece.size());
+    target.write_at(done, piece.data(), piece.size());
+  }
+  target.sync();
+}
+
 }  // namespace
 
 ConversionResult write_mlx_folder(Checkpoint& checkpoint, const Conversion& requested,
@@ -192,7 +205,8 @@ ConversionResult write_mlx_folder(Checkpoint& checkpoint, const Conversion& requ
     result.bytes += item.bytes();
   }
 
-  StagedPath staged = StagedPath::folder(folder, result.bytes);
+  const std::optional<std::string> codec = find_codec_file(checkpoint.folder());
+  StagedPath staged = StagedPath::folder(folder, result.bytes + (codec ? File::open(*codec).size() : 0));
   ThreadPool pool(conversion.threads);
   const auto shards = split_into_shards(items, conversion.shard_bytes);
   Json weight_map = Json::object();
@@ -220,6 +234,7 @@ ConversionResult write_mlx_folder(Checkpoint& checkpoint, const Conversion& requ
              Json::object({{"metadata", totals}, {"weight_map", weight_map}}).dump(4) + "\n");
   write_file(staged.path() + "/config.json", config_for(checkpoint, items, conversion).dump(4) + "\n");
   copy_text_files(checkpoint.folder(), staged.path());
+  if (codec) copy_large_file(*codec, staged.path());
   staged.commit();
   return result;
 }

@@ -107,7 +107,7 @@ class DramaCodec:
 
 
 def write_drama_codec(folder: Path, official: Tensors) -> None:
-    """Writes codec.safetensors. It cannot tell its head size, which `codec_config` must give as `head_dim`."""
+    """Writes codec.safetensors. The model's `codec_config` must give its `head_dim`."""
     tensors = {
         name: (tensor.half() if name.endswith(HALVED) and name != "dec.out.w" else tensor).contiguous()
         for name, tensor in DramaCodec(official).tensors.items()

@@ -1,4 +1,4 @@
-"""What mlx-audio makes of the tiny codec. `python -m random_checkpoint.codec_golden DIR` writes the tests' files."""
+"""Writes the tiny codec in both layouts, and what mlx-audio makes of it."""
 
 import argparse
 from collections.abc import Sequence

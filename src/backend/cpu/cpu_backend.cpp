@@ -1,6 +1,7 @@
 #include "backend/cpu/cpu_backend.h"
 
 #include "backend/cpu/attention.h"
+#include "backend/cpu/codec_ops.h"
 #include "backend/cpu/instruction_sets.h"
 #include "backend/cpu/linear.h"
 #include "backend/cpu/moe.h"
@@ -26,7 +27,9 @@ class CpuBackend : public HostBackend {
         context_(*this, pool(), set.kernels()),
         multiplier_(context_),
         attention_(context_),
-        moe_(*this, context_, multiplier_) {}
+        moe_(*this, context_, multiplier_) {
+    offer<CodecOps>(codec_);
+  }
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
@@ -68,6 +71,7 @@ class CpuBackend : public HostBackend {
   cpu::Multiplier multiplier_;
   cpu::Attention attention_;
   cpu::Moe moe_;
+  cpu::Codec codec_{*this, context_, multiplier_};
   std::vector<Sample> samples_;
 };
 

@@ -111,6 +111,8 @@ struct KernelSet {
   void (*add_scaled)(float* sums, const float* values, float scale, int count);
   /// Does some columns of one row, and normalises them as one run.
   void (*elementwise)(const ElementwiseOp& op, int row, int first, int count);
+  /// `output` may be `input`.
+  void (*snake)(const float* alpha, const float* input, int count, float* output);
 
   void (*convolve)(const ConvolutionOp& op, const Span& span, int first_channel, int channels);
   void (*recur)(const Recurrence& recurrence);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backend/cuda/attention.h"
+#include "backend/cuda/codec_ops.h"
 #include "backend/cuda/elementwise.h"
 #include "backend/cuda/linear.h"
 #include "backend/cuda/matrix.h"
@@ -91,7 +92,9 @@ class CudaBackend : public GpuMemory {
         device_(*this, stream(), gpu, options.kernels == "sm90", options.deterministic),
         loader_(*this, device_, options.threads),
         uploads_(stream()),
-        recordings_(device_) {}
+        recordings_(device_) {
+    offer<CodecOps>(codec_);
+  }
 
   ~CudaBackend() override { cudaStreamSynchronize(stream()); }
 
@@ -232,6 +235,7 @@ class CudaBackend : public GpuMemory {
   MatrixLoader loader_;
   UploadRing uploads_;
   Recordings recordings_;
+  Codec codec_{*this, device_};
   size_t page_offset_ = kNoOffset;  ///< Of the latest attention op.
 
   Buffer adjustments_;

@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(kThreads) multiply(const __grid_constant__ Arg
 }  // namespace
 
 void multiply_tiles_sm80(Device& device, const Matmul& matmul) {
-  Tiling tiling = choose_tiling(matmul, kBandRows, 2 * device.processors());
+  Tiling tiling = choose_tiling(device, matmul, kBandRows, 2 * device.processors());
   reserve_partials(device, tiling);
   with_decoder(matmul.weights, [&](auto decoder) {
     device.launch(multiply<typename decltype(decoder)::type>,

@@ -198,7 +198,7 @@ int count_slots(const Device& device, int band_rows) {
 
 Tiling choose_band(const Device& device, const Matmul& matmul) {
   const auto tiling_of = [&](int band_rows) {
-    return choose_tiling(matmul, band_rows, count_slots(device, band_rows));
+    return choose_tiling(device, matmul, band_rows, count_slots(device, band_rows));
   };
   if (matmul.grouping.groups != nullptr) return tiling_of(matmul.grouping.max_rows);
   for (const int band_rows : {32, 64, 128}) {

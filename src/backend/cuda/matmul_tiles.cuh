@@ -54,14 +54,15 @@ inline int estimate_time(const Tiling& tiling, int blocks, int slots) {
   return divide_up(tiling.units(), slots) * (divide_up(blocks, tiling.splits) + kEpilogueTime + merge_time);
 }
 
-/// Splits the blocks where there would otherwise be too few units to fill the GPU.
-inline Tiling choose_tiling(const Matmul& matmul, int band_rows, int slots) {
+/// Splits the blocks where there would otherwise be too few units to fill the GPU, unless a row's sums
+/// may not depend on the number of rows.
+inline Tiling choose_tiling(const Device& device, const Matmul& matmul, int band_rows, int slots) {
   constexpr int kMaxSplits = 8;
   const int blocks = matmul.weights.blocks;
   Tiling best{band_rows, divide_up(matmul.epilogue.output.rows, band_rows),
               divide_up(matmul.weights.tiles, kPanelTiles), 1};
   if (matmul.grouping.groups != nullptr) return {band_rows, matmul.grouping.count, best.panels, 1};
-  if (best.units() > 2 * slots) return best;
+  if (best.units() > 2 * slots || device.deterministic()) return best;
   for (Tiling other = best; other.splits <= std::min(kMaxSplits, blocks); ++other.splits) {
     if (estimate_time(other, blocks, slots) < estimate_time(best, blocks, slots)) best = other;
   }

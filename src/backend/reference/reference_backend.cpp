@@ -1,6 +1,7 @@
 #include "backend/reference/reference_backend.h"
 
 #include "backend/host_backend.h"
+#include "backend/reference/codec_ops.h"
 #include "backend/reference/ops.h"
 
 namespace treadle {
@@ -8,7 +9,7 @@ namespace {
 
 class ReferenceBackend : public HostBackend {
  public:
-  using HostBackend::HostBackend;
+  explicit ReferenceBackend(int threads) : HostBackend(threads) { offer<CodecOps>(codec_); }
 
   std::string name() const override { return "reference"; }
   std::string description() const override { return "plain float32 loops"; }
@@ -43,6 +44,7 @@ class ReferenceBackend : public HostBackend {
   std::span<const Sample> samples() override { return samples_; }
 
  private:
+  reference::Codec codec_{pool()};
   std::vector<Sample> samples_;
 };
 

@@ -45,7 +45,7 @@ class Codec {
         false;  ///< Otherwise they are read from the back end's memory, in order with its ops.
   };
 
-  /// On a PlanningBackend this checks every tensor and counts the memory without reading a weight.
+  /// On a PlanningBackend this checks every tensor and counts the memory without reading a matrix.
   Codec(const CodecWeights& weights, Backend& backend);
   Codec(const Codec&) = delete;
   Codec& operator=(const Codec&) = delete;
@@ -70,7 +70,7 @@ class Codec {
   Pending<int32_t> encode(void* state, int past, std::span<const float> samples);
 
  private:
-  class Parts;
+  struct Parts;
   std::unique_ptr<Parts> parts_;
 };
 

@@ -8,6 +8,7 @@
 #include "backend/cpu/kernels/multiply.h"
 #include "backend/cpu/kernels/recurrent.h"
 #include "backend/cpu/kernels/rows.h"
+#include "backend/cpu/kernels/snake.h"
 
 namespace treadle::cpu::TREADLE_ISA {
 
@@ -28,6 +29,7 @@ constexpr KernelSet kKernels = {
     .dot = dot,
     .add_scaled = add_scaled,
     .elementwise = elementwise,
+    .snake = snake,
     .convolve = convolve,
     .recur = recur,
     .rope_table = rope_table,
