@@ -28,7 +28,7 @@ treadle_tests(text)
 treadle_tests(backend test_devices)
 treadle_tests(models test_goldens)
 treadle_tests(engine test_goldens)
-treadle_tests(api)
+treadle_tests(api test_goldens)
 treadle_tests(server)
 
 add_executable(tokenizer_driver drivers/tokenizer_driver.cpp)
@@ -42,6 +42,10 @@ target_link_libraries(media_driver PRIVATE treadle_media)
 
 add_executable(logits_driver drivers/logits_driver.cpp)
 target_link_libraries(logits_driver PRIVATE treadle_api)
+
+add_executable(conversation_driver drivers/conversation_driver.cpp)
+target_include_directories(conversation_driver PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(conversation_driver PRIVATE treadle_api)
 
 add_executable(grammar_driver drivers/grammar_driver.cpp)
 target_compile_options(grammar_driver PRIVATE -O1) # it takes millions of steps

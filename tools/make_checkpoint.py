@@ -4,14 +4,18 @@
 import argparse
 from pathlib import Path
 
+from random_checkpoint.media_recipes import MEDIA_RECIPES
 from random_checkpoint.recipes import FULL_SIZE_RECIPES, RECIPES
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model_type", choices=RECIPES, metavar="MODEL_TYPE", help=", ".join(RECIPES))
+    known = MEDIA_RECIPES | RECIPES
+    parser.add_argument("model_type", choices=known, metavar="MODEL_TYPE", help=", ".join(sorted(known)))
     parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
-    parser.add_argument(
+    variant = parser.add_mutually_exclusive_group()
+    variant.add_argument("--media", action="store_true", help="with encoders, where a type can do without")
+    variant.add_argument(
         "--full-size",
         action="store_true",
         help=f"a published model's shape, with outlier channels ({', '.join(FULL_SIZE_RECIPES)})",
@@ -20,9 +24,10 @@ def main() -> None:
     arguments = parser.parse_args()
 
     folder: Path = arguments.folder
-    recipe = (FULL_SIZE_RECIPES if arguments.full_size else RECIPES).get(arguments.model_type)
+    recipes = FULL_SIZE_RECIPES if arguments.full_size else MEDIA_RECIPES if arguments.media else known
+    recipe = recipes.get(arguments.model_type)
     if recipe is None:
-        parser.error(f"--full-size knows only {', '.join(FULL_SIZE_RECIPES)}")
+        parser.error(f"that option knows only {', '.join(recipes)}")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         parser.error(f"{folder} exists and is not an empty folder")
 

@@ -7,6 +7,7 @@
 #include "backend/planning_backend.h"
 #include "checkpoint/generation_config.h"
 #include "checkpoint/hub.h"
+#include "checkpoint/processor_config.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/system.h"
@@ -127,6 +128,7 @@ void plan_steps(Model::State& state, const LoadedNetwork& plan, const LoadOption
         static_cast<int>(std::min(most_rows, int64_t{state.info.context_size} * limits.sequences));
     // The kernels' own scratch is about as large again.
     state.info.scratch_bytes = 2 * scratch_bytes(*state.backend, plan, rows, limits.sequences);
+    state.info.scratch_bytes += 2 * encoder_scratch_bytes(*state.backend, plan.encoders, limits);
     if (state.info.scratch_bytes <= room / 3) break;
   }
   state.settings.run_ahead = on_device;
@@ -147,7 +149,9 @@ void plan_model(Model::State& state, const Source& source, const LoadOptions& op
   info.vocabulary = shape.vocabulary;
   info.trained_context = shape.context;
   info.context_size = choose_context(shape, options);
-  info.parameters = plan.parameters.count;
+  info.parameters = plan.parameters.count + plan.encoders.parameters.count;
+  info.takes_images = plan.encoders.images != nullptr;
+  info.takes_audio = plan.encoders.audio != nullptr;
   info.weight_bytes = planner.allocated_bytes();
   info.step_bytes = plan.parameters.step_bytes;
   info.expert_bytes = plan.parameters.expert_bytes;
@@ -248,6 +252,10 @@ std::unique_ptr<Model::State> prepare(const ModelSource& which, const LoadOption
     }
   }
   if (codec.valid()) adopt_text(*state, codec.get());
+  if (state->text && state->network) {
+    state->media.emplace(*state->text, state->network->encoders, options.media_limits, which.name,
+                         ProcessorConfig::text_of(source.config));
+  }
   return state;
 }
 

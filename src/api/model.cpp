@@ -9,6 +9,11 @@ const TextCodec& Model::State::codec() const {
   return *text;
 }
 
+const MediaCodec& Model::State::media_codec() const {
+  if (!media) fail("{} takes no images or audio clips", info.name);
+  return *media;
+}
+
 int Model::State::longest_sequence() const {
   const size_t capacity = worker->snapshot().cache_capacity;
   const auto fits = [&](int tokens) {
@@ -31,6 +36,7 @@ const ModelInfo& Model::info() const {
 }
 
 std::vector<int32_t> Model::tokenize(const Prompt& prompt, bool add_special_tokens) const {
+  if (const Chat* chat = chat_with_media(prompt)) return state_->media_codec().tokenize(*chat);
   return state_->codec().encode(prompt, add_special_tokens);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "api/media_codec.h"
 #include "api/output_formats.h"
 #include "api/text_codec.h"
 #include "api/worker.h"
@@ -22,9 +23,11 @@ struct Model::State {
   EngineSettings settings;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<LoadedNetwork> network;
+  std::optional<MediaCodec> media;  ///< Present whenever the text and the network are.
   std::unique_ptr<Worker> worker;
 
   const TextCodec& codec() const;
+  const MediaCodec& media_codec() const;
   /// Only on the engine's thread. The first call reads all of the files.
   const CacheIdentity& cache_identity();
   /// The context size, or less if one sequence of that length would not fit the memory.
@@ -38,6 +41,12 @@ struct ModelSource {
   int max_layers = 0;                   ///< If set, later layers are left out where the model allows it.
   std::shared_ptr<RoutingLog> routing;  ///< For the requests that watch their logits.
 };
+
+/// The prompt if it is a conversation with images or sounds; else null.
+inline const Chat* chat_with_media(const Prompt& prompt) {
+  const auto* chat = std::get_if<Chat>(&prompt);
+  return chat != nullptr && !chat->media.empty() ? chat : nullptr;
+}
 
 /// Requests share cached prefixes only if this is equal.
 std::string cache_key_of(const Request& request, const Model::State& model);

@@ -64,6 +64,15 @@ std::string hash_probe(Backend& backend, const LoadedNetwork& network) {
   return hashes;
 }
 
+/// What stands for the prompt in the prefix cache.
+std::vector<int32_t> keys_of(const Request& request, const Model::State& model) {
+  const Chat* chat = chat_with_media(request.prompt);
+  if (chat == nullptr) return model.codec().encode(request.prompt, request.add_special_tokens);
+  Job job;
+  model.media_codec().lay_out(*chat, false, job);
+  return std::move(job.keys);
+}
+
 }  // namespace
 
 const CacheIdentity& Model::State::cache_identity() {
@@ -81,9 +90,8 @@ const CacheIdentity& Model::State::cache_identity() {
 }
 
 void Model::save_prompt_cache(const std::string& path, Request request, const std::string& note) {
-  CacheFileHeader header{.key = cache_key_of(request, *state_),
-                         .note = note,
-                         .tokens = tokenize(request.prompt, request.add_special_tokens)};
+  CacheFileHeader header{
+      .key = cache_key_of(request, *state_), .note = note, .tokens = keys_of(request, *state_)};
   File::create(StagedPath::file(path).path());  // A path that cannot be written should fail before the work.
   request.prefill_only = true;
   request.use_cache = true;

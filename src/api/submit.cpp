@@ -73,6 +73,17 @@ std::vector<int32_t> tokens_of(const Request& request, const Model::State& model
   return tokens;
 }
 
+void set_prompt(Job& job, const Request& request, const Model::State& model) {
+  const bool needs_points = model.network->cache.needs_resume_points();
+  if (const Chat* chat = chat_with_media(request.prompt)) {
+    model.media_codec().lay_out(*chat, needs_points, job);
+    return check_ids(job.prompt, "prompt", model.info.vocabulary);
+  }
+  job.prompt = tokens_of(request, model);
+  if (const auto* chat = std::get_if<Chat>(&request.prompt); chat != nullptr && needs_points)
+    job.resume_points = model.codec().resume_points(*chat, job.prompt);
+}
+
 /// How many tokens may be generated.
 int room_for(const Request& request, size_t prompt_length, const Model::State& model) {
   const int longest = model.longest_sequence();
@@ -92,8 +103,7 @@ int room_for(const Request& request, size_t prompt_length, const Model::State& m
 Job make_job(const Request& request, size_t index, const Model::State& model,
              std::shared_ptr<const EventHandler> handler) {
   check_request(request, model.info);
-  Job job{.prompt = tokens_of(request, model),
-          .sampling = with_defaults(request.sampling, model.info.sampling),
+  Job job{.sampling = with_defaults(request.sampling, model.info.sampling),
           .xtc_exempt = model.xtc_exempt,
           .top_logprobs = request.top_logprobs,
           .score_prompt = request.score_prompt,
@@ -102,11 +112,9 @@ Job make_job(const Request& request, size_t index, const Model::State& model,
           .use_cache = request.use_cache,
           .cache_key = cache_key_of(request, model)};
   if (job.wants_logits && model.network->parameters.has_experts) job.routing = model.routing;
+  set_prompt(job, request, model);
   job.max_tokens = room_for(request, job.prompt.size(), model);
-  if (const auto* chat = std::get_if<Chat>(&request.prompt);
-      chat != nullptr && model.network->cache.needs_resume_points()) {
-    job.resume_points = model.codec().resume_points(*chat, job.prompt);
-  }
+  if (!job.media.empty()) model.media_codec().prepare(job);
   std::vector<int32_t> ends = request.extra_end_tokens;
   job.xtc_exempt.insert(job.xtc_exempt.end(), ends.begin(), ends.end());
   if (!request.ignore_eos)

@@ -28,6 +28,14 @@ Chat& append(Chat& chat, Json message) {
   return chat;
 }
 
+std::optional<std::vector<int32_t>> try_encode(const Chat& chat, TextCodec::ChatEncoder encode) {
+  try {
+    return encode(chat);
+  } catch (const Error&) {
+    return std::nullopt;  // A template may refuse a conversation that we made up.
+  }
+}
+
 }  // namespace
 
 Chat& Chat::add(std::string_view role, std::string_view content) {
@@ -85,15 +93,12 @@ std::vector<int32_t> TextCodec::encode(const Prompt& prompt, bool add_special_to
   return std::get<std::vector<int32_t>>(prompt);
 }
 
-std::optional<std::vector<int32_t>> TextCodec::try_encode(const Chat& chat) const {
-  try {
-    return encode(chat, false);
-  } catch (const Error&) {
-    return std::nullopt;  // A template may refuse a conversation that we made up.
-  }
+std::vector<int> TextCodec::resume_points(const Chat& chat, std::span<const int32_t> tokens) const {
+  return resume_points(chat, tokens, [&](const Chat& variant) { return encode(variant, false); });
 }
 
-std::vector<int> TextCodec::resume_points(const Chat& chat, std::span<const int32_t> tokens) const {
+std::vector<int> TextCodec::resume_points(const Chat& chat, std::span<const int32_t> tokens,
+                                          ChatEncoder encode) {
   Chat unprompted = chat;
   unprompted.add_generation_prompt = false;
   const Json::Array messages = std::move(parse_part(chat.messages, "messages").as_array());
@@ -104,7 +109,7 @@ std::vector<int> TextCodec::resume_points(const Chat& chat, std::span<const int3
   }
   std::vector<int> points;
   for (const Chat& variant : variants) {
-    const int shared = common_prefix(try_encode(variant).value_or(std::vector<int32_t>{}), tokens);
+    const int shared = common_prefix(try_encode(variant, encode).value_or(std::vector<int32_t>{}), tokens);
     if (shared > 0 && shared < std::ssize(tokens)) points.push_back(shared);
   }
   return points;
@@ -165,7 +170,8 @@ std::vector<int32_t> TextCodec::end_tokens() const {
   if (!template_) return tokens;
   // Only the very end of the text counts, since a control token with more after it may be mid-turn markup.
   const auto probe =
-      try_encode(Chat{.add_generation_prompt = false}.add("user", "Hello").add("assistant", "Yes"));
+      try_encode(Chat{.add_generation_prompt = false}.add("user", "Hello").add("assistant", "Yes"),
+                 [&](const Chat& chat) { return encode(chat, false); });
   if (!probe) return tokens;
   auto last = probe->rbegin();
   while (last != probe->rend() &&

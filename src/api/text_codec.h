@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "core/function_ref.h"
 #include "text/chat_template.h"
 #include "text/reply/answer_parser.h"
 #include "text/tokenizer.h"
@@ -14,6 +15,8 @@ namespace treadle {
 /// A model's way from prompts to tokens: its tokenizer and its chat template.
 class TextCodec {
  public:
+  using ChatEncoder = FunctionRef<std::vector<int32_t>(const Chat&)>;
+
   /// A broken template is reported only when it is needed, since plain text works without it.
   TextCodec(const std::string& folder, const LoadOptions& options);
 
@@ -26,6 +29,8 @@ class TextCodec {
   std::vector<int32_t> encode(const Prompt& prompt, bool add_special_tokens) const;
   /// The lengths at which later conversations are likely to part from this one: after the instructions and
   /// tools, before a last message of the user's, and before the generation prompt.
+  static std::vector<int> resume_points(const Chat& chat, std::span<const int32_t> tokens,
+                                        ChatEncoder encode);
   std::vector<int> resume_points(const Chat& chat, std::span<const int32_t> tokens) const;
 
   /// How the reply to a conversation is to be read; `tokens` are its prompt.
@@ -35,7 +40,6 @@ class TextCodec {
   std::vector<int32_t> end_tokens() const;
 
  private:
-  std::optional<std::vector<int32_t>> try_encode(const Chat& chat) const;
   std::optional<ReasoningFormat> reasoning_format(const Reasoning& settings) const;
   bool ends_in_reasoning(const Chat& chat, std::span<const int32_t> tokens,
                          const ReasoningFormat& format) const;

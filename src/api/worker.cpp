@@ -95,7 +95,11 @@ void Worker::take_snapshot() {
                      .preemptions = engine_.scheduler().preemptions(),
                      .disk_bytes = disk ? disk->bytes() : 0,
                      .disk_hits = cache.disk_hits(),
-                     .disk_writes = disk ? disk->files_written() : 0};
+                     .disk_writes = disk ? disk->files_written() : 0,
+                     .images = counts.images,
+                     .clips = counts.clips,
+                     .encoded_items = counts.encoded_items,
+                     .encoder_cache_hits = counts.encoder_cache_hits};
 }
 
 Worker::Snapshot Worker::snapshot() const {

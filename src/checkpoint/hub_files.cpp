@@ -15,14 +15,16 @@ namespace {
 
 constexpr std::string_view kIndex = "model.safetensors.index.json";
 constexpr std::string_view kSingleWeights = "model.safetensors";
-constexpr std::array<std::string_view, 8> kCompanions = {"config.json",
-                                                         "generation_config.json",
-                                                         "tokenizer.json",
-                                                         "tokenizer_config.json",
-                                                         "special_tokens_map.json",
-                                                         "chat_template.jinja",
-                                                         "chat_template.json",
-                                                         kIndex};
+constexpr std::array<std::string_view, 10> kCompanions = {"config.json",
+                                                          "generation_config.json",
+                                                          "tokenizer.json",
+                                                          "tokenizer_config.json",
+                                                          "special_tokens_map.json",
+                                                          "chat_template.jinja",
+                                                          "chat_template.json",
+                                                          "preprocessor_config.json",
+                                                          "processor_config.json",
+                                                          kIndex};
 
 /// Subfolders hold other formats and second copies.
 bool is_top_level_weights(std::string_view name) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "checkpoint/codec_weights.h"
+#include "checkpoint/processor_config.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/staged_path.h"
@@ -152,11 +153,11 @@ Json config_for(const Checkpoint& checkpoint, const std::vector<Item>& items, co
   // Readers disagree on the default, so it is always stated.
   const bool tied =
       std::ranges::none_of(items, [](const Item& item) { return item.name.ends_with("lm_head"); });
-  Json config = checkpoint.config().with("tie_word_embeddings", tied).json();
+  Json config = ProcessorConfig::detach(checkpoint.config()).with("tie_word_embeddings", tied).json();
+  if (!ProcessorConfig::is_attached(checkpoint.config())) config.erase("vision_config");
   if (Json* text = config.find("text_config"); text != nullptr && text->is_object())
     text->erase("quantization_config");
-  for (const char* key :
-       {"quantization", "quantization_config", "compression_config", "_name_or_path", "vision_config"})
+  for (const char* key : {"quantization", "quantization_config", "compression_config", "_name_or_path"})
     config.erase(key);
   if (const Json quantization = quantization_of(items, checkpoint); !quantization.is_null()) {
     config.set("quantization", quantization);
@@ -174,7 +175,8 @@ void copy_text_files(const std::string& from, const std::string& to) {
     const bool wanted = name.starts_with("tokenizer") || name.starts_with("chat_template") ||
                         name.starts_with("LICENSE") || name == "generation_config.json" ||
                         name == "special_tokens_map.json" || name == "added_tokens.json" ||
-                        name == "vocab.json" || name == "merges.txt";
+                        name == "vocab.json" || name == "merges.txt" ||
+                        name.ends_with("processor_config.json");
     if (wanted && entry.is_regular_file())
       write_file(fmt::format("{}/{}", to, name), read_file(entry.path()));
   }

@@ -36,6 +36,8 @@ void print_model(const ModelInfo& info) {
             fmt::format("{} layers, width {}, vocabulary {}", info.layers, info.width, info.vocabulary));
   print_row("Parameters:", fmt::format("{:.1f} million, at {:.1f} bits each",
                                        static_cast<double>(info.parameters) / 1e6, bits));
+  print_row("Takes:",
+            fmt::format("text{}{}", info.takes_images ? ", images" : "", info.takes_audio ? ", audio" : ""));
   print_row("Context:", fmt::format("{} tokens", info.context_size));
   const char* verdict = info.chat_template.empty() ? "broken; 'treadle chat' says where" : "yes";
   print_row("Chat template:", info.has_chat_template ? verdict : "none");

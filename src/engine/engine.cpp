@@ -50,6 +50,7 @@ Engine::Engine(Backend& backend, const LoadedNetwork& model, const EngineSetting
       cache_(backend, model.cache, settings.memory),
       scheduler_(cache_, settings.scheduler),
       delivery_(backend, scheduler_, counts_),
+      media_(backend, model, settings.scheduler, cache_, scheduler_, delivery_, counts_),
       decodings_(make_decodings({backend, model, settings_, runner_, cache_, scheduler_, delivery_, counts_,
                                  chosen_.as<int32_t>()})) {
   backend_.before_allocating([this](size_t bytes) { cache_.make_room(bytes); });
@@ -64,6 +65,7 @@ std::weak_ptr<Sequence> Engine::submit(Job job) {
   const auto sequence = std::make_shared<Sequence>(std::move(job));
   sequence->decoding =
       std::ranges::find_if(decodings_, [&](const auto& one) { return one->adopt(*sequence); })->get();
+  media_.count(sequence->job);
   scheduler_.add(sequence);
   return sequence;
 }
@@ -81,6 +83,7 @@ void Engine::cancel_all() {
 void Engine::step() {
   Scheduler::Plan plan;
   try {
+    media_.advance();
     for (const auto& decoding : decodings_) {
       std::vector<SharedSequence> own = scheduler_.running();
       std::erase_if(own, [&](const SharedSequence& one) { return one->decoding != decoding.get(); });
@@ -91,6 +94,7 @@ void Engine::step() {
     plan.spans.empty() ? collect() : run(plan.spans);
     delivery_.release_ended();
     cache_.write_some(plan.spans.empty());
+    if (plan.spans.empty()) media_.wait();
   } catch (...) {
     // If planning itself failed, any of the running sequences may be the cause.
     if (plan.spans.empty()) {
@@ -126,6 +130,7 @@ void Engine::run(const std::vector<PlannedSpan>& spans) {
   }
 
   for_each_group([](Decoding& decoding, Turns own) { decoding.propose(own); });
+  for (Turn& turn : turns) MediaStage::describe(*turn.sequence, turn.input);
   const Tensor logits = runner_.forward(lay_out(groups), chosen_.as<int32_t>());
   ++counts_.steps;
   for_each_group([](Decoding& decoding, Turns own) { decoding.observe(own); });

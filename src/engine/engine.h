@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/decoding.h"
+#include "engine/media_stage.h"
 
 namespace treadle {
 
@@ -44,6 +45,7 @@ class Engine {
   KvCache cache_;
   Scheduler scheduler_;
   Delivery delivery_;
+  MediaStage media_;
   std::vector<std::unique_ptr<Decoding>> decodings_;
 };
 

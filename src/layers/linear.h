@@ -47,7 +47,7 @@ class Linear {
   Linear(const std::vector<Part>& parts, int inputs, const Options& options);
   /// Over a matrix that is loaded already, as a tied head is.
   Linear(const Projection& loaded, const Norm& norm)
-      : op_{.norm = norm, .matrix = loaded.matrix, .lora = loaded.lora} {}
+      : op_{.norm = norm, .matrix = loaded.matrix, .bias = loaded.bias, .lora = loaded.lora} {}
 
   int outputs() const { return op_.matrix->outputs(); }
   Projection projection() const { return {op_.matrix, op_.bias, op_.lora}; }

@@ -85,10 +85,42 @@ double scale_as_longrope(std::vector<double>& frequencies, const Config& config,
   return scaling.positive("attention_factor", gain);
 }
 
+/// M-RoPE shares the pairs out to time, row and column: in three runs, or in turns.
+std::vector<uint8_t> axes_of(const Config& parameters, int pairs) {
+  const Json::Array sections = parameters.list("mrope_section");
+  if (sections.empty()) return {};
+  if (sections.size() != kPositionAxes || !std::ranges::all_of(sections, &Json::is_integer))
+    parameters.reject("mrope_section", "must be a list of three whole numbers");
+  const bool in_turns = parameters.flag("mrope_interleaved", false);
+  std::vector<uint8_t> axes(pairs);
+  for (int pair = 0; pair < pairs; ++pair) {
+    if (in_turns) {
+      const int axis = pair % kPositionAxes;
+      axes[pair] = pair / kPositionAxes < sections[axis].as_integer() ? axis : 0;
+    } else if (pair >= sections[0].as_integer()) {
+      axes[pair] = pair - sections[0].as_integer() < sections[1].as_integer() ? 1 : 2;
+    }
+  }
+  return axes;
+}
+
 }  // namespace
 
 RopeTable RopeTable::of(const Config& config, int head_dim) {
-  return of(config, config.child("rope_scaling"), head_dim);
+  RopeTable table = of(config, config.child("rope_scaling"), head_dim);
+  table.axes = axes_of(config.child("rope_parameters"), static_cast<int>(table.frequencies.size()));
+  return table;
+}
+
+RopeTable RopeTable::axial(int head_dim, double theta) {
+  RopeTable table;
+  const int pairs = head_dim / 4;
+  for (const uint8_t axis : {1, 2}) {
+    for (int pair = 0; pair < pairs; ++pair)
+      table.frequencies.push_back(static_cast<float>(std::pow(theta, -pair / static_cast<double>(pairs))));
+    table.axes.insert(table.axes.end(), pairs, axis);
+  }
+  return table;
 }
 
 RopeTable RopeTable::of(const Config& config, const Config& parameters, int head_dim) {
@@ -127,7 +159,9 @@ RopeTable RopeTable::of(const Config& config, const Config& parameters, int head
 }
 
 Rope RopeTable::upload(const Weights& weights) const {
-  return {weights.upload(frequencies), static_cast<int>(frequencies.size()) * 2, scale, interleaved};
+  const void* on_device = axes.empty() ? nullptr : weights.upload_bytes(axes.data(), axes.size());
+  return {weights.upload(frequencies), static_cast<int>(frequencies.size()) * 2, scale, interleaved,
+          static_cast<const uint8_t*>(on_device)};
 }
 
 int trained_context(const Config& config) {

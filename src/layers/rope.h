@@ -13,10 +13,13 @@ struct RopeTable {
   std::vector<float> frequencies;
   float scale = 1;
   bool interleaved = false;
+  std::vector<uint8_t> axes = {};  ///< As in a Rope; empty if positions have only one.
 
   static RopeTable of(const Config& config, int head_dim);
   /// For families that have a set of parameters for each type of layer.
   static RopeTable of(const Config& config, const Config& parameters, int head_dim);
+  /// For patches: the first half of the pairs turns with the row, and the second half alike with the column.
+  static RopeTable axial(int head_dim, double theta);
   Rope upload(const Weights& weights) const;
 };
 

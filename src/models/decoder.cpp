@@ -74,4 +74,14 @@ Config with_rope_parameters(const Config& config) {
   return config.with("rope_parameters", parameters.json());
 }
 
+Config with_mrope(const Config& config, const Json& sections, bool interleaved) {
+  const Json stated = config.json()["rope_parameters"]["mrope_section"];
+  Config parameters = with_rope_parameters(config).child("rope_parameters");
+  const std::string type = parameters.text(parameters.spelling({"rope_type", "type"}));
+  parameters = parameters.with("rope_type", type == "mrope" ? "default" : type)
+                   .with_default("mrope_section", stated.is_null() ? sections : stated)
+                   .with("mrope_interleaved", interleaved);
+  return config.with("rope_parameters", parameters.json());
+}
+
 }  // namespace treadle

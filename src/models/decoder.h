@@ -54,4 +54,7 @@ Config with_layer_pattern(const Config& config, std::string_view usual, const st
 /// States RoPE as `rope_parameters` too, for the families of which mlx-lm reads nothing else.
 Config with_rope_parameters(const Config& config);
 
+/// The same with M-RoPE, whose `sections` are a default.
+Config with_mrope(const Config& config, const Json& sections, bool interleaved);
+
 }  // namespace treadle

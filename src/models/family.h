@@ -8,6 +8,8 @@
 
 namespace treadle {
 
+struct Towers;
+
 /// What a file in this folder offers the registry.
 struct Family {
   std::unique_ptr<Network> (*build)(const Config& config, const Weights& weights, CacheLayout& cache);
@@ -17,6 +19,7 @@ struct Family {
   /// `build` and mlx-lm read. It must leave its own result as it is.
   Config (*complete)(const Config& given) = nullptr;
   QuantisationRules quantisation{};
+  const Towers* towers = nullptr;  ///< Its encoders of images and sounds, if it can have any.
 };
 
 extern const Family kAfmoe;
@@ -29,6 +32,7 @@ extern const Family kGemma4Unified;
 extern const Family kGlm4Moe;
 extern const Family kGpt2;
 extern const Family kGptOss;
+extern const Family kIdefics3;
 extern const Family kLfm2;
 extern const Family kLlama;
 extern const Family kMinistral3;
@@ -36,10 +40,13 @@ extern const Family kMistral;
 extern const Family kMistral3;
 extern const Family kPhi3;
 extern const Family kQwen2;
+extern const Family kQwen25Vl;
 extern const Family kQwen3;
 extern const Family kQwen35;
 extern const Family kQwen35Moe;
 extern const Family kQwen3Moe;
 extern const Family kQwen3Next;
+extern const Family kQwen3Vl;
+extern const Family kQwen3VlMoe;
 
 }  // namespace treadle

@@ -3,15 +3,14 @@
 #include <algorithm>
 
 #include "checkpoint/module_name.h"
+#include "checkpoint/processor_config.h"
 #include "models/decoder.h"
 
 namespace treadle {
 namespace {
 
-constexpr std::string_view kWrappers[] = {"language_model.", "model."};
-constexpr std::string_view kOtherParts[] = {
-    "audio_tower.",           "embed_audio.",     "embed_vision.", "mtp.",
-    "multi_modal_projector.", "vision_embedder.", "vision_tower.", "visual."};
+constexpr std::string_view kWrappers[] = {"language_model.", "model.", "text_model."};
+constexpr std::string_view kQwenTower = "visual.";
 
 /// From what follows the name of fused experts' bare parameter to the member of a module.
 constexpr std::pair<std::string_view, std::string_view> kExpertMembers[] = {
@@ -22,6 +21,13 @@ std::string_view unwrapped(std::string_view name) {
     if (name.starts_with(wrapper)) return unwrapped(name.substr(wrapper.size()));
   }
   return name;
+}
+
+/// MLX's name for a tensor of a tower; empty for any other.
+std::string tower_name(std::string_view stored) {
+  const std::string_view name = unwrapped(stored);
+  if (name.starts_with(kQwenTower)) return "vision_tower." + std::string(name.substr(kQwenTower.size()));
+  return std::string(is_tower(name) ? name : "");
 }
 
 std::string with_expert_modules(std::string name) {
@@ -42,14 +48,21 @@ void adapt_llama_names(Checkpoint& checkpoint) {
   const int layers = layer_count(config);
   const int predictors = config.count(config.spelling({"num_nextn_predict_layers", "num_mtp_layers"}), 0);
   checkpoint.rename([&](const std::string& stored) -> std::string {
+    if (std::string tower = tower_name(stored); !tower.empty())
+      return ProcessorConfig::is_attached(config) && !tower.ends_with(".position_ids") ? tower : "";
     const std::string name(unwrapped(stored));
     if (name.starts_with("lm_head.")) return tied ? "" : name;
     const int layer = layer_of(name).value_or(0);
-    const bool dropped =
-        std::ranges::any_of(kOtherParts, [&](std::string_view part) { return name.starts_with(part); }) ||
-        (layer >= layers && layer < layers + predictors) || name.ends_with("rotary_emb.inv_freq");
+    const bool dropped = name.starts_with("mtp.") || (layer >= layers && layer < layers + predictors) ||
+                         name.ends_with("rotary_emb.inv_freq");
     return dropped ? "" : "model." + with_expert_modules(name);
   });
+}
+
+bool has_towers(const Checkpoint& checkpoint) {
+  return (checkpoint.config().has("vision_config") || checkpoint.config().has("audio_config")) &&
+         std::ranges::any_of(checkpoint.tensors(),
+                             [](const auto& one) { return !tower_name(one.first).empty(); });
 }
 
 void adapt_wrapped_names(Checkpoint& checkpoint) {

@@ -1,9 +1,11 @@
 // Qwen3 with experts, and the hybrids that grew from it: Qwen3-Next and Qwen3.5, in which most layers have
 // a gated delta net instead of attention.
 
+#include "checkpoint/module_name.h"
 #include "layers/moe.h"
 #include "layers/recurrent.h"
 #include "models/decoder.h"
+#include "models/encoders/towers.h"
 #include "models/family.h"
 #include "models/names.h"
 
@@ -68,7 +70,8 @@ void adapt_hybrid(Checkpoint& checkpoint) {
   if (!adapt_convolutions(checkpoint, ".conv1d.weight")) return;
   // Hugging Face's norms multiply by 1 + weight, all but the delta net's own. MLX stores the sum.
   for (const auto& [name, stored] : checkpoint.tensors()) {
-    if (!name.ends_with("norm.weight") || name.ends_with("linear_attn.norm.weight")) continue;
+    if (!name.ends_with("norm.weight") || name.ends_with("linear_attn.norm.weight") || is_tower(name))
+      continue;
     checkpoint.define(name, stored, [](std::vector<float>& values) {
       for (float& value : values) value += 1;
     });
@@ -106,15 +109,20 @@ Config complete_next(const Config& given) {
       "shared_expert_intermediate_size": 512, "decoder_sparse_step": 1, "mlp_only_layers": []})"));
 }
 
+Config complete_multimodal(const Config& given) {
+  const Config config = with_mrope(complete_hybrid(given), Json::array({11, 11, 10}), true);
+  return config.has("vision_config") ? config.with_default("image_token_id", 248056) : config;
+}
+
 Config complete_qwen3_5(const Config& given) {
-  return with_rope_parameters(complete_hybrid(given.with_defaults(R"({
-      "hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 32, "num_key_value_heads": 4})")));
+  return complete_multimodal(given.with_defaults(R"({
+      "hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 32, "num_key_value_heads": 4})"));
 }
 
 Config complete_qwen3_5_moe(const Config& given) {
-  return with_rope_parameters(complete_hybrid(given.with_defaults(R"({
+  return complete_multimodal(given.with_defaults(R"({
       "hidden_size": 2048, "num_hidden_layers": 40, "num_experts": 256, "num_experts_per_tok": 8,
-      "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512, "norm_topk_prob": true})")));
+      "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512, "norm_topk_prob": true})"));
 }
 
 constexpr QuantisationRules kRules{.routers = {".mlp.gate", ".shared_expert_gate"}, .never_cast = ".A_log"};
@@ -124,8 +132,9 @@ constexpr QuantisationRules kRules{.routers = {".mlp.gate", ".shared_expert_gate
 const Family kQwen3Moe{build_moe, adapt_llama_names, complete_moe, kRules};
 const Family kQwen3Next{build_hybrid<GatedDeltaNet::Inputs::per_key_head>, adapt_hybrid, complete_next,
                         kRules};
-const Family kQwen35{build_hybrid<GatedDeltaNet::Inputs::separate>, adapt_qwen3_5, complete_qwen3_5, kRules};
+const Family kQwen35{build_hybrid<GatedDeltaNet::Inputs::separate>, adapt_qwen3_5, complete_qwen3_5, kRules,
+                     &kQwen35Towers};
 const Family kQwen35Moe{build_hybrid<GatedDeltaNet::Inputs::separate>, adapt_qwen3_5, complete_qwen3_5_moe,
-                        kRules};
+                        kRules, &kQwen35Towers};
 
 }  // namespace treadle

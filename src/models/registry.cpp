@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "models/encoders/towers.h"
 #include "models/family.h"
+#include "models/names.h"
 
 namespace treadle {
 namespace {
@@ -27,6 +29,7 @@ constexpr Entry kRegistry[] = {
     {"glm4_moe", "Glm4MoeForCausalLM", &kGlm4Moe},
     {"gpt2", "GPT2LMHeadModel", &kGpt2},
     {"gpt_oss", "GptOssForCausalLM", &kGptOss},
+    {"idefics3", "Idefics3ForConditionalGeneration", &kIdefics3},
     {"lfm2", "Lfm2ForCausalLM", &kLfm2},
     {"llama", "LlamaForCausalLM", &kLlama},
     {"ministral3", "Ministral3ForCausalLM", &kMinistral3},
@@ -34,6 +37,7 @@ constexpr Entry kRegistry[] = {
     {"mistral3", "Mistral3ForConditionalGeneration", &kMistral3},
     {"phi3", "Phi3ForCausalLM", &kPhi3},
     {"qwen2", "Qwen2ForCausalLM", &kQwen2},
+    {"qwen2_5_vl", "Qwen2_5_VLForConditionalGeneration", &kQwen25Vl},
     {"qwen3", "Qwen3ForCausalLM", &kQwen3},
     {"qwen3_5", "Qwen3_5ForConditionalGeneration", &kQwen35},
     {"qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", &kQwen35Moe},
@@ -41,6 +45,9 @@ constexpr Entry kRegistry[] = {
     {"qwen3_5_text", "Qwen3_5ForCausalLM", &kQwen35, "qwen3_5"},
     {"qwen3_moe", "Qwen3MoeForCausalLM", &kQwen3Moe},
     {"qwen3_next", "Qwen3NextForCausalLM", &kQwen3Next},
+    {"qwen3_vl", "Qwen3VLForConditionalGeneration", &kQwen3Vl},
+    {"qwen3_vl_moe", "Qwen3VLMoeForConditionalGeneration", &kQwen3VlMoe},
+    {"smolvlm", "SmolVLMForConditionalGeneration", &kIdefics3},
 };
 
 const Entry& find_entry(const Config& config) {
@@ -70,7 +77,12 @@ LoadedNetwork::LoadedNetwork(const Config& config, WeightStore& store, Backend& 
                              const CacheSettings& settings)
     : cache(backend, settings),
       network(
-          find_entry(config).family->build(completed(config), Weights(store, backend, parameters), cache)) {}
+          find_entry(config).family->build(completed(config), Weights(store, backend, parameters), cache)) {
+  const Towers* towers = find_entry(config).family->towers;
+  if (towers != nullptr && ProcessorConfig::is_attached(config))
+    towers->build(completed(config), ProcessorConfig::of(config),
+                  Weights(store, backend, encoders.parameters), encoders);
+}
 
 std::string family_name(const Config& config) {
   return std::string(find_entry(config).model_type);
@@ -85,7 +97,11 @@ std::unique_ptr<Checkpoint> open_checkpoint(const std::string& folder) {
   checkpoint->set_config(completed(checkpoint->config()));
   const Family& family = *find_entry(checkpoint->config()).family;
   checkpoint->set_quantisation_rules(family.quantisation);
+  if (family.towers != nullptr && has_towers(*checkpoint))
+    checkpoint->set_config(ProcessorConfig::attach(checkpoint->config(), folder));
   family.adapt(*checkpoint);
+  if (family.towers != nullptr && ProcessorConfig::is_attached(checkpoint->config()))
+    family.towers->adapt(*checkpoint);
   return checkpoint;
 }
 

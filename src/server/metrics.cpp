@@ -102,6 +102,11 @@ std::string model_series(std::span<const ModelStatus> models) {
   add("cache_evictions_total", "Evictions from the prefix cache.", &ModelStats::evictions);
   add("preemptions_total", "Sequences set aside for lack of memory.", &ModelStats::preemptions);
   add("disk_cache_bytes", "The size of the disk cache.", &ModelStats::disk_bytes);
+  add("images_total", "Images in prompts.", &ModelStats::images);
+  add("audio_clips_total", "Audio clips in prompts.", &ModelStats::clips);
+  add("encoded_items_total", "Images and clips that were encoded.", &ModelStats::encoded_items);
+  add("encoder_cache_hits_total", "Images and clips whose encoding was reused.",
+      &ModelStats::encoder_cache_hits);
   add("disk_cache_hits_total", "Reads from the disk cache.", &ModelStats::disk_hits);
   return text;
 }

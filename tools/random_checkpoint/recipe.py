@@ -1,6 +1,6 @@
 """What a checkpoint is made of."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,6 +13,21 @@ class MlxQuantization:
     group_size: int
     # From the end of a module's path to (bits, group size), or to None for a module that stays in floats.
     overrides: Mapping[str, tuple[int, int] | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Media:
+    """What a model needs to take images or sounds."""
+
+    # The contents of processor_config.json and preprocessor_config.json, as far as it has them.
+    files: Mapping[str, Mapping[str, Any]]
+    # Further special tokens, whose ids `special_token_id` gives.
+    tokens: Sequence[str]
+    # What the chat template writes for a content part of each type.
+    markers: Mapping[str, str]
+    # From an image processor's result for one image to the pictures in it, each [height, width, colour].
+    pictures: Callable[[Any, Any], list[Any]]
+    tokenizer_config: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -33,6 +48,7 @@ class Recipe:
     author: Literal["transformers", "mlx-lm"] = "transformers"
     outliers: bool = False
     mlx: MlxQuantization | None = None
+    media: Media | None = None
 
     @property
     def judged_by_mlx(self) -> bool:
@@ -58,3 +74,8 @@ def decoder(**changes: Any) -> dict[str, Any]:
 
 def rope(theta: float, rope_type: str = "default", **scaling: Any) -> dict[str, Any]:
     return {"rope_theta": theta, "rope_type": rope_type, **scaling}
+
+
+def special_token_id(tokens: Sequence[str], token: str) -> int:
+    """The tokenizer's own three come first."""
+    return 3 + tokens.index(token)

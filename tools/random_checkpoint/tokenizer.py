@@ -5,6 +5,8 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from .recipe import Media
+
 END_OF_TEXT, START_OF_TURN, END_OF_TURN = SPECIAL_TOKENS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
 TOKEN_IDS = {
     "bos_token_id": SPECIAL_TOKENS.index(END_OF_TEXT),
@@ -39,15 +41,30 @@ CHAT_TEMPLATE = """\
     {{- '<|im_start|>assistant\\n' }}
 {%- endif %}
 """
+PLAIN_CONTENT = " + (message.content or '') }}\n"
+CONTENT_IN_PARTS = """ }}
+    {%- if message.content is string %}
+        {{- message.content }}
+    {%- else %}
+        {%- for part in message.content or [] %}
+            {{- part.text if part.type == 'text' else MARKERS[part.type] }}
+        {%- endfor %}
+    {%- endif %}
+"""
 
 
-def write_tokenizer(folder: Path, vocab_size: int) -> None:
+def media_template(media: Media) -> str:
+    markers = json.dumps(dict(media.markers))
+    return CHAT_TEMPLATE.replace(PLAIN_CONTENT, CONTENT_IN_PARTS.replace("MARKERS", markers))
+
+
+def write_tokenizer(folder: Path, vocab_size: int, media: Media | None = None) -> None:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=vocab_size,
-        special_tokens=list(SPECIAL_TOKENS),
+        special_tokens=[*SPECIAL_TOKENS, *(media.tokens if media else ())],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
@@ -63,6 +80,7 @@ def write_tokenizer(folder: Path, vocab_size: int) -> None:
         "tokenizer_class": "PreTrainedTokenizerFast",
         "eos_token": END_OF_TURN,
         "pad_token": END_OF_TEXT,
-        "chat_template": CHAT_TEMPLATE,
+        "chat_template": media_template(media) if media else CHAT_TEMPLATE,
+        **(media.tokenizer_config if media else {}),
     }
     (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")

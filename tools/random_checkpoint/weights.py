@@ -56,3 +56,13 @@ def randomise(model: nn.Module) -> None:
         # Gemma 4 leaves it to the key norm to scale the attention scores down.
         if getattr(module, "scaling", None) == 1 and (norm := getattr(module, "k_norm", None)):
             norm.weight.mul_(len(norm.weight) ** -0.5)
+
+
+@torch.no_grad()
+def balance_towers(model: nn.Module) -> None:
+    """Gives a patch's pixels and its position similar shares in its embedding."""
+    for path, module in model.named_modules():
+        if isinstance(module, nn.Conv2d | nn.Conv3d):
+            module.weight.normal_(std=module.weight[0].numel() ** -0.5)
+        elif isinstance(module, nn.Embedding) and path.endswith(("pos_embed", "position_embedding")):
+            module.weight.normal_(std=0.5)

@@ -11,10 +11,11 @@ from transformers import AutoConfig
 from transformers.utils import logging
 
 from .golden import Tokens, auto_class, best_device, random_tokens, transformers_logits, write_golden
+from .media_golden import write_media_golden
 from .outliers import add_outliers
 from .recipe import Recipe
 from .tokenizer import TOKEN_IDS, write_tokenizer
-from .weights import randomise
+from .weights import balance_towers, randomise
 
 
 def respell_config(path: Path, recipe: Recipe) -> None:
@@ -44,6 +45,8 @@ def write_with_transformers(recipe: Recipe, folder: Path, tokens: Tokens) -> Non
     with best_device():
         model = auto_class(config).from_config(config, dtype=torch.float32).eval()
         randomise(model)
+        if recipe.media:
+            balance_towers(model)
         if recipe.outliers:
             add_outliers(model, torch.tensor(tokens).long())
     model.to(getattr(torch, recipe.dtype)).save_pretrained(
@@ -68,11 +71,14 @@ def write_checkpoint(recipe: Recipe, folder: Path, seed: int) -> None:
             write_with_mlx(recipe, result)
         else:
             write_with_transformers(recipe, result, tokens)
-        write_tokenizer(result, recipe.config["vocab_size"])
+        write_tokenizer(result, recipe.config["vocab_size"], recipe.media)
         if recipe.mlx:
             source, result = result, Path(scratch, "mlx")
             convert_with_mlx(source, result, recipe.mlx)
-        oracle = mlx_logits if recipe.judged_by_mlx else transformers_logits
-        write_golden(result, tokens, oracle(result, tokens))
+        if recipe.media:
+            write_media_golden(result, recipe.media, seed)
+        else:
+            oracle = mlx_logits if recipe.judged_by_mlx else transformers_logits
+            write_golden(result, tokens, oracle(result, tokens))
         for file in result.iterdir():
             shutil.move(file, folder)

@@ -1,0 +1,119 @@
+#include "layers/patches.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace treadle {
+namespace {
+
+constexpr int kLevels = 256;
+
+class MemorySource : public MatrixSource {
+ public:
+  MemorySource(int rows, int cols, std::vector<float> values)
+      : MatrixSource(rows, cols, WeightFormat::dense(DType::f32)), values_(std::move(values)) {}
+
+ private:
+  void fill(int first_row, RowBlock& block) const override {
+    std::memcpy(block.values.data(), &values_[static_cast<size_t>(first_row) * cols()], block.values.size());
+  }
+
+  std::vector<float> values_;
+};
+
+PixelLevels::Colour colour_of(const Config& processor, std::string_view key, PixelLevels::Colour colour) {
+  const Json::Array given = processor.list(key);
+  if (given.empty()) return colour;
+  if ((given.size() != 1 && given.size() != colour.size()) || !std::ranges::all_of(given, &Json::is_number))
+    processor.reject(key, "must be a number, or a list of three");
+  for (size_t index = 0; index < colour.size(); ++index)
+    colour[index] = given[index % given.size()].as_number();
+  return colour;
+}
+
+/// T is as wide as the output's type.
+template <typename T>
+void upload_pixels(Backend& backend, const std::vector<float>& values, const Patches& patches, Piece piece,
+                   const Tensor& output) {
+  T levels[Image::kChannels][kLevels];
+  from_floats(output.dtype, values.data(), values.size(), levels);
+  const size_t count = static_cast<size_t>(output.rows) * output.cols;
+  const auto staged = std::make_unique_for_overwrite<T[]>(count);
+  const int size = patches.shape.size;
+  T* target = staged.get();
+  for (const auto [image, row, column] : std::span(patches.places).subspan(piece.first, piece.rows)) {
+    for (int line = row * size; line < (row + 1) * size; ++line) {
+      const uint8_t* source = patches.images[image].row(line) + ptrdiff_t{Image::kChannels} * column * size;
+      for (int pixel = 0; pixel < size; ++pixel) {
+        *target++ = levels[0][*source++];
+        *target++ = levels[1][*source++];
+        *target++ = levels[2][*source++];
+      }
+    }
+  }
+  backend.upload(output.data, staged.get(), count * sizeof(T));
+}
+
+}  // namespace
+
+Patches::Patches(std::span<const Image> sources, const Shape& cut) : images(sources), shape(cut) {
+  for (int image = 0; image < std::ssize(images); ++image) {
+    const int height = images[image].height / (shape.size * shape.group);
+    const int width = images[image].width / (shape.size * shape.group);
+    const int window = shape.window > 0 ? shape.window : std::max(height, width);
+    const size_t earlier = reading_order.size();
+    reading_order.resize(earlier + static_cast<size_t>(height) * width);
+    const auto add_group = [&](int y, int x) {
+      reading_order[earlier + static_cast<size_t>(y) * width + x] = count() / per_group();
+      for (int member = 0; member < per_group(); ++member)
+        places.push_back(
+            {image, y * shape.group + member / shape.group, x * shape.group + member % shape.group});
+    };
+    for (int top = 0; top < height; top += window) {
+      for (int left = 0; left < width; left += window) {
+        for (int y = top; y < std::min(top + window, height); ++y) {
+          for (int x = left; x < std::min(left + window, width); ++x) add_group(y, x);
+        }
+        window_ends.push_back(count());
+      }
+    }
+    image_ends.push_back(count());
+  }
+}
+
+PixelLevels::PixelLevels(const Config& processor, const Colour& mean, const Colour& deviation) {
+  const double scale =
+      processor.flag("do_rescale", true) ? processor.positive("rescale_factor", 1.0 / 255) : 1;
+  const bool normalizes = processor.flag("do_normalize", true);
+  const Colour centres = normalizes ? colour_of(processor, "image_mean", mean) : Colour{};
+  const Colour spreads = normalizes ? colour_of(processor, "image_std", deviation) : Colour{1, 1, 1};
+  for (int colour = 0; colour < Image::kChannels; ++colour) {
+    if (spreads[colour] <= 0) processor.reject("image_std", "must be above zero");
+    for (int level = 0; level < kLevels; ++level)
+      values_.push_back(static_cast<float>((level * scale - centres[colour]) / spreads[colour]));
+  }
+}
+
+Tensor PixelLevels::upload(Step& step, const Patches& patches, Piece piece) const {
+  const Tensor pixels = step.activations(Image::kChannels * patches.shape.size * patches.shape.size);
+  const auto upload_as = pixels.dtype == DType::f32 ? upload_pixels<float> : upload_pixels<uint16_t>;
+  upload_as(step.backend(), values_, patches, piece, pixels);
+  return pixels;
+}
+
+Linear patch_projection(const Weights& weights, int outputs, int size, int frames) {
+  Shape shape = {outputs, size, size, Image::kChannels};
+  if (frames > 0) shape.insert(shape.begin() + 1, frames);
+  const std::vector<float> stored = weights.array("weight", shape);
+  const int inputs = Image::kChannels * size * size;
+  // The frames all have the same pixels, so their weights add up.
+  std::vector<float> sums(static_cast<size_t>(outputs) * inputs);
+  const size_t stored_row = stored.size() / outputs;
+  for (size_t index = 0; index < stored.size(); ++index)
+    sums[index / stored_row * inputs + index % inputs] += stored[index];
+  const SharedSource source = std::make_shared<MemorySource>(outputs, inputs, std::move(sums));
+  const float* bias = weights.has("bias") ? weights.upload(weights.values("bias", outputs)) : nullptr;
+  return {Projection{weights.load({source}, Merge::concatenate), bias}, Norm{}};
+}
+
+}  // namespace treadle
