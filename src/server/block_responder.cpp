@@ -16,8 +16,8 @@ Json BlockResponder::whole(std::span<const Reply> replies, const Totals& totals)
 }
 
 std::string BlockResponder::event(const Event& event) {
-  add_words(Block::Kind::reasoning, event.reasoning);
-  add_words(Block::Kind::text, event.text);
+  add_words(ReplyBlock::Kind::reasoning, event.reasoning);
+  add_words(ReplyBlock::Kind::text, event.text);
   for (const ToolCallDelta& delta : event.tool_calls) add_to_call(delta);
   if (event.kind == Event::Kind::end) {
     finish_ = event.finish;
@@ -34,9 +34,9 @@ void BlockResponder::emit(std::string_view type, const Json& data) {
   frames_ += fmt::format("event: {0}\ndata: {{\"type\":\"{0}\"{1}\n\n", type, members);
 }
 
-void BlockResponder::add_words(Block::Kind kind, std::string_view words) {
+void BlockResponder::add_words(ReplyBlock::Kind kind, std::string_view words) {
   if (words.empty()) return;
-  if (kind == Block::Kind::text && in_call()) {
+  if (kind == ReplyBlock::Kind::text && in_call()) {
     after_call_ += words;
     return;
   }
@@ -47,16 +47,16 @@ void BlockResponder::add_words(Block::Kind kind, std::string_view words) {
 void BlockResponder::add_to_call(const ToolCallDelta& delta) {
   if (delta.index == calls_) {
     ++calls_;
-    begin(Block::Kind::call, delta.id, delta.name);
+    begin(ReplyBlock::Kind::call, delta.id, delta.name);
   }
   if (!in_call()) return;
   extend(delta.arguments);
   if (delta.complete) end(true);
 }
 
-void BlockResponder::begin(Block::Kind kind, std::string call_id, std::string name) {
+void BlockResponder::begin(ReplyBlock::Kind kind, std::string call_id, std::string name) {
   while (open_) end(!in_call());
-  open_ = Block{kind, blocks_++, "", std::move(call_id), std::move(name)};
+  open_ = ReplyBlock{kind, blocks_++, "", std::move(call_id), std::move(name)};
   on_begin(*open_);
 }
 
@@ -70,7 +70,7 @@ void BlockResponder::end(bool complete) {
   open_->complete = complete;
   on_end(*open_);
   open_.reset();
-  add_words(Block::Kind::text, std::exchange(after_call_, {}));
+  add_words(ReplyBlock::Kind::text, std::exchange(after_call_, {}));
 }
 
 }  // namespace treadle

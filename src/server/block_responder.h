@@ -5,7 +5,7 @@
 namespace treadle {
 
 /// A stretch of a reply that is all of one kind.
-struct Block {
+struct ReplyBlock {
   enum class Kind : uint8_t { reasoning, text, call };
 
   Kind kind;
@@ -23,10 +23,10 @@ class BlockResponder : public Responder {
   std::string event(const Event& event) override;
 
  protected:
-  virtual void on_begin(const Block& block) = 0;
+  virtual void on_begin(const ReplyBlock& block) = 0;
   /// The block's content ends with `more` already.
-  virtual void on_more(const Block& block, std::string_view more) = 0;
-  virtual void on_end(const Block& block) = 0;
+  virtual void on_more(const ReplyBlock& block, std::string_view more) = 0;
+  virtual void on_end(const ReplyBlock& block) = 0;
   /// The whole answer, once all blocks have ended.
   virtual Json conclude(const Totals& totals) = 0;
 
@@ -38,14 +38,14 @@ class BlockResponder : public Responder {
   const std::string& stop_string() const { return stop_string_; }
 
  private:
-  void add_words(Block::Kind kind, std::string_view words);
+  void add_words(ReplyBlock::Kind kind, std::string_view words);
   void add_to_call(const ToolCallDelta& delta);
-  void begin(Block::Kind kind, std::string call_id = {}, std::string name = {});
+  void begin(ReplyBlock::Kind kind, std::string call_id = {}, std::string name = {});
   void extend(std::string_view more);
   void end(bool complete);
-  bool in_call() const { return open_ && open_->kind == Block::Kind::call; }
+  bool in_call() const { return open_ && open_->kind == ReplyBlock::Kind::call; }
 
-  std::optional<Block> open_;
+  std::optional<ReplyBlock> open_;
   size_t blocks_ = 0;
   size_t calls_ = 0;
   std::string after_call_;  // Text that came while a call was open.

@@ -77,9 +77,10 @@ class MessageResponder final : public BlockResponder {
   }
 
   /// Some clients keep only thinking that is signed. The signature is never checked.
-  Json block_json(const Block& block) const {
-    if (block.kind == Block::Kind::text) return Json::object({{"type", "text"}, {"text", block.content}});
-    if (block.kind == Block::Kind::reasoning) {
+  Json block_json(const ReplyBlock& block) const {
+    if (block.kind == ReplyBlock::Kind::text)
+      return Json::object({{"type", "text"}, {"text", block.content}});
+    if (block.kind == ReplyBlock::Kind::reasoning) {
       return Json::object({{"type", "thinking"},
                            {"thinking", block.content},
                            {"signature", block.content.empty() ? "" : request_id_}});
@@ -90,26 +91,27 @@ class MessageResponder final : public BlockResponder {
                          {"input", block.complete ? Json::parse(block.content) : Json::object()}});
   }
 
-  void emit_delta(const Block& block, const char* type, const char* key, std::string_view value) {
+  void emit_delta(const ReplyBlock& block, const char* type, const char* key, std::string_view value) {
     emit("content_block_delta",
          Json::object({{"index", block.index}, {"delta", Json::object({{"type", type}, {key, value}})}}));
   }
 
-  void on_begin(const Block& block) override {
+  void on_begin(const ReplyBlock& block) override {
     emit("content_block_start", Json::object({{"index", block.index}, {"content_block", block_json(block)}}));
   }
 
-  void on_more(const Block& block, std::string_view more) override {
-    if (block.kind == Block::Kind::reasoning) emit_delta(block, "thinking_delta", "thinking", more);
-    if (block.kind == Block::Kind::text) emit_delta(block, "text_delta", "text", more);
-    if (block.kind == Block::Kind::call) emit_delta(block, "input_json_delta", "partial_json", more);
+  void on_more(const ReplyBlock& block, std::string_view more) override {
+    if (block.kind == ReplyBlock::Kind::reasoning) emit_delta(block, "thinking_delta", "thinking", more);
+    if (block.kind == ReplyBlock::Kind::text) emit_delta(block, "text_delta", "text", more);
+    if (block.kind == ReplyBlock::Kind::call) emit_delta(block, "input_json_delta", "partial_json", more);
   }
 
-  void on_end(const Block& block) override {
-    if (block.kind == Block::Kind::reasoning) emit_delta(block, "signature_delta", "signature", request_id_);
+  void on_end(const ReplyBlock& block) override {
+    if (block.kind == ReplyBlock::Kind::reasoning)
+      emit_delta(block, "signature_delta", "signature", request_id_);
     emit("content_block_stop", Json::object({{"index", block.index}}));
     // A whole message has no way to mark a call as cut short.
-    if (block.complete || block.kind != Block::Kind::call) content_.push_back(block_json(block));
+    if (block.complete || block.kind != ReplyBlock::Kind::call) content_.push_back(block_json(block));
   }
 
   Json conclude(const Totals& totals) override {

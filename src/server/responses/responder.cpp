@@ -36,13 +36,13 @@ Json empty_response(const Call& call, bool is_stored) {
   return response;
 }
 
-std::string_view part_type(const Block& block) {
-  return block.kind == Block::Kind::text ? "output_text" : "reasoning_text";
+std::string_view part_type(const ReplyBlock& block) {
+  return block.kind == ReplyBlock::Kind::text ? "output_text" : "reasoning_text";
 }
 
-Json part_json(const Block& block) {
+Json part_json(const ReplyBlock& block) {
   Json part = Json::object({{"type", part_type(block)}, {"text", block.content}});
-  if (block.kind == Block::Kind::text) part.set("annotations", Json::array());
+  if (block.kind == ReplyBlock::Kind::text) part.set("annotations", Json::array());
   return part;
 }
 
@@ -83,15 +83,15 @@ std::string ResponseResponder::fail(const ApiError& error) {
   return take_frames();
 }
 
-void ResponseResponder::on_begin(const Block& block) {
+void ResponseResponder::on_begin(const ReplyBlock& block) {
   custom_input_ = {};
   emit_item("response.output_item.added", block, item(block, "in_progress"));
-  if (block.kind != Block::Kind::call)
+  if (block.kind != ReplyBlock::Kind::call)
     emit_within("response.content_part.added", block, "part", part_json(block));
 }
 
-void ResponseResponder::on_more(const Block& block, std::string_view more) {
-  if (block.kind != Block::Kind::call) {
+void ResponseResponder::on_more(const ReplyBlock& block, std::string_view more) {
+  if (block.kind != ReplyBlock::Kind::call) {
     emit_within(fmt::format("response.{}.delta", part_type(block)), block, "delta", more);
   } else if (!is_custom(block)) {
     emit_within("response.function_call_arguments.delta", block, "delta", more);
@@ -100,9 +100,9 @@ void ResponseResponder::on_more(const Block& block, std::string_view more) {
   }
 }
 
-void ResponseResponder::on_end(const Block& block) {
+void ResponseResponder::on_end(const ReplyBlock& block) {
   const Json done = item(block, block.complete ? "completed" : "incomplete");
-  if (block.kind != Block::Kind::call) {
+  if (block.kind != ReplyBlock::Kind::call) {
     emit_within(fmt::format("response.{}.done", part_type(block)), block, "text", block.content);
     emit_within("response.content_part.done", block, "part", part_json(block));
   } else if (block.complete && is_custom(block)) {
@@ -127,22 +127,22 @@ Json ResponseResponder::conclude(const Totals& totals) {
   return response_;
 }
 
-bool ResponseResponder::is_custom(const Block& block) const {
+bool ResponseResponder::is_custom(const ReplyBlock& block) const {
   return toolbox_.origin_of(block.name).is_custom;
 }
 
-std::string ResponseResponder::item_id(const Block& block) const {
-  const char* prefix = block.kind == Block::Kind::reasoning ? "rs"
-                       : block.kind == Block::Kind::text    ? "msg"
-                       : is_custom(block)                   ? "ctc"
-                                                            : "fc";
+std::string ResponseResponder::item_id(const ReplyBlock& block) const {
+  const char* prefix = block.kind == ReplyBlock::Kind::reasoning ? "rs"
+                       : block.kind == ReplyBlock::Kind::text    ? "msg"
+                       : is_custom(block)                        ? "ctc"
+                                                                 : "fc";
   return fmt::format("{}_{}{:02x}", prefix, request_id_, block.index);
 }
 
-Json ResponseResponder::item(const Block& block, std::string_view status) const {
+Json ResponseResponder::item(const ReplyBlock& block, std::string_view status) const {
   Json json = Json::object({{"id", item_id(block)}, {"status", status}});
-  if (block.kind != Block::Kind::call) {
-    const bool is_text = block.kind == Block::Kind::text;
+  if (block.kind != ReplyBlock::Kind::call) {
+    const bool is_text = block.kind == ReplyBlock::Kind::text;
     json.set("type", is_text ? "message" : "reasoning");
     is_text ? json.set("role", "assistant") : json.set("summary", Json::array());
     json.set("content", block.content.empty() ? Json::array() : Json::array({part_json(block)}));
@@ -168,13 +168,14 @@ void ResponseResponder::emit_response(std::string_view type) {
   emit_numbered(type, Json::object({{"response", response_}}));
 }
 
-void ResponseResponder::emit_item(std::string_view type, const Block& block, Json content) {
+void ResponseResponder::emit_item(std::string_view type, const ReplyBlock& block, Json content) {
   emit_numbered(type, Json::object({{"output_index", block.index}, {"item", std::move(content)}}));
 }
 
-void ResponseResponder::emit_within(std::string_view type, const Block& block, const char* key, Json value) {
+void ResponseResponder::emit_within(std::string_view type, const ReplyBlock& block, const char* key,
+                                    Json value) {
   Json data = Json::object({{"item_id", item_id(block)}, {"output_index", block.index}});
-  if (block.kind != Block::Kind::call) data.set("content_index", 0);
+  if (block.kind != ReplyBlock::Kind::call) data.set("content_index", 0);
   if (type.starts_with("response.output_text")) data.set("logprobs", Json::array());
   if (type.ends_with("arguments.done")) data.set("name", toolbox_.origin_of(block.name).name);
   data.set(key, std::move(value));

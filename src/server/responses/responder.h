@@ -18,19 +18,19 @@ class ResponseResponder final : public BlockResponder {
   std::string fail(const ApiError& error) override;
 
  private:
-  void on_begin(const Block& block) override;
-  void on_more(const Block& block, std::string_view more) override;
-  void on_end(const Block& block) override;
+  void on_begin(const ReplyBlock& block) override;
+  void on_more(const ReplyBlock& block, std::string_view more) override;
+  void on_end(const ReplyBlock& block) override;
   Json conclude(const Totals& totals) override;
 
-  bool is_custom(const Block& block) const;
-  std::string item_id(const Block& block) const;
-  Json item(const Block& block, std::string_view status) const;
+  bool is_custom(const ReplyBlock& block) const;
+  std::string item_id(const ReplyBlock& block) const;
+  Json item(const ReplyBlock& block, std::string_view status) const;
   void emit_numbered(std::string_view type, Json data);
   void emit_response(std::string_view type);
-  void emit_item(std::string_view type, const Block& block, Json content);
+  void emit_item(std::string_view type, const ReplyBlock& block, Json content);
   /// An event about the inside of an item.
-  void emit_within(std::string_view type, const Block& block, const char* key, Json value);
+  void emit_within(std::string_view type, const ReplyBlock& block, const char* key, Json value);
 
   ResponseStore& store_;
   std::string tenant_;
