@@ -69,7 +69,8 @@ struct Event {
     progress,      ///< More of the prompt has been read.
     prompt_token,  ///< With `score_prompt`, for each token of the prompt.
     token,
-    end,  ///< Always a request's last event.
+    end,    ///< Always a request's last event.
+    block,  ///< With `report_blocks`, after each denoising step.
   };
 
   Kind kind = Kind::progress;
@@ -88,6 +89,9 @@ struct Event {
   /// `text`, then the calls.
   std::string reasoning;
   std::vector<ToolCallDelta> tool_calls;
+
+  /// What would follow the reply's tokens so far, as it stands: -1 where nothing is settled yet.
+  std::vector<int32_t> block;
 };
 
 /// All of a request's events in one.

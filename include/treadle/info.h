@@ -46,8 +46,9 @@ struct ModelInfo {
   bool takes_images = false;
   bool takes_audio = false;
 
-  size_t expert_bytes = 0;  ///< The weights of all routed experts,
-  double expert_share = 0;  ///< and the share of them that one token reads.
+  size_t expert_bytes = 0;                             ///< The weights of all routed experts,
+  double expert_share = 0;                             ///< and the share of them that one token reads.
+  std::vector<std::string> generation_modes = {"ar"};  ///< As Diffusion names them, the default first.
 };
 
 /// A model's state after its latest step, and its totals since it was loaded.

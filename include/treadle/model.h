@@ -92,6 +92,8 @@ class Model {
   void clear_cache();
 
  private:
+  friend State& state_of(Model& model);
+
   std::unique_ptr<State> state_;
 };
 

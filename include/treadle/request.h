@@ -114,6 +114,8 @@ struct Request {
 
   bool use_cache = true;
   std::string tenant;  ///< Requests share cached prefixes only within a tenant.
+
+  bool report_blocks = false;  ///< A diffusion model sends an Event::Kind::block after each denoising step.
 };
 
 }  // namespace treadle

@@ -4,6 +4,8 @@
 #include <map>
 #include <optional>
 
+#include "treadle/diffusion.h"
+
 namespace treadle {
 
 /// How each token is chosen. The bias and the penalties change the logits; then come temperature, top-k,
@@ -32,6 +34,8 @@ struct Sampling {
   std::optional<int> frequency_context_size;
 
   std::optional<uint64_t> seed;  ///< Without one, each request gets a fresh seed.
+
+  Diffusion diffusion;
 };
 
 }  // namespace treadle

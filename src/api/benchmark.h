@@ -17,6 +17,9 @@ struct Trial {
   double generation_rate = 0;
   double bytes_per_second = 0;  ///< The weights and cache that generation had to read.
   double seconds = 0;
+  // Of a diffusion model: a denoising step, and a causal forward pass with logits over the same rows.
+  double step_seconds = 0;
+  double pass_seconds = 0;
 };
 
 /// Times the real engine on random tokens: first the prompts, then all streams generating together.
@@ -28,6 +31,7 @@ struct Verdict {
 };
 
 /// Runs the workload's shapes on the model's first layers, and compares with the reference back end.
-Verdict verify_kernels(ModelSource source, const LoadOptions& options, const Workload& work);
+Verdict verify_kernels(ModelSource source, const LoadOptions& options, const Workload& work,
+                       const Sampling& sampling);
 
 }  // namespace treadle

@@ -69,7 +69,9 @@ EventStream::EventStream(const Request& request, const Job& job, size_t index,
       guide_(std::move(plan.guide)),
       call_id_stem_(call_id_stem(job)),
       usage_{.prompt_tokens = static_cast<int>(job.prompt.size())},
-      submitted_at_(seconds_now()) {
+      submitted_at_(seconds_now()),
+      in_blocks_(plan.in_blocks),
+      reports_blocks_(request.report_blocks) {
   if (job.score_prompt) unreported_first_token_ = job.prompt[0];
   // An answer starts a text of its own, so the space that SentencePiece puts before it is dropped.
   const auto* chat = std::get_if<Chat>(&request.prompt);
@@ -109,14 +111,26 @@ void EventStream::on_prompt_score(const Sample& sample) {
   (*handler_)(event);
 }
 
+void EventStream::on_block(std::span<const int32_t> tokens) {
+  if (!reports_blocks_) return;
+  Event event = new_event(Event::Kind::block);
+  event.block.assign(tokens.begin(), tokens.end());
+  (*handler_)(event);
+}
+
+bool EventStream::is_end_token(int32_t token) const {
+  return std::ranges::find(end_tokens_, token) != end_tokens_.end();
+}
+
 bool EventStream::on_token(const Sample& sample) {
   const double elapsed = seconds_now() - submitted_at_;
-  if (++usage_.generated_tokens == 1) usage_.prompt_seconds = elapsed;
+  // Denoising the first block is generation, though no token comes before it is done.
+  if (++usage_.generated_tokens == 1 && !in_blocks_) usage_.prompt_seconds = elapsed;
   usage_.generation_seconds = elapsed - usage_.prompt_seconds;
 
   Event event = new_event(Event::Kind::token);
   event.token = token_of(sample, top_logprobs_);
-  const bool is_end = std::ranges::find(end_tokens_, event.token.id) != end_tokens_.end();
+  const bool is_end = is_end_token(event.token.id);
   ReplyDelta delta;
   if (detokenizer_ && !is_end) parser_.push(detokenizer_->push(event.token.id), delta);
   if (guide_) guide_->accept(event.token.id, parser_);

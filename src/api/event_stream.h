@@ -30,6 +30,8 @@ class EventStream : public JobListener {
     on_logits_(tokens, logits);
   }
   void on_prompt_score(const Sample& sample) override;
+  void on_block(std::span<const int32_t> tokens) override;
+  bool is_end_token(int32_t token) const override;
   bool on_token(const Sample& sample) override;
   void on_end(JobEnd end, const Error* error) noexcept override;
 
@@ -50,6 +52,8 @@ class EventStream : public JobListener {
   uint64_t call_id_stem_;
   Usage usage_;
   double submitted_at_;
+  bool in_blocks_;
+  bool reports_blocks_;
 };
 
 }  // namespace treadle

@@ -2,6 +2,7 @@
 #include <future>
 
 #include "api/cache_options.h"
+#include "api/denoising.h"
 #include "api/model_state.h"
 #include "backend/devices.h"
 #include "backend/planning_backend.h"
@@ -11,6 +12,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/system.h"
+#include "engine/diffusion/diffusion_decoding.h"
 #include "models/shapes.h"
 
 namespace treadle {
@@ -64,6 +66,10 @@ void open_adapters(Model::State& state, const Source& source, const LoadOptions&
     state.info.adapters.push_back(name);
     state.adapter_fingerprints.push_back(
         source.store->adapters().emplace_back(folder, source.config).fingerprint());
+  }
+  if (std::optional<Adapter> adapter = open_draft_adapter(source.folder, source.config)) {
+    state.draft_adapter = static_cast<int>(options.adapters.size());
+    source.store->adapters().push_back(std::move(*adapter));
   }
 }
 
@@ -123,12 +129,14 @@ void plan_steps(Model::State& state, const LoadedNetwork& plan, const LoadOption
     // A CPU loses little speed to short steps, and streams would notice long ones.
     limits.shared_step_rows =
         on_device || options.prefill_step_size > 0 ? limits.step_rows : std::min(limits.step_rows, 128);
-    const int64_t most_rows = std::max(limits.step_rows, limits.sequences + limits.step_rows / 2);
+    const int64_t most_rows = std::max(
+        {limits.step_rows, limits.sequences + limits.step_rows / 2, denoising_rows(*plan.network, limits)});
     const auto rows =
         static_cast<int>(std::min(most_rows, int64_t{state.info.context_size} * limits.sequences));
     // The kernels' own scratch is about as large again.
     state.info.scratch_bytes = 2 * scratch_bytes(*state.backend, plan, rows, limits.sequences);
     state.info.scratch_bytes += 2 * encoder_scratch_bytes(*state.backend, plan.encoders, limits);
+    state.info.scratch_bytes += denoising_bytes(*plan.network, limits);
     if (state.info.scratch_bytes <= room / 3) break;
   }
   state.settings.run_ahead = on_device;
@@ -152,6 +160,7 @@ void plan_model(Model::State& state, const Source& source, const LoadOptions& op
   info.parameters = plan.parameters.count + plan.encoders.parameters.count;
   info.takes_images = plan.encoders.images != nullptr;
   info.takes_audio = plan.encoders.audio != nullptr;
+  info.generation_modes = generation_modes(*plan.network);
   info.weight_bytes = planner.allocated_bytes();
   info.step_bytes = plan.parameters.step_bytes;
   info.expert_bytes = plan.parameters.expert_bytes;

@@ -14,10 +14,11 @@ const MediaCodec& Model::State::media_codec() const {
   return *media;
 }
 
-int Model::State::longest_sequence() const {
+int Model::State::longest_sequence(int overhang) const {
   const size_t capacity = worker->snapshot().cache_capacity;
   const auto fits = [&](int tokens) {
-    return network->cache.bytes_for(tokens, settings.scheduler.step_rows) <= capacity;
+    return network->cache.bytes_for(tokens + overhang, settings.scheduler.step_rows + 2 * overhang) <=
+           capacity;
   };
   int longest = 0;
   for (int stride = 1 << 28; stride > 0; stride /= 2) {

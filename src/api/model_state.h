@@ -20,6 +20,7 @@ struct Model::State {
   CacheSettings cache_settings;
   size_t least_cache_bytes = 0;                   ///< With less room than this, loading is pointless.
   std::vector<std::string> adapter_fingerprints;  ///< Cached prefixes may outlive an adapter's name.
+  int draft_adapter = -1;                         ///< It comes after those that requests can name.
   EngineSettings settings;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<LoadedNetwork> network;
@@ -30,8 +31,9 @@ struct Model::State {
   const MediaCodec& media_codec() const;
   /// Only on the engine's thread. The first call reads all of the files.
   const CacheIdentity& cache_identity();
-  /// The context size, or less if one sequence of that length would not fit the memory.
-  int longest_sequence() const;
+  /// The context size, or less if one sequence of that length would not fit the memory with
+  /// `overhang` further rows.
+  int longest_sequence(int overhang = 0) const;
 };
 
 /// Which weights to load. All but the name serve benchmarks.
@@ -54,6 +56,10 @@ std::string cache_key_of(const Request& request, const Model::State& model);
 /// The adapter of a model that was loaded to be measured with one; else empty.
 inline std::string sole_adapter(const ModelInfo& info) {
   return info.adapters.size() == 1 ? info.adapters[0] : "";
+}
+
+inline Model::State& state_of(Model& model) {
+  return *model.state_;
 }
 
 Model load_model(const ModelSource& source, const LoadOptions& options);

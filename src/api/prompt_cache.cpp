@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
-#include "api/model_state.h"
+#include "api/denoising.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/system.h"
 #include "core/thread_pool.h"
+#include "engine/diffusion/block_keys.h"
 
 namespace treadle {
 namespace {
@@ -92,6 +93,14 @@ const CacheIdentity& Model::State::cache_identity() {
 void Model::save_prompt_cache(const std::string& path, Request request, const std::string& note) {
   CacheFileHeader header{
       .key = cache_key_of(request, *state_), .note = note, .tokens = keys_of(request, *state_)};
+  check_diffusion(request.sampling.diffusion);
+  if (const auto plan = plan_denoising(request, *state_);
+      plan && plan->method == DenoisingPlan::Method::aligned) {
+    header.key += block_key_suffix(plan->block_length);
+    header.tokens = block_keys(header.tokens, plan->block_length);
+    if (header.tokens.empty())
+      fail("the prompt is shorter than a block of {} tokens, so none of it can be saved", plan->block_length);
+  }
   File::create(StagedPath::file(path).path());  // A path that cannot be written should fail before the work.
   request.prefill_only = true;
   request.use_cache = true;

@@ -1,5 +1,7 @@
 #include "api/reply_plan.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "text/chat_survey.h"
 
@@ -28,11 +30,22 @@ std::string grammar_context(const Chat* chat, const ReplySyntax& syntax,
       .dump();
 }
 
+/// What is left of the rules for a reply that cannot be guided.
+void do_without_guide(ReplySyntax& syntax, const ReplyRules& rules) {
+  if (rules.tool_choice.mode == ToolChoice::Mode::none) syntax.call_formats.clear();
+  if (!syntax.call_formats.empty() && std::ranges::any_of(syntax.tools, &Tool::strict))
+    fail("tools that are strict cannot be used with diffusion, which resolves many tokens at once");
+  if (rules.reasoning_budget == 0 && syntax.starts_in_reasoning)
+    fail(
+        "enable_thinking must stay on: the chat template has no switch, and diffusion cannot cut reasoning "
+        "short");
+}
+
 }  // namespace
 
 ReplyPlan plan_reply(const Request& request, std::span<const int32_t> prompt,
-                     const std::vector<int32_t>& end_tokens, const Model::State& model) {
-  ReplyPlan plan;
+                     const std::vector<int32_t>& end_tokens, bool in_blocks, const Model::State& model) {
+  ReplyPlan plan{.in_blocks = in_blocks};
   ReplyRules rules;
   const auto* chat = std::get_if<Chat>(&request.prompt);
   if (chat != nullptr) {
@@ -43,7 +56,8 @@ ReplyPlan plan_reply(const Request& request, std::span<const int32_t> prompt,
     rules.answer_format = [&](GrammarBuilder& builder) { return add_format(builder, request.format); };
     rules.answer_format_name = name_of(request.format);
   }
-  if (chat == nullptr && !rules.answer_format) return plan;
+  if (in_blocks) do_without_guide(plan.syntax, rules);
+  if (in_blocks || (chat == nullptr && !rules.answer_format)) return plan;
 
   const Tokenizer& tokenizer = model.codec().tokenizer();
   const auto compile = [&](GrammarMaker make) {

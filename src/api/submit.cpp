@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <random>
 
+#include "api/denoising.h"
 #include "api/event_stream.h"
 #include "api/model_state.h"
 #include "core/error.h"
@@ -84,9 +85,9 @@ void set_prompt(Job& job, const Request& request, const Model::State& model) {
     job.resume_points = model.codec().resume_points(*chat, job.prompt);
 }
 
-/// How many tokens may be generated.
-int room_for(const Request& request, size_t prompt_length, const Model::State& model) {
-  const int longest = model.longest_sequence();
+/// How many tokens may be generated, if a block may reach `overhang` rows past the last.
+int room_for(const Request& request, size_t prompt_length, int overhang, const Model::State& model) {
+  const int longest = model.longest_sequence(overhang);
   const int allowed = request.prefill_only ? longest : longest - 1;
   if (std::cmp_greater(prompt_length, allowed)) {
     fail(ErrorKind::context_overflow, "prompt is too long: {} tokens > {} maximum ({} is {} tokens{})",
@@ -103,6 +104,7 @@ int room_for(const Request& request, size_t prompt_length, const Model::State& m
 Job make_job(const Request& request, size_t index, const Model::State& model,
              std::shared_ptr<const EventHandler> handler) {
   check_request(request, model.info);
+  const std::optional<DenoisingPlan> denoising = plan_denoising(request, model);
   Job job{.sampling = with_defaults(request.sampling, model.info.sampling),
           .xtc_exempt = model.xtc_exempt,
           .top_logprobs = request.top_logprobs,
@@ -113,8 +115,10 @@ Job make_job(const Request& request, size_t index, const Model::State& model,
           .cache_key = cache_key_of(request, model)};
   if (job.wants_logits && model.network->parameters.has_experts) job.routing = model.routing;
   set_prompt(job, request, model);
-  job.max_tokens = room_for(request, job.prompt.size(), model);
+  job.max_tokens = room_for(request, job.prompt.size(), denoising ? denoising->block_length : 0, model);
   if (!job.media.empty()) model.media_codec().prepare(job);
+  job.draft_adapter = model.draft_adapter;
+  if (denoising) job.sampling.repetition_penalty = 1;  // A checkpoint's own is for tokens drawn one by one.
   std::vector<int32_t> ends = request.extra_end_tokens;
   job.xtc_exempt.insert(job.xtc_exempt.end(), ends.begin(), ends.end());
   if (!request.ignore_eos)
@@ -122,7 +126,7 @@ Job make_job(const Request& request, size_t index, const Model::State& model,
   if (!request.stop.empty()) model.codec();  // Throws if there is no text to match.
   job.listener = std::make_shared<EventStream>(
       request, job, index, ends, model.text ? &model.text->tokenizer() : nullptr,
-      plan_reply(request, job.prompt, ends, model), std::move(handler));
+      plan_reply(request, job.prompt, ends, denoising.has_value(), model), std::move(handler));
   return job;
 }
 

@@ -18,8 +18,8 @@ struct Span {
   /// page that lies wholly before every row's window may be null.
   void* const* pages = nullptr;
   void* state = nullptr;  ///< What its recurrent layers remember. While `past` is 0 it holds arbitrary bits.
-  /// So many last rows get their results as usual but leave no trace in `state`. A span with any has a past
-  /// and at most kMaxReplaySpanRows rows.
+  /// So many last rows get their results as usual but leave no trace in `state`. In a model with
+  /// recurrent layers, a span with any has a past and at most kMaxReplaySpanRows rows.
   int32_t tentative = 0;
 };
 

@@ -66,10 +66,13 @@ struct Sample {
 };
 
 struct SampleOp {
-  Tensor logits;                       ///< float32; may be overwritten.
-  std::span<const SampleRow> rows;     ///< Host memory, needed only during the call.
-  int32_t* tokens = nullptr;           ///< If set, receives each row's token in the back end's memory.
+  Tensor logits;                    ///< float32. A row with a bias, a penalty or a mask may be overwritten.
+  std::span<const SampleRow> rows;  ///< Host memory, needed only during the call.
+  int32_t* tokens = nullptr;        ///< If set, receives each row's token in the back end's memory.
   const int32_t* token_map = nullptr;  ///< If set, `tokens` receives the entries of this table instead.
+  /// If set, receives in the back end's memory the chance with which each token was drawn. At temperature 0
+  /// that is its probability under the raw logits. Not for forced tokens.
+  float* chances = nullptr;
 };
 
 }  // namespace treadle

@@ -28,7 +28,8 @@ std::string key_of(std::string_view module) {
   for (;;) {
     const std::string_view head = module.substr(0, module.find('.') + 1);
     if (head == "visual.") return "vision_tower." + std::string(module.substr(head.size()));
-    if (head != "text_model." && head != "model." && head != "language_model." && head != "transformer.")
+    if (head != "text_model." && head != "model." && head != "language_model." && head != "transformer." &&
+        head != "encoder.")
       return std::string(module);
     module.remove_prefix(head.size());
   }

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "checkpoint/codec_weights.h"
+#include "checkpoint/draft_adapter.h"
 #include "checkpoint/processor_config.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
@@ -152,7 +153,7 @@ Json quantization_of(const std::vector<Item>& items, const Checkpoint& checkpoin
 Json config_for(const Checkpoint& checkpoint, const std::vector<Item>& items, const Conversion& conversion) {
   // Readers disagree on the default, so it is always stated.
   const bool tied =
-      std::ranges::none_of(items, [](const Item& item) { return item.name.ends_with("lm_head"); });
+      std::ranges::none_of(items, [](const Item& item) { return item.name.ends_with("_head"); });
   Json config = ProcessorConfig::detach(checkpoint.config()).with("tie_word_embeddings", tied).json();
   if (!ProcessorConfig::is_attached(checkpoint.config())) config.erase("vision_config");
   if (Json* text = config.find("text_config"); text != nullptr && text->is_object())
@@ -179,6 +180,8 @@ void copy_text_files(const std::string& from, const std::string& to) {
                         name.ends_with("processor_config.json");
     if (wanted && entry.is_regular_file())
       write_file(fmt::format("{}/{}", to, name), read_file(entry.path()));
+    if (name == kDraftAdapterFolder && entry.is_directory())
+      std::filesystem::copy(entry.path(), fmt::format("{}/{}", to, name));
   }
 }
 

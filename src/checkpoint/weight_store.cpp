@@ -11,7 +11,7 @@ SharedSource RandomWeights::matrix(const std::string& module, const MatrixShape&
   const int rows = shape.all_rows();
   const int cols = shape.cols;
   // At full strength, attention averages all tokens into one, and they would all choose the same experts.
-  const float gain = module.ends_with(".o_proj") ? 0.125F : 1;
+  const float gain = module.ends_with(".o_proj") || module.ends_with(".attention.dense") ? 0.125F : 1;
   const float deviation = gain / std::sqrt(static_cast<float>(cols));
   const uint64_t seed = std::hash<std::string>{}(module);
   SharedSource dense = random_matrix(rows, cols, WeightFormat::dense(DType::bf16), deviation, seed);
@@ -25,6 +25,8 @@ SharedSource RandomWeights::matrix(const std::string& module, const MatrixShape&
 std::vector<float> RandomWeights::values(const std::string& tensor, const Shape& shape) {
   int count = 1;
   for (const int64_t size : shape) count *= static_cast<int>(size);
+  // A trained one evens out the experts' load, where a random one would send all rows to a few.
+  if (tensor.ends_with(".expert_bias")) return std::vector<float>(count);
   const bool multiplies =
       tensor.ends_with(".weight") || tensor.ends_with("scale") || tensor.ends_with("scalar");
   const double centre = multiplies ? 1 : 0;

@@ -59,29 +59,41 @@ Json measure(const Plan& plan) {
                                    {"total_time", trial.seconds}}));
   }
   const size_t peak = info.device == "cuda" ? model.stats().peak_bytes : peak_resident_memory();
-  return Json::object({{"model", info.name},
-                       {"device", info.device},
-                       {"device_description", info.device_description},
-                       {"weight_bytes", info.weight_bytes},
-                       {"load_seconds", load_seconds},
-                       {"prompt_tokens", work.prompt_tokens},
-                       {"generation_tokens", work.generation_tokens},
-                       {"batch_size", work.streams},
-                       {"depth", work.depth},
-                       {"prompt_tps", median(trials, &Trial::prompt_rate)},
-                       {"generation_tps", median(trials, &Trial::generation_rate)},
-                       {"generation_gb_per_s", median(trials, &Trial::bytes_per_second) / 1e9},
-                       {"peak_memory_gb", static_cast<double>(peak) / 1e9},
-                       {"trials", listed}});
+  Json result = Json::object({{"model", info.name},
+                              {"device", info.device},
+                              {"device_description", info.device_description},
+                              {"weight_bytes", info.weight_bytes},
+                              {"load_seconds", load_seconds},
+                              {"prompt_tokens", work.prompt_tokens},
+                              {"generation_tokens", work.generation_tokens},
+                              {"batch_size", work.streams},
+                              {"depth", work.depth},
+                              {"prompt_tps", median(trials, &Trial::prompt_rate)},
+                              {"generation_tps", median(trials, &Trial::generation_rate)},
+                              {"generation_gb_per_s", median(trials, &Trial::bytes_per_second) / 1e9},
+                              {"peak_memory_gb", static_cast<double>(peak) / 1e9},
+                              {"trials", listed}});
+  if (const double pass = median(trials, &Trial::pass_seconds); pass > 0) {
+    result.set("denoising_step_ms", 1e3 * median(trials, &Trial::step_seconds));
+    result.set("plain_pass_ms", 1e3 * pass);
+  }
+  return result;
 }
 
 void print_summary(const Json& result) {
   const auto number = [&](std::string_view key) { return result[key].as_number(); };
   print(fmt::format("Prompt:      {:.1f} tokens/s\n", number("prompt_tps")));
-  print(fmt::format(
-      "Generation:  {:.1f} tokens/s, {:.1f} GB/s, {:.0f}% of the measured bandwidth of {:.1f} GB/s\n",
-      number("generation_tps"), number("generation_gb_per_s"), 100 * number("bandwidth_share"),
-      number("bandwidth_gb_per_s")));
+  if (!result["plain_pass_ms"].is_null()) {
+    print(fmt::format(
+        "Generation:  {:.1f} tokens/s, in denoising steps of {:.3f} ms, {:.2f} times a plain forward pass\n",
+        number("generation_tps"), number("denoising_step_ms"),
+        number("denoising_step_ms") / number("plain_pass_ms")));
+  } else {
+    print(fmt::format(
+        "Generation:  {:.1f} tokens/s, {:.1f} GB/s, {:.0f}% of the measured bandwidth of {:.1f} GB/s\n",
+        number("generation_tps"), number("generation_gb_per_s"), 100 * number("bandwidth_share"),
+        number("bandwidth_gb_per_s")));
+  }
   print(fmt::format("Peak memory: {:.3f} GB\n", number("peak_memory_gb")));
   if (result["verify_error"].is_null()) return;
   print(fmt::format("Verify:      {}, with a relative error of {:.2g} against the reference (bound {})\n",
@@ -98,7 +110,7 @@ int benchmark(const Plan& plan) {
   result.set("bandwidth_share", result["generation_gb_per_s"].as_number() / bandwidth);
   Verdict verdict;
   if (plan.verify) {
-    verdict = verify_kernels(plan.source, plan.options, plan.work);
+    verdict = verify_kernels(plan.source, plan.options, plan.work, plan.sampling);
     result.set("verified", verdict.error <= verdict.bound);
     result.set("verify_error", verdict.error);
     result.set("verify_bound", verdict.bound);
@@ -128,7 +140,7 @@ int run_bench(Arguments arguments) {
   flags.add("--model NAME", plan.source.name, "A folder or a Hugging Face id");
   flags.add("--shape NAME", plan.source.name,
             "Random weights instead, shaped as qwen3-0.6b, qwen3-8b, qwen3-30b-a3b, qwen3.5-0.8b, "
-            "qwen3.5-35b-a3b or gemma4-26b-a4b");
+            "qwen3.5-35b-a3b, gemma4-26b-a4b, llada2-mini or diffusiongemma-26b-a4b");
   flags.add_count("--prompt-tokens, -p N", plan.work.prompt_tokens, 0, "Default: 512");
   flags.add_count("--generation-tokens, -g N", plan.work.generation_tokens, 0,
                   "Generated after the prompt (default: 128)");

@@ -1,10 +1,13 @@
 #include "cli/common_flags.h"
 
+#include <algorithm>
+
 #include "api/output_formats.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/log.h"
+#include "engine/diffusion/tunables.h"
 #include "engine/sampler.h"
 #include "text/chat_survey.h"
 
@@ -23,6 +26,18 @@ void parse_logit_bias(std::string_view text, std::map<int32_t, float>& biases) {
     parse_value(key, token);
     biases[token] = static_cast<float>(bias.as_number());
   }
+}
+
+void add_diffusion_flags(Flags& flags, Diffusion& settings) {
+  flags.section("Diffusion models (defaults come from the checkpoint)");
+  for_each_tunable([&]<typename T>(const Tunable& tunable, std::optional<T> Diffusion::*member) {
+    std::string flag = fmt::format("--{}", tunable.name);
+    std::ranges::replace(flag, '_', '-');
+    if (std::is_same_v<T, std::string>) flag += " NAME";
+    if (std::is_same_v<T, int>) flag += " N";
+    if (std::is_same_v<T, float>) flag += " P";
+    flags.add(flag, settings.*member, tunable.help);
+  });
 }
 
 }  // namespace
@@ -149,6 +164,7 @@ void add_sampling_flags(Flags& flags, Sampling& sampling) {
       [&sampling](std::string_view text) { parse_logit_bias(text, sampling.logit_bias); },
       R"(Added to logits, by token id: {"42": -5})");
   flags.add("--seed N", sampling.seed, "Makes sampling repeatable");
+  add_diffusion_flags(flags, sampling.diffusion);
 }
 
 void add_reasoning_flags(Flags& flags, Reasoning& reasoning) {

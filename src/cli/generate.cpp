@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "cli/block_view.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/offline_batch.h"
@@ -58,10 +59,12 @@ void print_figures(const Model& model, const Usage& usage) {
 void answer(Model& model, const Request& request, bool verbose) {
   bool opened = !verbose;
   ReplyPrinter printer(verbose);
+  BlockView view(model);
   const Reply reply = model.generate(request, [&](const Event& event) {
+    if (event.kind != Event::Kind::block) view.erase();
     if (event.error || event.kind == Event::Kind::progress) return true;
     if (!std::exchange(opened, true)) print("==========\n");
-    printer.print(event.reasoning, event.text);
+    event.kind == Event::Kind::block ? view.show(event.block) : printer.print(event.reasoning, event.text);
     return true;
   });
   print("\n");
@@ -94,6 +97,8 @@ void add_flags(Flags& flags, Settings& settings) {
             "false prints only the answer; reasoning goes to standard error");
   add_reasoning_flags(flags, settings.style.reasoning);
   add_sampling_flags(flags, settings.request.sampling);
+  flags.add("--diffusion-show-unmasking", settings.request.report_blocks,
+            "In a terminal, show each block as it resolves");
 }
 
 }  // namespace
@@ -115,6 +120,11 @@ int run_generate(Arguments arguments) {
   flags.forbid_with("--ignore-chat-template", "--chat-template");
   flags.forbid_with("--ignore-chat-template", "--use-default-chat-template");
   flags.forbid_with("--prompt", "--prompts-file");
+  flags.forbid_with("--diffusion-show-unmasking", "--prompts-file");
+  if (settings.request.report_blocks && !BlockView::is_possible()) {
+    warn("--diffusion-show-unmasking shows nothing, as standard output is not a terminal");
+    settings.request.report_blocks = false;
+  }
   check_before_loading(settings.request);
   flags.forbid_with("--prompt-cache-file", "--prompts-file");
   const bool resumes = flags.given("--prompt-cache-file");

@@ -135,6 +135,8 @@ void PromptsFile::set(const std::string& key, const Json& value) {
     for (const std::string& name : settings_.names()) known.push_back(replaced(name.substr(2), '-', '_'));
     fail("unknown key '{}'; {}", key, suggestion(key, known, "docs/cli.md lists the keys"));
   }
+  if (value.is_string() && (key == "generation_mode" || key == "diffusion_sampler"))
+    return settings_.set(flag, key, value.as_string());
   if (!value.is_null())
     settings_.set(flag, key, (is_whole_real(value) ? Json(value.as_integer()) : value).dump());
 }

@@ -38,6 +38,9 @@ class JobListener {
   virtual bool may_mask() const { return false; }
   /// Comes before the end, even if the round's tokens brought that about.
   virtual void on_draft_round(int /*drafted*/, int /*accepted*/) {}
+  /// Follows each denoising step, with the part of the block that is to come; -1 where it is open.
+  virtual void on_block(std::span<const int32_t> /*tokens*/) {}
+  virtual bool is_end_token(int32_t /*token*/) const { return false; }
   /// Returns whether to go on.
   virtual bool on_token(const Sample& sample) = 0;
   /// Always the last call. `error` is set when the job failed.
@@ -67,6 +70,7 @@ struct Job {
   std::vector<int32_t> keys;
   Cuts cuts;
   std::vector<PromptItem> media;  ///< In order, as `place_items` leaves them.
+  int draft_adapter = -1;         ///< For the passes in which a model drafts for itself.
 };
 
 }  // namespace treadle

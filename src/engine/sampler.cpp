@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "engine/diffusion/plan.h"
 
 namespace treadle {
 namespace {
@@ -49,6 +50,7 @@ void check_sampling(const Sampling& sampling, int vocabulary) {
     }
   }
   if (banned == vocabulary) fail("logit_bias forbids every token");
+  check_diffusion(sampling.diffusion);
 }
 
 Sampler::Sampler(const Sampling& settings, int prompt_length, std::span<const int32_t> xtc_exempt)

@@ -40,6 +40,16 @@ Projection Weights::load_table(int rows, int cols, bool also_multiplied) const {
   return {matrix, nullptr, upload_changes({changes_for({{rows, cols}, true, also_multiplied})})};
 }
 
+const Matrix* Weights::load_transposed(const SharedSource& original) const {
+  // Only the reference back end would notice that unpacked weights are rounded.
+  const WeightFormat unpacked =
+      WeightFormat::dense(backend_->name() == "reference" ? DType::f32 : DType::bf16);
+  const SharedSource copy =
+      transposed(original->format().is_dense() ? original : converted(original, unpacked));
+  owner_->step_bytes += copy->bytes();
+  return owner_->matrices.emplace_back(backend_->load_matrix({&copy, 1}, Merge::concatenate)).get();
+}
+
 Projection Weights::tie(const Weights& embedding, const Matrix* table) const {
   std::vector<LowRank> changes;
   for (Adapter& adapter : store_->adapters()) {

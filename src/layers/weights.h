@@ -47,6 +47,8 @@ class Weights {
   const Matrix* load(const std::vector<SharedSource>& segments, Merge merge, Stack stack = {}) const;
   /// A matrix of which a step reads single rows, unless it is `also_multiplied`.
   Projection load_table(int rows, int cols, bool also_multiplied) const;
+  /// A second copy of a matrix, in floats, with rows and columns swapped.
+  const Matrix* load_transposed(const SharedSource& original) const;
   /// For a head that is tied to `table`, which lies under `embedding`.
   Projection tie(const Weights& embedding, const Matrix* table) const;
 

@@ -1,9 +1,10 @@
 // Ministral 3 and Devstral 2, and the multimodal wrapper, whose text model may also be a plain Mistral.
 
+#include "models/ministral3.h"
+
 #include <fmt/core.h>
 
 #include "layers/mlp.h"
-#include "models/decoder.h"
 #include "models/family.h"
 #include "models/names.h"
 
@@ -12,19 +13,8 @@ namespace {
 
 std::unique_ptr<Network> build(const Config& config, const Weights& weights, CacheLayout& cache) {
   const Decoder decoder(config, weights);
-  const Rope rope = decoder.rope();
-  const Config parameters = config.child("rope_parameters");
-  const auto growth = static_cast<float>(parameters.number("llama_4_scaling_beta", 0));
-  const int period = growth != 0 ? parameters.size("original_max_position_embeddings") : 1;
-  return decoder.network([&](const Weights& layer, int index) {
-    return Block{{Attention(decoder.heads(), layer["self_attn"], cache,
-                            {.norm = decoder.norm(layer["input_layernorm"]),
-                             .rope = rope,
-                             .window = window_of(config, index, true),
-                             .query_growth = growth,
-                             .growth_period = period})},
-                 {Mlp::gated(config, layer["mlp"], decoder.norm(layer["post_attention_layernorm"]))}};
-  });
+  return std::make_unique<Transformer>(decoder.shape(), decoder.vocabulary(),
+                                       ministral3_blocks(config, decoder, cache));
 }
 
 Config complete(const Config& given) {
@@ -46,6 +36,22 @@ Config complete_wrapper(const Config& given) {
 }
 
 }  // namespace
+
+std::vector<Block> ministral3_blocks(const Config& config, const Decoder& decoder, CacheLayout& cache) {
+  const Rope rope = decoder.rope();
+  const Config parameters = config.child("rope_parameters");
+  const auto growth = static_cast<float>(parameters.number("llama_4_scaling_beta", 0));
+  const int period = growth != 0 ? parameters.size("original_max_position_embeddings") : 1;
+  return decoder.blocks([&](const Weights& layer, int index) {
+    return Block{{Attention(decoder.heads(), layer["self_attn"], cache,
+                            {.norm = decoder.norm(layer["input_layernorm"]),
+                             .rope = rope,
+                             .window = window_of(config, index, true),
+                             .query_growth = growth,
+                             .growth_period = period})},
+                 {Mlp::gated(config, layer["mlp"], decoder.norm(layer["post_attention_layernorm"]))}};
+  });
+}
 
 const Family kMinistral3{build, adapt_llama_names, complete};
 const Family kMistral3{build, adapt_wrapped_names, complete_wrapper};

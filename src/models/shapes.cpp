@@ -37,6 +37,11 @@ constexpr std::pair<std::string_view, std::string_view> kShapes[] = {
       "num_global_key_value_heads": 2, "global_head_dim": 512, "attention_k_eq_v": true,
       "hidden_size_per_layer_input": 0, "final_logit_softcapping": 30.0, "vocab_size": 262144,
       "tie_word_embeddings": true, "max_position_embeddings": 262144})"},
+    {"llada2-mini", R"({"model_type": "llada2_moe", "num_hidden_layers": 20, "first_k_dense_replace": 1})"},
+    {"diffusiongemma-26b-a4b", R"({
+      "model_type": "diffusion_gemma", "num_hidden_layers": 30, "hidden_size": 2816, "intermediate_size": 2112,
+      "num_experts": 128, "top_k_experts": 8, "moe_intermediate_size": 704, "num_attention_heads": 16,
+      "num_key_value_heads": 8, "num_global_key_value_heads": 2, "sliding_window": 1024})"},
 };
 
 }  // namespace

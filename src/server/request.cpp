@@ -4,6 +4,7 @@
 #include <charconv>
 #include <limits>
 
+#include "engine/diffusion/tunables.h"
 #include "server/conversation.h"
 #include "server/output_format.h"
 
@@ -46,6 +47,8 @@ constexpr Unsupported kUnsupported[] = {
     {"include_stop_str_in_output", "false"},
     {"prompt_logprobs"},
     {"truncate_prompt_tokens"},
+    {"ar_weight", "0"},
+    {"sampling_scaling_factor"},
 };
 
 void refuse_unsupported(const Field& body) {
@@ -98,6 +101,26 @@ Sampling read_sampling(const Field& body, Sampling sampling) {
   return sampling;
 }
 
+/// The server's defaults are for its diffusion models, and not for a request that leaves diffusion.
+Diffusion read_diffusion(const Call& call) {
+  const std::vector<std::string>& modes = call.model->info().generation_modes;
+  Diffusion settings = call.settings().sampling.diffusion;
+  const std::string mode = call.body()["generation_mode"].string().value_or("diffusion");
+  const bool for_other_modes = mode != "diffusion" && mode != settings.generation_mode;
+  const bool for_other_models = call.settings().models.size() > 1 && modes == ModelInfo{}.generation_modes;
+  if (for_other_modes || for_other_models) settings = {};
+  for_each_tunable([&]<typename T>(const Tunable& tunable, std::optional<T> Diffusion::*member) {
+    const Field field = call.body()[tunable.name];
+    if constexpr (std::is_same_v<T, std::string>) set_if_given(settings.*member, field.string());
+    if constexpr (std::is_same_v<T, bool>) set_if_given(settings.*member, field.boolean());
+    if constexpr (std::is_same_v<T, float>) set_if_given(settings.*member, field.number());
+    if constexpr (std::is_same_v<T, int>)
+      set_if_given(settings.*member,
+                   field.integer(static_cast<int>(tunable.least), static_cast<int>(tunable.most)));
+  });
+  return settings;
+}
+
 std::vector<std::string> read_stops(const Field& field) {
   std::vector<std::string> stops;
   size_t bytes = 0;
@@ -145,6 +168,7 @@ Request read_settings(const Call& call, const FieldNames& names) {
                   .ignore_eos = body["ignore_eos"].boolean().value_or(false),
                   .format = read_output_format(body),
                   .use_cache = body["cache_prompt"].boolean().value_or(true)};
+  request.sampling.diffusion = read_diffusion(call);
   if (request.extra_end_tokens.size() > kMostStopBytes / sizeof(int32_t))
     reject("stop_token_ids", "is too long");
   const Field limit = body[body[names.limit] ? names.limit : "max_tokens"];

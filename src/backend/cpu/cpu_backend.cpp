@@ -2,6 +2,7 @@
 
 #include "backend/cpu/attention.h"
 #include "backend/cpu/codec_ops.h"
+#include "backend/cpu/denoising.h"
 #include "backend/cpu/instruction_sets.h"
 #include "backend/cpu/linear.h"
 #include "backend/cpu/moe.h"
@@ -29,6 +30,7 @@ class CpuBackend : public HostBackend {
         attention_(context_),
         moe_(*this, context_, multiplier_) {
     offer<CodecOps>(codec_);
+    offer<DenoisingOps>(denoising_);
   }
 
   std::string name() const override { return "cpu"; }
@@ -72,6 +74,7 @@ class CpuBackend : public HostBackend {
   cpu::Attention attention_;
   cpu::Moe moe_;
   cpu::Codec codec_{*this, context_, multiplier_};
+  cpu::Denoising denoising_{context_};
   std::vector<Sample> samples_;
 };
 

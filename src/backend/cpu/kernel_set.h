@@ -130,6 +130,9 @@ struct KernelSet {
   ValueRange (*range_of)(std::span<const float> values);
   /// Writes exp((logit - largest) * coldness), or 0 for a logit below `floor`, and returns the sum.
   double (*weigh)(std::span<const float> logits, float floor, float largest, float coldness, float* weights);
+  /// With depth = (largest - logit) * coldness: replaces each logit by exp(-depth), and sums that times
+  /// depth.
+  double (*weigh_depths)(std::span<float> logits, float largest, float coldness);
   /// These three look at the values that are at least `floor`. The last gives the size if there is none.
   double (*count_from)(std::span<const float> values, float floor);
   double (*sum_from)(std::span<const float> values, float floor);

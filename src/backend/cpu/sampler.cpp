@@ -47,14 +47,18 @@ class RowSampler {
         raw_adjusted_(masked_ + padded(logits.size())),
         block_weights_(reinterpret_cast<double*>(raw_adjusted_ + padded(row.adjustments.size()))) {}
 
-  Sample sample() {
+  /// `chance` may be null.
+  Sample sample(float* chance) {
     Sample result;
     result.broken = range_.highest == INFINITY;
     if (result.broken) return result;
     double log_total = 0;
-    if (row_.top_logprobs >= 0) {
+    const bool greedy_chance = chance != nullptr && row_.temperature == 0;
+    if (row_.top_logprobs >= 0 || greedy_chance) {
       log_total =
           range_.highest + std::log(kernels_.weigh(logits_, -FLT_MAX, range_.highest, 1, weights_.data()));
+    }
+    if (row_.top_logprobs > 0) {
       list_likeliest(std::span(result.top).first(std::min<size_t>(row_.top_logprobs, logits_.size())),
                      log_total);
     }
@@ -64,6 +68,8 @@ class RowSampler {
     if (row_.top_logprobs >= 0) {
       result.chosen.logprob = static_cast<float>((forced ? logits_[token] : raw_logit(token)) - log_total);
     }
+    if (chance != nullptr)
+      *chance = static_cast<float>(greedy_chance ? std::exp(raw_logit(token) - log_total) : drawn_chance_);
     return result;
   }
 
@@ -200,7 +206,7 @@ class RowSampler {
     }
   }
 
-  int32_t draw(float floor) const {
+  int32_t draw(float floor) {
     const size_t blocks = divide_up(weights_.size(), kDrawBlock);
     const auto block_at = [&](size_t block) {
       return weights_.subspan(block * kDrawBlock, std::min(kDrawBlock, weights_.size() - block * kDrawBlock));
@@ -225,6 +231,7 @@ class RowSampler {
       left -= weight;
       if (left < 0) break;
     }
+    drawn_chance_ = *chosen / total;
     return static_cast<int32_t>(chosen - weights_.data());
   }
 
@@ -238,6 +245,7 @@ class RowSampler {
   float* masked_;
   float* raw_adjusted_;  // What the adjusted logits were, in the adjustments' order.
   double* block_weights_;
+  double drawn_chance_ = 1;
 };
 
 }  // namespace
@@ -253,7 +261,7 @@ void sample(Context& context, const SampleOp& op, std::span<Sample> results) {
     if (op.rows[row].skipped) return;
     results[row] = RowSampler(context.kernels, {op.logits.row<float>(row), vocabulary}, op.rows[row],
                               scratch + (by_row ? row : thread) * bytes)
-                       .sample();
+                       .sample(op.chances == nullptr ? nullptr : op.chances + row);
     record_choice(op, row, results[row]);
   });
 }

@@ -7,6 +7,7 @@
 
 #include "backend/cuda/attention.h"
 #include "backend/cuda/codec_ops.h"
+#include "backend/cuda/denoising.h"
 #include "backend/cuda/elementwise.h"
 #include "backend/cuda/linear.h"
 #include "backend/cuda/matrix.h"
@@ -94,6 +95,7 @@ class CudaBackend : public GpuMemory {
         uploads_(stream()),
         recordings_(device_) {
     offer<CodecOps>(codec_);
+    offer<DenoisingOps>(denoising_);
   }
 
   ~CudaBackend() override { cudaStreamSynchronize(stream()); }
@@ -183,7 +185,8 @@ class CudaBackend : public GpuMemory {
         masks += row.allowed.size();
       }
       cuda::sample(device_, op.logits.slice_rows(first, count), rows.data(),
-                   op.tokens == nullptr ? nullptr : op.tokens + first, op.token_map, results() + first);
+                   op.tokens == nullptr ? nullptr : op.tokens + first, op.token_map,
+                   op.chances == nullptr ? nullptr : op.chances + first, results() + first);
     }
     result_count_ = op.rows.size();
     check(cudaEventRecord(sampled_.get(), stream()), "record an event");
@@ -236,6 +239,7 @@ class CudaBackend : public GpuMemory {
   UploadRing uploads_;
   Recordings recordings_;
   Codec codec_{*this, device_};
+  Denoising denoising_{device_};
   size_t page_offset_ = kNoOffset;  ///< Of the latest attention op.
 
   Buffer adjustments_;

@@ -45,6 +45,7 @@ struct Arguments {
   const SampleRow* rows;
   int32_t* tokens;
   const int32_t* token_map;
+  float* chances;
   Sample* results;
   int segment_size;
   int segments;
@@ -132,7 +133,9 @@ class RowSampler {
       if (threadIdx.x == 0) shared_.result.broken = true;
       return;
     }
-    const float log_total = row_.top_logprobs >= 0 ? raw_log_total(raw_largest) : 0;
+    const bool greedy_chance = args_.chances != nullptr && row_.temperature == 0;
+    const bool scores = row_.top_logprobs >= 0 || greedy_chance;
+    const float log_total = scores ? raw_log_total(raw_largest) : 0;
     const auto logprob = [&](float logit) { return logit - raw_largest - log_total; };
     if (row_.top_logprobs > 0) list_likeliest(logprob);
 
@@ -144,10 +147,17 @@ class RowSampler {
       token = row_.temperature == 0 ? index_of(best_below(index_of(best), ~Rank{0})) : draw();
     }
     if (threadIdx.x == 0) {
-      const bool scores = row_.top_logprobs >= 0;
       const LogitAdjustment* change = scores && adjusts ? find_adjustment(token) : nullptr;
-      shared_.result.chosen = {token,
-                               scores ? logprob(change != nullptr ? change->bias : logits_[token]) : 0};
+      const float score = scores ? logprob(change != nullptr ? change->bias : logits_[token]) : 0;
+      shared_.result.chosen = {token, score};
+      if (args_.chances != nullptr) {
+        args_.chances[blockIdx.x] =
+            greedy_chance
+                ? expf(score)
+                : static_cast<float>(kept_total_ == 0
+                                         ? 1
+                                         : static_cast<double>(weight(key_of(logits_[token]))) / kept_total_);
+      }
     }
   }
 
@@ -407,7 +417,10 @@ class RowSampler {
                    if (lane_index() == 0) shared_.bins[segment] = mass;
                  });
     const double uniform = philox_uniform(row_.seed, row_.position, kTokenStream);
-    const Crossing crossing = find_crossing([&](Mass total) { return __double2ull_rd(uniform * total) + 1; });
+    const Crossing crossing = find_crossing([&](Mass total) {
+      kept_total_ = total;
+      return __double2ull_rd(uniform * total) + 1;
+    });
 
     int chosen = 0;
     Mass before = crossing.before;
@@ -427,8 +440,9 @@ class RowSampler {
   const Summary* summaries_;
   LogitAdjustment* adjustments_;
   int adjustment_count_;
-  Key top_ = 0;   ///< The largest adjusted logit.
-  Mass bar_ = 0;  ///< Of the latest crossing.
+  Key top_ = 0;          ///< The largest adjusted logit.
+  Mass bar_ = 0;         ///< Of the latest crossing.
+  Mass kept_total_ = 0;  ///< Of the tokens that were drawn from.
 };
 
 __global__ void __launch_bounds__(kThreads, 1) choose(const __grid_constant__ Arguments args) {
@@ -458,8 +472,9 @@ __global__ void __launch_bounds__(kThreads, 1) choose(const __grid_constant__ Ar
 }  // namespace
 
 void sample(Device& device, const Tensor& logits, const SampleRow* rows, int32_t* tokens,
-            const int32_t* token_map, Sample* results) {
-  Arguments args{logits, rows, tokens, token_map, results, round_up(divide_up(logits.cols, kBins), kStride)};
+            const int32_t* token_map, float* chances, Sample* results) {
+  Arguments args{
+      logits, rows, tokens, token_map, chances, results, round_up(divide_up(logits.cols, kBins), kStride)};
   args.segments = divide_up(logits.cols, args.segment_size);
   args.summaries = device.scratch<Summary>(Scratch::inputs, static_cast<size_t>(logits.rows) * args.segments);
   device.launch(summarize,

@@ -69,6 +69,8 @@ void linear_attention(const LinearAttentionOp& op, ThreadPool& pool);
 
 /// Each token's chance of being drawn; all of it is on one token at temperature 0.
 std::vector<double> token_probabilities(std::span<const float> logits, const SampleRow& row);
+/// As SampleOp::chances has it.
+float chance_of(int32_t token, std::span<const float> logits, const SampleRow& row);
 Sample sample(std::span<const float> logits, const SampleRow& row);
 
 }  // namespace treadle::reference

@@ -2,6 +2,7 @@
 
 #include "backend/host_backend.h"
 #include "backend/reference/codec_ops.h"
+#include "backend/reference/denoising.h"
 #include "backend/reference/ops.h"
 
 namespace treadle {
@@ -9,7 +10,10 @@ namespace {
 
 class ReferenceBackend : public HostBackend {
  public:
-  explicit ReferenceBackend(int threads) : HostBackend(threads) { offer<CodecOps>(codec_); }
+  explicit ReferenceBackend(int threads) : HostBackend(threads) {
+    offer<CodecOps>(codec_);
+    offer<DenoisingOps>(denoising_);
+  }
 
   std::string name() const override { return "reference"; }
   std::string description() const override { return "plain float32 loops"; }
@@ -36,8 +40,10 @@ class ReferenceBackend : public HostBackend {
     samples_.resize(op.rows.size());
     pool().run(op.logits.rows, [&](int row, int) {
       if (op.rows[row].skipped) return;
-      samples_[row] =
-          reference::sample({op.logits.row<float>(row), static_cast<size_t>(op.logits.cols)}, op.rows[row]);
+      const std::span logits(op.logits.row<float>(row), op.logits.cols);
+      const Sample& sample = samples_[row] = reference::sample(logits, op.rows[row]);
+      if (op.chances != nullptr && !sample.broken)
+        op.chances[row] = reference::chance_of(sample.chosen.token, logits, op.rows[row]);
       record_choice(op, row, samples_[row]);
     });
   }
@@ -45,6 +51,7 @@ class ReferenceBackend : public HostBackend {
 
  private:
   reference::Codec codec_{pool()};
+  reference::Denoising denoising_;
   std::vector<Sample> samples_;
 };
 

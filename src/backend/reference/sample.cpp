@@ -123,6 +123,11 @@ std::vector<double> token_probabilities(std::span<const float> logits, const Sam
   return probabilities;
 }
 
+float chance_of(int32_t token, std::span<const float> logits, const SampleRow& row) {
+  const SampleRow raw{.temperature = 1};
+  return static_cast<float>(token_probabilities(logits, row.temperature == 0 ? raw : row)[token]);
+}
+
 Sample sample(std::span<const float> logits, const SampleRow& row) {
   Sample result;
   result.broken = std::ranges::any_of(logits, [](float logit) { return !(logit < INFINITY); });

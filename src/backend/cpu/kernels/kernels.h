@@ -40,6 +40,7 @@ constexpr KernelSet kKernels = {
     .merge = merge,
     .range_of = range_of,
     .weigh = weigh,
+    .weigh_depths = weigh_depths,
     .count_from = count_from,
     .sum_from = sum_from,
     .find_from = find_from,

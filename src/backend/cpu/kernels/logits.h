@@ -46,6 +46,16 @@ inline double weigh(std::span<const float> logits, float floor, float largest, f
   });
 }
 
+inline double weigh_depths(std::span<float> logits, float largest, float coldness) {
+  return sum_over(logits, [=](F32 some, int first, int count) {
+    const F32 depth = (largest - some) * coldness;
+    const I32 counts = depth < INFINITY;
+    const F32 weight = counts ? exp(-depth) : F32{};
+    store_up_to(&logits[first], count, weight);
+    return counts ? weight * depth : F32{};
+  });
+}
+
 inline double count_from(std::span<const float> values, float floor) {
   return sum_over(values, [=](F32 some, int, int) { return some >= floor ? splat(1) : F32{}; });
 }
