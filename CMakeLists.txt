@@ -23,7 +23,7 @@ treadle_folder(engine LINKS treadle_models PkgConfig::xxhash)
 treadle_folder(api LINKS treadle_engine treadle_text)
 set_source_files_properties(src/api/prompt_cache.cpp src/cli/main.cpp
                             PROPERTIES COMPILE_DEFINITIONS TREADLE_VERSION="${PROJECT_VERSION}")
-treadle_folder(server LINKS treadle_api Boost::headers)
+treadle_folder(server LINKS treadle_api Boost::headers CURL::libcurl)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(treadle ${cli_sources})

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "engine/prefix_tree.h"
 #include "text/chat_message.h"
 
@@ -38,8 +39,22 @@ std::optional<std::vector<int32_t>> try_encode(const Chat& chat, TextCodec::Chat
 
 }  // namespace
 
+Media Media::from_file(Kind kind, const std::string& path) {
+  return {kind, std::make_shared<const std::string>(read_file(path)), path};
+}
+
 Chat& Chat::add(std::string_view role, std::string_view content) {
   return append(*this, Json::object({{"role", role}, {"content", content}}));
+}
+
+Chat& Chat::add(std::string_view role, std::string_view content, std::span<const Media> attachments) {
+  if (attachments.empty()) return add(role, content);
+  Json parts;
+  for (const Media& item : attachments)
+    parts.push_back(Json::object({{"type", item.kind == Media::Kind::image ? "image" : "audio"}}));
+  append(*this, Json::object({{"role", role}, {"content", joined_content(parts, content, "")}}));
+  media.insert(media.end(), attachments.begin(), attachments.end());
+  return *this;
 }
 
 Chat& Chat::add(const Reply& reply) {

@@ -1,3 +1,4 @@
+#include "cli/attachments.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/line_reader.h"
@@ -11,7 +12,7 @@ namespace {
 
 constexpr std::string_view kHelp =
     "Type q to quit, r to start again and h for this help. Ctrl-C stops a reply, and a line that ends in \\ "
-    "goes on.\n";
+    "goes on.\n/image FILE and /audio FILE attach a file to your next message.\n";
 
 struct Settings {
   std::string model{kDefaultModel};
@@ -28,13 +29,24 @@ class Conversation {
   Conversation(Model& model, const Settings& settings) : model_(model), settings_(settings) { reset(); }
 
   void reset() {
+    attachments_.clear();
     history_ = {.variables = settings_.template_variables, .reasoning = settings_.reasoning};
     if (settings_.system_prompt) history_.add("system", *settings_.system_prompt);
   }
 
+  /// A file that the model cannot take is refused here, so that it does not spoil the next message.
+  void attach(Media::Kind kind, std::string_view typed) {
+    std::vector<Media> attachments = attachments_;
+    attachments.push_back(read_attachment(kind, typed_path(typed)));
+    model_.check({.prompt = Chat(history_).add("user", "", attachments)});
+    attachments_ = std::move(attachments);
+  }
+
+  bool has_unsent_attachments() const { return !attachments_.empty(); }
+
   /// The history changes only if there is an answer, be it a partial one.
   void answer(const std::string& message) {
-    Chat asked = Chat(history_).add("user", decode_text(message, "the message"));
+    Chat asked = Chat(history_).add("user", decode_text(message, "the message"), attachments_);
     Request request = settings_.request;
     request.prompt = asked;
     const InterruptCatcher interrupt;
@@ -51,13 +63,16 @@ class Conversation {
                         usage.prompt_tokens, usage.cached_tokens, usage.generated_tokens,
                         usage.generation_rate()));
     }
-    if (!reply.tokens.empty()) history_ = asked.add(reply);
+    if (reply.tokens.empty()) return;
+    history_ = asked.add(reply);
+    attachments_.clear();
   }
 
  private:
   Model& model_;
   const Settings& settings_;
   Chat history_;
+  std::vector<Media> attachments_;  // For the next message.
 };
 
 std::optional<std::string> read_message(LineReader& reader) {
@@ -76,12 +91,16 @@ void talk(Model& model, const Settings& settings) {
   if (reader.interactive()) print(fmt::format("Chatting with {}.\n{}", settings.model, kHelp));
   Conversation conversation(model, settings);
   while (const std::optional<std::string> message = read_message(reader)) {
-    if (*message == "q") return;
+    if (*message == "q") break;
+    const std::string command = message->substr(0, message->find(' '));
     try {
       if (*message == "r") {
         conversation.reset();
       } else if (*message == "h") {
         print(kHelp);
+      } else if (command == "/image" || command == "/audio") {
+        conversation.attach(command == "/image" ? Media::Kind::image : Media::Kind::audio,
+                            message->substr(command.size()));
       } else if (!message->empty()) {
         conversation.answer(*message);
       }
@@ -91,6 +110,8 @@ void talk(Model& model, const Settings& settings) {
                             (error.kind() == ErrorKind::context_overflow ? "; type r to start again" : ""));
     }
   }
+  if (conversation.has_unsent_attachments())
+    warn("no message followed the last attachment, so it was not sent");
 }
 
 }  // namespace
@@ -114,6 +135,7 @@ int run_chat(Arguments arguments) {
   LoadFlags load(flags);
   load.add_adapter_flag(&settings.request);
   load.add_template_flags();
+  load.add_media_limits();
   load.add_disk_cache();
   load.add_rolling_window();
   if (!flags.parse(arguments)) return 0;

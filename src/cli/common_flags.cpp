@@ -75,6 +75,24 @@ LoadFlags::LoadFlags(Flags& flags) : flags_(flags) {
                   "The first N tokens keep 16 bits (default: 0)");
 }
 
+void LoadFlags::add_media_limits() {
+  MediaLimits& limits = options_.media_limits;
+  flags_.add_count("--max-media-items N", limits.items, 0, "Images and clips in a request (default: 100)");
+  flags_.add_action(
+      "--max-media-bytes SIZE", [&limits](std::string_view text) { limits.bytes = parse_bytes(text); },
+      "Of each one's file (default: 32MiB)");
+  const auto above_zero = [](auto value, auto& target) {
+    return [value, &target](std::string_view text) mutable {
+      parse_value(text, value);
+      if (value <= 0) fail("must be above zero");
+      target = value;
+    };
+  };
+  flags_.add_action("--max-image-pixels N", above_zero(0, limits.pixels),
+                    "Before resizing (default: 67108864)");
+  flags_.add_action("--max-audio-seconds N", above_zero(0.0, limits.seconds), "Of each clip (default: 600)");
+}
+
 void LoadFlags::add_disk_cache() {
   flags_.add("--cache-dir FOLDER", options_.cache_dir, "Keep cached prefixes on disk too, across restarts");
   const auto set_limit = [this](std::string_view text) {

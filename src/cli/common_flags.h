@@ -17,6 +17,7 @@ class LoadFlags {
 
   /// Adds --chat-template and its like, for commands that take conversations.
   void add_template_flags();
+  void add_media_limits();
   void add_disk_cache();
   void add_rolling_window();
   /// Adds --adapter-path, for commands that run one adapter. `request`, if any, is made to choose it.

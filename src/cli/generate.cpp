@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "cli/attachments.h"
 #include "cli/block_view.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
@@ -17,6 +18,7 @@ namespace {
 struct Settings {
   std::string model{kDefaultModel};
   std::string prompt = "hello";
+  std::vector<Media> attachments;
   std::optional<std::string> prompts_file;
   std::string prompt_cache;
   PromptStyle style;
@@ -77,6 +79,7 @@ void add_flags(Flags& flags, Settings& settings) {
   flags.add("--model NAME", settings.model,
             fmt::format("A folder or a Hugging Face id (default: {})", kDefaultModel));
   flags.add("--prompt, -p TEXT", settings.prompt, "'-' reads standard input");
+  add_attachment_flags(flags, settings.attachments);
   flags.add("--prompts-file FILE", settings.prompts_file,
             "JSON Lines: a string or an object for each prompt");
   add_text_flag(flags, "--prefill-response TEXT", settings.style.prefill_response,
@@ -114,6 +117,7 @@ int run_generate(Arguments arguments) {
   LoadFlags load(flags);
   load.add_adapter_flag(&settings.request);
   load.add_template_flags();
+  load.add_media_limits();
   load.add_disk_cache();
   load.add_rolling_window();
   if (!flags.parse(arguments)) return 0;
@@ -125,6 +129,10 @@ int run_generate(Arguments arguments) {
     warn("--diffusion-show-unmasking shows nothing, as standard output is not a terminal");
     settings.request.report_blocks = false;
   }
+  for (const char* media : {"--image", "--audio"}) {
+    for (const char* other : {"--prompts-file", "--prompt-cache-file", "--ignore-chat-template"})
+      flags.forbid_with(media, other);
+  }
   check_before_loading(settings.request);
   flags.forbid_with("--prompt-cache-file", "--prompts-file");
   const bool resumes = flags.given("--prompt-cache-file");
@@ -134,6 +142,10 @@ int run_generate(Arguments arguments) {
   std::optional<PromptsFile> file;
   if (settings.prompts_file) {
     file.emplace(*settings.prompts_file);
+  } else if (!settings.attachments.empty()) {
+    check_attachments(settings.attachments, options.media_limits);
+    const std::string text = flags.given("--prompt") ? read_prompt(settings.prompt) : "";
+    settings.request.prompt = Chat().add("user", text, settings.attachments);
   } else {
     settings.request.prompt =
         saved_text + (resumes && !flags.given("--prompt") ? "" : read_prompt(settings.prompt));

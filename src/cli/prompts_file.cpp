@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cli/attachments.h"
 #include "cli/common_flags.h"
 #include "core/error.h"
+#include "text/chat_message.h"
 
 namespace treadle {
 namespace {
 
-constexpr std::string_view kPromptKeys[] = {"id", "prompt", "messages", "tools", "chat_template_kwargs"};
+constexpr std::string_view kPromptKeys[] = {
+    "id", "prompt", "image", "audio", "messages", "tools", "chat_template_kwargs"};
 
 std::string replaced(std::string text, char from, char to) {
   std::ranges::replace(text, from, to);
@@ -38,7 +41,7 @@ std::string text_of(const Json& part) {
   return part.is_null() ? "" : part.dump();
 }
 
-void check_messages(const Json& messages) {
+void check_turns(const Json& messages) {
   if (messages.as_array().empty()) fail("'messages' is empty");
   for (const Json& message : messages.as_array()) {
     if (!message["role"].is_string() || (message["content"].is_null() && message["tool_calls"].is_null()))
@@ -50,19 +53,53 @@ void check_messages(const Json& messages) {
   }
 }
 
+Media read_file_named(std::string_view type, const Json& path) {
+  if (!path.is_string()) fail("each {} must be given by a path, not by {}", type, path.type_name());
+  return read_attachment(type == "image" ? Media::Kind::image : Media::Kind::audio, path.as_string());
+}
+
+/// From the keys `image` and `audio`, in the line's order.
+std::vector<Media> attachments_of(const Json& line) {
+  std::vector<Media> media;
+  for (const auto& [key, value] : line.as_object()) {
+    if ((key != "image" && key != "audio") || value.is_null()) continue;
+    for (const Json& path : value.is_array() ? value.as_array() : Json::Array{value})
+      media.push_back(read_file_named(key, path));
+  }
+  return media;
+}
+
+/// From parts such as {"type": "image", "path": "a.png"}.
+std::vector<Media> media_in(const Json& messages) {
+  std::vector<Media> media;
+  for (const Json& message : messages.as_array()) {
+    if (!message["content"].is_array()) continue;
+    for (const Json& part : message["content"].as_array()) {
+      if (is_media_part(part)) media.push_back(read_file_named(part["type"].as_string(), part["path"]));
+      if (part["type"] == Json("image_url") || part["type"] == Json("input_audio"))
+        fail(R"(give media as {{"type": "image", "path": ...}} or "audio", not as {})", part["type"].dump());
+    }
+  }
+  return media;
+}
+
 Prompt prompt_of(const Json& line) {
   const Json& text = member(line, "prompt", "");
   const Json& messages = member(line, "messages", Json::array());
   if (text.is_null() == messages.is_null()) fail("give either 'prompt' or 'messages'");
   Chat chat{text_of(messages), text_of(member(line, "tools", Json::array())),
             text_of(member(line, "chat_template_kwargs", Json::object()))};
+  const std::vector<Media> attachments = attachments_of(line);
   if (text.is_null()) {
-    check_messages(messages);
+    if (!attachments.empty())
+      fail("'image' and 'audio' go with 'prompt'; in 'messages', media are parts of a content");
+    check_turns(messages);
+    chat.media = media_in(messages);
     return chat;
   }
   if (text.as_string().empty()) fail("the prompt is empty");
-  if (chat.tools.empty() && chat.variables.empty()) return text.as_string();
-  return chat.add("user", text.as_string());
+  if (chat.tools.empty() && chat.variables.empty() && attachments.empty()) return text.as_string();
+  return chat.add("user", text.as_string(), attachments);
 }
 
 std::vector<std::string> stop_strings(const Json& value) {

@@ -5,9 +5,11 @@
 #include "cli/common_flags.h"
 #include "cli/terminal.h"
 #include "core/error.h"
+#include "core/file.h"
 #include "core/log.h"
 #include "core/system.h"
 #include "engine/sampler.h"
+#include "server/media/download.h"
 #include "server/server.h"
 
 namespace treadle {
@@ -96,6 +98,22 @@ void add_server_flags(Flags& flags, ServerSettings& settings) {
                    "Host names that clients may use, besides local ones; * for all");
 }
 
+void add_media_flags(Flags& flags, MediaSources& media) {
+  const auto set_folder = [&media](std::string_view folder) {
+    media.folder = folder;
+    if (!is_directory(media.folder)) fail("'{}' is not a folder", folder);
+  };
+  const auto add_hosts = [&media](std::string_view hosts) {
+    into_list(media.hosts)(hosts);
+    for (const std::string& host : media.hosts) check_media_host(host);
+  };
+  flags.add_action("--media-dir FOLDER", set_folder,
+                   "Requests may name images and sounds within this folder");
+  flags.add_action("--media-hosts LIST", add_hosts, "Requests may name URLs on these hosts");
+  flags.add_action("--media-timeout SECONDS", into_seconds(media.timeout),
+                   "For a request's downloads (default: 30)");
+}
+
 void add_limit_flags(Flags& flags, ServerSettings& settings) {
   flags.section("Limits");
   flags.add_count("--max-kv-size N", settings.max_kv_size, 1,
@@ -104,7 +122,7 @@ void add_limit_flags(Flags& flags, ServerSettings& settings) {
                    "The most top_logprobs (default: 20)");
   flags.add_count("--max-queue N", settings.max_queue, 1,
                   "Requests under way, running or waiting (default: 4096)");
-  flags.add_action("--max-body-size SIZE", into_bytes(settings.http.body_bytes), "Default: 32MB");
+  flags.add_action("--max-body-size SIZE", into_bytes(settings.http.body_bytes), "Default: 64MB");
   flags.add_action("--max-unread SIZE", into_bytes(settings.http.unread_bytes),
                    "How far a stream's reader may fall behind (default: 16MB)");
   flags.add_count("--response-store-count N", settings.stored_responses, 0,
@@ -180,16 +198,19 @@ int run_serve(Arguments arguments) {
       "  treadle serve --model HuggingFaceTB/SmolLM2-360M-Instruct\n"
       "  treadle serve --model ./big --alias big --model ./small --alias small --memory-limit 12GB\n");
   add_server_flags(flags, settings);
+  add_media_flags(flags, settings.media);
   add_limit_flags(flags, settings);
   LoadFlags load(flags);
   add_default_flags(flags, settings);
   load.add_template_flags();
+  load.add_media_limits();
   load.add_disk_cache();
   add_sampling_flags(flags, settings.sampling);
   add_reasoning_flags(flags, settings.reasoning);
   MlxLmFlags mlx_lm(flags);
   if (!flags.parse(arguments)) return 0;
   flags.read_environment();
+  flags.require_with("--media-timeout", "--media-hosts");
 
   if (settings.models[0].source.empty()) settings.models[0].source = kDefaultModel;
   if (settings.max_tokens == 0) fail("--max-tokens must not be 0; use -1 for no limit");

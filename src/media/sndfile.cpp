@@ -17,13 +17,14 @@ namespace {
 // libsndfile passes over a missing end or a bad page in silence, so the containers are checked first.
 
 void check_wav(std::string_view bytes) {
-  // A program that writes to a pipe states a length of about 2 or 4 GiB. So does RF64, whose own is
-  // elsewhere.
+  // A program that writes to a pipe states a length of about 2 or 4 GiB.
   constexpr size_t kUnknownLength = 0x7FFF0000;
+  constexpr size_t kRf64LengthOffset = 28;
   const ByteOrder order = bytes.starts_with("RIFX") ? ByteOrder::big : ByteOrder::little;
   for (size_t at = 12; at + 8 <= bytes.size();) {
-    const size_t length = read_number(bytes, at + 4, 4, order);
+    size_t length = read_number(bytes, at + 4, 4, order);
     if (bytes.substr(at, 4) == "data") {
+      if (bytes.starts_with("RF64")) length = read_number(bytes, kRf64LengthOffset, 4, order);
       const size_t present = bytes.size() - at - 8;
       if (length <= present || length >= kUnknownLength) return;
       fail("the WAV file is cut short: it has {} of its {} bytes of samples", present, length);

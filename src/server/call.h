@@ -13,6 +13,7 @@ namespace treadle {
 /// What all requests share.
 struct Service {
   static constexpr int kWorkers = 4;
+  static constexpr int kDownloaders = 16;
 
   const ServerSettings& settings;
   Access access;
@@ -21,7 +22,9 @@ struct Service {
   ResponseStore responses{static_cast<size_t>(settings.stored_responses), settings.stored_response_bytes};
   int64_t started_at = static_cast<int64_t>(unix_time());
   TaskPool workers{kWorkers};  ///< Parse, render, tokenise and build large answers.
-  TaskPool loader{1};          ///< Loads and unloads models, in the order in which they were asked for.
+  /// Stand in for the workers where a request has media to fetch, so that a slow host holds up no other kind.
+  TaskPool downloaders{settings.media.hosts.empty() ? 0 : kDownloaders};
+  TaskPool loader{1};  ///< Loads and unloads models, in the order in which they were asked for.
 };
 
 /// A request on its way through a route.

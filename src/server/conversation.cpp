@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "core/log.h"
 #include "server/api_error.h"
@@ -83,9 +84,9 @@ void check_tool_choice(const ToolChoice& choice, const Json& tools, bool has_too
 
 }  // namespace
 
-void Transcript::add_text(std::string_view role, std::string_view text) {
-  if (role == "assistant") return append_to_member(assistant_message(), "content", text);
-  messages_.push_back(Json::object({{"role", role}, {"content", text}}));
+void Transcript::add_message(std::string_view role, const Json& content) {
+  if (role == "assistant") return append_to_member(assistant_message(), "content", content.as_string());
+  messages_.push_back(Json::object({{"role", role}, {"content", content}}));
 }
 
 void Transcript::add_reasoning(std::string_view text) {
@@ -101,8 +102,8 @@ void Transcript::add_call(std::string_view id, std::string_view name, std::strin
                                  {"function", Json::object({{"name", name}, {"arguments", arguments}})}}));
 }
 
-void Transcript::add_result(std::string_view call_id, std::string_view text) {
-  messages_.push_back(Json::object({{"role", "tool"}, {"tool_call_id", call_id}, {"content", text}}));
+void Transcript::add_result(std::string_view call_id, const Json& content) {
+  messages_.push_back(Json::object({{"role", "tool"}, {"tool_call_id", call_id}, {"content", content}}));
 }
 
 bool Transcript::ends_in_answer() const {
@@ -130,12 +131,37 @@ std::string joined_text(const Field& content, std::string (*text_of)(const Field
   return text;
 }
 
+Json read_content(const Field& content, std::string (*text_of)(const Field& part), Attachments& attachments) {
+  if (!content.json().is_array()) return joined_text(content, text_of);
+  return read_parts(content.items(), text_of, attachments);
+}
+
+Json read_parts(std::span<const Field> parts, std::string (*text_of)(const Field& part),
+                Attachments& attachments) {
+  Json listed;
+  std::string text;
+  const auto list_text = [&] {
+    if (!text.empty()) listed.push_back(Json::object({{"type", "text"}, {"text", std::exchange(text, {})}}));
+  };
+  for (const Field& part : parts) {
+    if (Json media = attachments.add(part); media.is_null()) {
+      append_part(text, text_of(part));
+    } else {
+      list_text();
+      listed.push_back(std::move(media));
+    }
+  }
+  if (listed.is_null()) return text;
+  list_text();
+  return listed;
+}
+
 std::string text_of_part(const Field& part) {
   constexpr std::string_view kTypes[] = {"text", "input_text", "output_text", "reasoning_text",
                                          "summary_text"};
   const std::string type = *part["type"].required().string();
   if (std::ranges::count(kTypes, type) == 0)
-    reject(part.name(), "has the type '{}', but only text is supported", type);
+    reject(part.name(), "has the type '{}', which is not supported there", type);
   return *part["text"].required().string();
 }
 
@@ -172,7 +198,8 @@ ToolChoice read_tool_choice(const Field& body) {
   return choice;
 }
 
-Chat make_chat(const Call& call, const Json& messages, const Json& tools, ToolChoice choice) {
+Chat make_chat(const Call& call, const Json& messages, const Attachments& attachments, const Json& tools,
+               ToolChoice choice) {
   const Field body = call.body();
   const bool has_tools = tools.is_array() && !tools.as_array().empty();
   check_tool_choice(choice, tools, has_tools);
@@ -187,7 +214,8 @@ Chat make_chat(const Call& call, const Json& messages, const Json& tools, ToolCh
           .tools = has_tools ? tools.dump() : "",
           .variables = variables.dump(),
           .reasoning = std::move(reasoning),
-          .tool_choice = std::move(choice)};
+          .tool_choice = std::move(choice),
+          .media = attachments.media()};
 }
 
 }  // namespace treadle

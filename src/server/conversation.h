@@ -1,16 +1,18 @@
 #pragma once
 
 #include "server/call.h"
+#include "server/media/attachments.h"
 
 namespace treadle {
 
 /// Builds messages in the shape of OpenAI's chat API. What the assistant says in a row becomes one message.
 class Transcript {
  public:
-  void add_text(std::string_view role, std::string_view text);
+  /// Contents are strings or, except for the assistant's, lists of parts.
+  void add_message(std::string_view role, const Json& content);
   void add_reasoning(std::string_view text);
   void add_call(std::string_view id, std::string_view name, std::string_view arguments);
-  void add_result(std::string_view call_id, std::string_view text);
+  void add_result(std::string_view call_id, const Json& content);
 
   const Json& messages() const { return messages_; }
   /// Whether the last message is the assistant's, and calls nothing.
@@ -28,7 +30,12 @@ void append_part(std::string& text, std::string_view part);
 /// A string as it is, or the texts that `text_of` finds in a list of parts.
 std::string joined_text(const Field& content, std::string (*text_of)(const Field& part));
 
-/// The text of a part in one of OpenAI's shapes. Refuses other media.
+/// The same if there are no media, and otherwise a list of parts for a `Chat`.
+Json read_content(const Field& content, std::string (*text_of)(const Field& part), Attachments& attachments);
+Json read_parts(std::span<const Field> parts, std::string (*text_of)(const Field& part),
+                Attachments& attachments);
+
+/// The text of a part in one of OpenAI's shapes. Refuses any other part.
 std::string text_of_part(const Field& part);
 
 /// A tool in the shape of OpenAI's chat API.
@@ -42,6 +49,7 @@ ToolChoice read_tool_choice(const Field& body);
 
 /// Adds what every protocol takes alike, over the server's defaults: the reasoning settings and the
 /// template's variables. `tools` is a list, or null.
-Chat make_chat(const Call& call, const Json& messages, const Json& tools, ToolChoice choice);
+Chat make_chat(const Call& call, const Json& messages, const Attachments& attachments, const Json& tools,
+               ToolChoice choice);
 
 }  // namespace treadle

@@ -215,6 +215,11 @@ ApiError with_field(const Error& error, const Call& call, const Order& order) {
     return {400, field + std::string(message.substr(root.size())), field};
   }
   const std::string_view first_word = message.substr(0, message.find(' '));
+  // An error in an image or a sound starts with the place of its part.
+  if (named.status == 400 && first_word.ends_with("]:")) {
+    named.param = first_word.substr(0, first_word.size() - 1);
+    return named;
+  }
   if (named.status == 400) named.param = call.json[first_word].is_null() ? order.prompt_field : first_word;
   return named;
 }

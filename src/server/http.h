@@ -68,7 +68,7 @@ class Exchange {
 };
 
 struct HttpLimits {
-  size_t body_bytes = 32'000'000;
+  size_t body_bytes = 64'000'000;
   size_t unread_bytes = 16'000'000;  ///< A stream whose client falls so far behind is cut off.
   double header_seconds = 10;
   double stall_seconds = 60;  ///< For a body that stops arriving, or an answer that is not being read.

@@ -132,7 +132,25 @@ std::vector<std::string> read_stops(const Field& field) {
   return stops;
 }
 
-void check_messages(const Field& messages, const std::string& chat_template) {
+/// Parts of text reach the template as they were sent.
+Json read_message(const Field& message, Attachments& attachments) {
+  Json read = message.json();
+  const Field content = message["content"];
+  if (!content.json().is_array()) {
+    joined_text(content, text_of_part);  // Only as a check.
+    return read;
+  }
+  Json& parts = read.set("content", Json::array());
+  for (const Field& part : content.items()) {
+    const Json media = attachments.add(part);
+    if (media.is_null()) text_of_part(part);  // Likewise.
+    parts.push_back(media.is_null() ? part.json() : media);
+  }
+  return read;
+}
+
+Json read_messages(const Field& messages, const std::string& chat_template, Attachments& attachments) {
+  Json read;
   const std::vector<Field> items = messages.required().items();
   if (items.empty()) reject(messages.name(), "must have at least one message");
   for (const Field& message : items) {
@@ -142,8 +160,9 @@ void check_messages(const Field& messages, const std::string& chat_template) {
         chat_template.find('\'' + role + '\'') == std::string::npos) {
       reject(message["role"].name(), "must be system, developer, user, assistant or tool, not '{}'", role);
     }
-    joined_text(message["content"], text_of_part);  // Only as a check: the template gets the parts.
+    read.push_back(read_message(message, attachments));
   }
+  return read;
 }
 
 void check_tools(const Field& tools) {
@@ -210,9 +229,10 @@ int read_logprobs_switch(const Call& call) {
 Chat read_chat(const Call& call) {
   const Field body = call.body();
   const Model& model = *call.model;
-  check_messages(body["messages"], model.info().chat_template);
+  Attachments attachments(call);
+  const Json messages = read_messages(body["messages"], model.info().chat_template, attachments);
   check_tools(body["tools"]);
-  Chat chat = make_chat(call, body["messages"].json(), body["tools"].json(), read_tool_choice(body));
+  Chat chat = make_chat(call, messages, attachments, body["tools"].json(), read_tool_choice(body));
   chat.add_generation_prompt = body["add_generation_prompt"].boolean().value_or(true);
   chat.continue_final_message = body["continue_final_message"].boolean().value_or(false);
   return chat;

@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "core/system.h"
 #include "server/api_error.h"
+#include "server/media/attachments.h"
 #include "server/routes.h"
 
 namespace treadle {
@@ -99,11 +100,13 @@ void run_with_model(const SharedCall& call, const Route& route) {
   const size_t index = service.models.find(name);
   call->model_name = service.settings.models[index].name_for(name);
   call->adapter = choose_adapter(*call, service.settings.models[index], name);
+  const bool downloads = !service.settings.media.hosts.empty() && mentions_web_media(call->json);
+  TaskPool& pool = downloads ? service.downloaders : service.workers;
   call->model = service.models.try_lease(index);
-  if (call->model) return route.handler(call);
-  attempt_on(service.loader, call, [index, &route](const SharedCall& waiting) {
+  if (call->model) return downloads ? attempt_on(pool, call, route.handler) : route.handler(call);
+  attempt_on(service.loader, call, [index, &route, &pool](const SharedCall& waiting) {
     waiting->model = waiting->service.models.load(index);
-    attempt_on(waiting->service.workers, waiting, route.handler);
+    attempt_on(pool, waiting, route.handler);
   });
 }
 

@@ -40,6 +40,13 @@ struct AccessSettings {
   std::vector<std::string> hosts;    ///< Likewise.
 };
 
+/// Where a request's media may come from, besides its body.
+struct MediaSources {
+  std::string folder;
+  std::vector<std::string> hosts;
+  double timeout = 30;  ///< For all downloads of one request.
+};
+
 enum class LogLevel : uint8_t { debug, info, warning };
 
 struct ServerSettings {
@@ -55,6 +62,7 @@ struct ServerSettings {
   Reasoning reasoning;
 
   AccessSettings access;
+  MediaSources media;
   HttpLimits http;
   int top_logprobs = kMostTopLogprobs;
   int max_kv_size = 0;   ///< If set, the most that a prompt and its `max_tokens` may come to.

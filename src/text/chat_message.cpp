@@ -29,6 +29,10 @@ void check_messages(const Json& messages) {
   }
 }
 
+bool is_from(const Json& message, std::string_view role) {
+  return message["role"].as_string() == role;
+}
+
 bool is_instruction(const Json& message) {
   return message["role"] == Json("system") || message["role"] == Json("developer");
 }
@@ -76,6 +80,10 @@ Json text_parts(const Json& text) {
 bool is_part_list(const Json& content) {
   const auto is_part = [](const Json& part) { return part["type"].is_string(); };
   return content.is_array() && std::ranges::all_of(content.as_array(), is_part);
+}
+
+bool is_media_part(const Json& part) {
+  return part["type"] == Json("image") || part["type"] == Json("audio");
 }
 
 bool is_empty_content(const Json& content) {

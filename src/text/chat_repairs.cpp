@@ -15,10 +15,6 @@ namespace {
 using Messages = Json::Array;
 using probe::message_from;
 
-bool is_from(const Json& message, std::string_view role) {
-  return message["role"].as_string() == role;
-}
-
 std::string text_or_empty(const Json& value) {
   return value.is_string() ? value.as_string() : "";
 }

@@ -4,6 +4,7 @@
 #include "core/file.h"
 #include "core/log.h"
 #include "text/chat_dialect.h"
+#include "text/chat_media.h"
 #include "text/chat_message.h"
 #include "text/chat_survey.h"
 #include "text/jinja/strings.h"
@@ -153,6 +154,7 @@ class Renderer {
         dialect_(
             [this](const Json& messages, const Json& tools) { return probe(messages, {.tools = tools}); }),
         repairs_(survey_template(prober(), source.text, tool_parser_type)),
+        media_(prober(), repairs_),
         thinking_(prober()) {}
 
   const ChatRepairs& repairs() const { return repairs_; }
@@ -160,7 +162,7 @@ class Renderer {
   Text render(const ChatInput& input) const {
     check_messages(input.messages);
     if (!input.tools.is_null() && !input.tools.is_array()) fail("tools must be a list");
-    Json messages = dialect_.adapt(repairs_.apply(input.messages, input.tools));
+    Json messages = dialect_.adapt(repairs_.apply(media_.place(input.messages), input.tools));
     if (input.continue_final_message) mark_final_text(messages.as_array().back());
     // The switch has several names, and a client that sets the usual one as a variable means them all.
     const Json& switched = input.variables["enable_thinking"];
@@ -201,6 +203,7 @@ class Renderer {
   Json special_tokens_;
   ChatDialect dialect_;
   ChatRepairs repairs_;
+  MediaPlaces media_;
   ThinkingControls thinking_;
 };
 

@@ -4,7 +4,6 @@ import io
 import json
 import struct
 import subprocess
-import zlib
 
 import numpy as np
 import pytest
@@ -13,6 +12,8 @@ from PIL import Image, ImageOps
 from scipy.signal import resample_poly
 from transformers import Gemma4AudioFeatureExtractor
 from transformers.image_transforms import convert_to_rgb
+
+from media_files import png_of_chunks
 
 
 class Refused(Exception):
@@ -81,9 +82,7 @@ def png(values, colour_type, depth, interlaced):
     parts = [stored[y::down, x::across] for x, y, across, down in passes] if interlaced else [stored]
     header = struct.pack(">IIBBBBB", values.shape[1], values.shape[0], depth, colour_type, 0, 0, interlaced)
     rows = b"".join(b"\0" + row.tobytes() for part in parts for row in part)
-    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
-    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+    return png_of_chunks(header, rows)
 
 
 def as_ycck(cmyk):

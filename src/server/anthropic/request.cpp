@@ -2,6 +2,7 @@
 
 #include "server/api_error.h"
 #include "server/conversation.h"
+#include "text/chat_message.h"
 
 namespace treadle {
 namespace {
@@ -38,32 +39,35 @@ void add_assistant_blocks(Transcript& transcript, const Field& content) {
       transcript.add_call(*block["id"].required().string(), *block["name"].required().string(),
                           block["input"].members().empty() ? "{}" : block["input"].json().dump());
     } else if (type != "redacted_thinking") {  // Only Anthropic can read that.
-      transcript.add_text("assistant", text_of_part(block));
+      transcript.add_message("assistant", text_of_part(block));
     }
   }
 }
 
 /// Results come first, since templates expect them straight after the calls.
-void add_user_blocks(Transcript& transcript, std::string_view role, const Field& content) {
-  std::string text;
+void add_user_blocks(Transcript& transcript, std::string_view role, const Field& content,
+                     Attachments& attachments) {
+  std::vector<Field> others;
   bool has_results = false;
   for (const Field& block : content.items()) {
     if (block["type"].string() != "tool_result") {
-      append_part(text, text_of_block(block));
+      others.push_back(block);
       continue;
     }
     has_results = true;
-    transcript.add_result(*block["tool_use_id"].required().string(),
-                          (block["is_error"].boolean() == true ? "Error: " : "") +
-                              joined_text(block["content"], text_of_block));
+    const Json result = read_content(block["content"], text_of_block, attachments);
+    transcript.add_result(
+        *block["tool_use_id"].required().string(),
+        block["is_error"].boolean() == true ? joined_content("Error: ", result, "") : result);
   }
-  if (!has_results || !text.empty()) transcript.add_text(role, text);
+  const Json said = read_parts(others, text_of_block, attachments);
+  if (!has_results || !is_empty_content(said)) transcript.add_message(role, said);
 }
 
-Transcript read_transcript(const Field& body) {
+Transcript read_transcript(const Field& body, Attachments& attachments) {
   Transcript transcript;
   if (const std::string system = read_system(body["system"]); !system.empty())
-    transcript.add_text("system", system);
+    transcript.add_message("system", system);
   const std::vector<Field> messages = body["messages"].required().items();
   if (messages.empty()) reject("messages", "must have at least one message");
   for (const Field& message : messages) {
@@ -72,11 +76,11 @@ Transcript read_transcript(const Field& body) {
       reject(message["role"].name(), "must be user, assistant or system, not '{}'", role);
     const Field content = message["content"];
     if (content.required().json().is_string()) {
-      transcript.add_text(role, *content.string());
+      transcript.add_message(role, *content.string());
     } else if (role == "assistant") {
       add_assistant_blocks(transcript, content);
     } else {
-      add_user_blocks(transcript, role, content);
+      add_user_blocks(transcript, role, content, attachments);
     }
   }
   return transcript;
@@ -113,8 +117,10 @@ Chat read_anthropic_chat(const Call& call) {
   const Field body = call.body();
   if (!body["mcp_servers"].items().empty()) reject("mcp_servers", "is not supported");
   if (body["container"]) reject("container", "is not supported");
-  const Transcript transcript = read_transcript(body);
-  Chat chat = make_chat(call, transcript.messages(), read_tools(call), read_choice(body["tool_choice"]));
+  Attachments attachments(call);
+  const Transcript transcript = read_transcript(body, attachments);
+  Chat chat =
+      make_chat(call, transcript.messages(), attachments, read_tools(call), read_choice(body["tool_choice"]));
   chat.continue_final_message = transcript.ends_in_answer();
   chat.add_generation_prompt = !chat.continue_final_message;
   return chat;

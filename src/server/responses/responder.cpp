@@ -48,13 +48,13 @@ Json part_json(const ReplyBlock& block) {
 
 }  // namespace
 
-ResponseResponder::ResponseResponder(const Call& call, Toolbox toolbox, std::string input)
+ResponseResponder::ResponseResponder(const Call& call, Toolbox toolbox, StoredResponse history)
     : store_(call.service.responses),
       tenant_(call.tenant()),
       request_id_(call.id),
       toolbox_(std::move(toolbox)),
-      input_(std::move(input)),
-      response_(empty_response(call, !input_.empty())) {}
+      history_(std::move(history)),
+      response_(empty_response(call, !history_.input.empty())) {}
 
 std::string ResponseResponder::open() {
   emit_response("response.created");
@@ -119,8 +119,9 @@ Json ResponseResponder::conclude(const Totals& totals) {
   response_.set("status", is_cut ? "incomplete" : "completed");
   if (is_cut) response_.set("incomplete_details", Json::object({{"reason", "max_output_tokens"}}));
   response_.set("usage", usage_json(totals.usage));
-  if (!input_.empty() &&
-      !store_.add(tenant_, response_["id"].as_string(), {std::move(input_), response_.dump()})) {
+  if (!history_.input.empty() &&
+      !store_.add(tenant_, response_["id"].as_string(),
+                  {std::move(history_.input), response_.dump(), std::move(history_.media)})) {
     warn("request {}: the response is not stored, as it exceeds --response-store-size", request_id_);
     response_.set("store", false);
   }

@@ -8,9 +8,8 @@ namespace treadle {
 /// Answers in the words of OpenAI's Responses API, where each block is an item of the output.
 class ResponseResponder final : public BlockResponder {
  public:
-  /// `input` is the whole conversation so far, as JSON, to be stored with the response; empty to store
-  /// nothing.
-  ResponseResponder(const Call& call, Toolbox toolbox, std::string input);
+  /// `history` is the whole conversation so far, to be stored with the response; empty to store nothing.
+  ResponseResponder(const Call& call, Toolbox toolbox, StoredResponse history);
 
   std::string open() override;
   std::string keep_alive(const Usage& latest) override;
@@ -36,7 +35,7 @@ class ResponseResponder final : public BlockResponder {
   std::string tenant_;
   std::string request_id_;
   Toolbox toolbox_;
-  std::string input_;
+  StoredResponse history_;
   Json response_;
   CustomInput custom_input_;
   int sequence_number_ = 0;

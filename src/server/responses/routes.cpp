@@ -10,7 +10,8 @@ namespace {
 /// Turns the items of an input into messages and tools.
 class ItemReader {
  public:
-  explicit ItemReader(const Call& call) : call_(call) {}
+  ItemReader(const Call& call, std::vector<Media> stored)
+      : attachments(call, std::move(stored)), call_(call) {}
 
   void read(const Field& item) {
     const std::string type = item["type"].string().value_or("message");
@@ -26,7 +27,7 @@ class ItemReader {
                               : CustomInput::arguments_for(*item["input"].required().string()));
     } else if (type == "function_call_output" || type == "custom_tool_call_output") {
       transcript.add_result(*item["call_id"].required().string(),
-                            joined_text(item["output"].required(), text_of_part));
+                            read_content(item["output"].required(), text_of_part, attachments));
     } else if (type == "additional_tools") {
       toolbox.add(call_, item["tools"]);
     } else if (type == "web_search_call") {
@@ -38,13 +39,16 @@ class ItemReader {
 
   Transcript transcript;
   Toolbox toolbox;
+  Attachments attachments;
 
  private:
   void read_message(const Field& item) {
     const std::string role = *item["role"].required().string();
     if (role != "user" && role != "assistant" && role != "system" && role != "developer")
       reject(item["role"].name(), "must be user, assistant, system or developer, not '{}'", role);
-    transcript.add_text(role, joined_text(item["content"].required(), text_of_part));
+    const Field content = item["content"].required();
+    transcript.add_message(role, role == "assistant" ? Json(joined_text(content, text_of_part))
+                                                     : read_content(content, text_of_part, attachments));
   }
 
   const Call& call_;
@@ -56,16 +60,29 @@ ApiError not_stored(std::string_view id, std::string field, std::string code) {
           std::move(field), std::move(code)};
 }
 
+struct History {
+  Json items = Json::array();
+  std::vector<Media> media;
+};
+
 /// The input and the output of the previous response.
-Json earlier_items(const Call& call) {
+History read_history(const Call& call) {
   const Field field = call.body()["previous_response_id"];
-  if (!field) return Json::array();
+  if (!field) return {};
   const auto stored = call.service.responses.find(call.tenant(), *field.string());
   if (!stored) throw not_stored(*field.string(), field.name(), "previous_response_not_found");
-  Json items = Json::parse(stored->input);
+  History history{Json::parse(stored->input), stored->media};
   const Json response = Json::parse(stored->response);
-  for (const Json& item : response["output"].as_array()) items.push_back(item);
-  return items;
+  for (const Json& item : response["output"].as_array()) history.items.push_back(item);
+  return history;
+}
+
+/// Media are stored as bytes, since a file or a URL may change before the next turn.
+Json without_media_data(Json item) {
+  for (const char* key : {"content", "output"}) {
+    if (Json* parts = item.find(key)) strip_media_parts(*parts);
+  }
+  return item;
 }
 
 void refuse_unsupported(const Field& body) {
@@ -95,11 +112,11 @@ void create_response(const SharedCall& call) {
   refuse_unsupported(body);
   Order order = order_of_one(*call, {.limit = "max_output_tokens"});
 
-  ItemReader reader(*call);
+  auto [items, stored_media] = read_history(*call);
+  ItemReader reader(*call, std::move(stored_media));
   reader.toolbox.add(*call, body["tools"]);
   if (const std::string instructions = body["instructions"].string().value_or(""); !instructions.empty())
-    reader.transcript.add_text("system", instructions);
-  Json items = earlier_items(*call);
+    reader.transcript.add_message("system", instructions);
   for (const Field& item : Field(items, "previous_response_id").items()) reader.read(item);
   const Field input = body["input"];
   const Json listed = input.json().is_string()
@@ -107,7 +124,7 @@ void create_response(const SharedCall& call) {
                           : Json();
   for (const Field& item : (listed.is_null() ? input : Field(listed)).items()) {
     reader.read(item);
-    items.push_back(item.json());
+    items.push_back(without_media_data(item.json()));
   }
   if (items.as_array().empty()) reject("input", "must have at least one item");
 
@@ -115,10 +132,11 @@ void create_response(const SharedCall& call) {
   if (choice.mode == ToolChoice::Mode::named) choice.name = Toolbox::function_for(body["tool_choice"]);
   order.prompt_field = "input";
   order.prompts.emplace_back(
-      make_chat(*call, reader.transcript.messages(), reader.toolbox.functions(), choice));
+      make_chat(*call, reader.transcript.messages(), reader.attachments, reader.toolbox.functions(), choice));
   const bool stores = body["store"].boolean() != false && call->settings().stored_responses > 0;
-  order.responder =
-      std::make_unique<ResponseResponder>(*call, std::move(reader.toolbox), stores ? items.dump() : "");
+  order.responder = std::make_unique<ResponseResponder>(
+      *call, std::move(reader.toolbox),
+      stores ? StoredResponse{.input = items.dump(), .media = reader.attachments.media()} : StoredResponse());
   const bool streams = order.stream;
   try {
     generate(call, std::move(order));

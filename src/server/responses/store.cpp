@@ -3,7 +3,8 @@
 namespace treadle {
 
 bool ResponseStore::add(std::string_view tenant, std::string_view id, StoredResponse stored) {
-  const size_t bytes = 2 * (tenant.size() + id.size()) + stored.input.size() + stored.response.size();
+  size_t bytes = 2 * (tenant.size() + id.size()) + stored.input.size() + stored.response.size();
+  for (const Media& item : stored.media) bytes += item.bytes->size();
   if (bytes > most_bytes_ || most_entries_ == 0) return false;
   stored.input.shrink_to_fit();
   stored.response.shrink_to_fit();

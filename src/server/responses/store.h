@@ -7,12 +7,15 @@
 #include <string>
 #include <string_view>
 
+#include "treadle/request.h"
+
 namespace treadle {
 
 /// JSON texts. Each holds its whole conversation, so it outlives the responses that it followed.
 struct StoredResponse {
   std::string input;  ///< A list of items.
   std::string response;
+  std::vector<Media> media;  ///< For the parts of `input`, which keep only their types.
 };
 
 /// The most recently used responses, within a count and a number of bytes. Any thread may use it.
