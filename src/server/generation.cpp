@@ -14,19 +14,26 @@ namespace {
 constexpr uint64_t kSeedStride = 0x9E3779B97F4A7C15;
 constexpr size_t kMostBiasEntries = 1'000'000;
 
+int count_media(const Prompt& prompt, Media::Kind kind) {
+  const auto* chat = std::get_if<Chat>(&prompt);
+  return chat == nullptr ? 0 : static_cast<int>(std::ranges::count(chat->media, kind, &Media::kind));
+}
+
 /// Carries a submitted order's events to its client. It lives on the I/O thread.
 class Relay : public std::enable_shared_from_this<Relay> {
  public:
-  Relay(SharedCall call, Order& order, size_t count)
+  Relay(SharedCall call, Order& order, std::span<const Request> requests)
       : call_(std::move(call)),
         responder_(std::move(order.responder)),
         choices_(order.choices),
-        replies_(count),
-        unfinished_(count),
+        replies_(requests.size()),
+        unfinished_(requests.size()),
         record_{.label = {call_->request().path, call_->model_name, order.stream},
                 .backend = call_->model->info().device,
                 .tool_format = call_->model->info().tool_format,
-                .is_structured = order.settings.format.kind != OutputFormat::Kind::text} {}
+                .is_structured = order.settings.format.kind != OutputFormat::Kind::text,
+                .images = count_media(requests[0].prompt, Media::Kind::image),
+                .clips = count_media(requests[0].prompt, Media::Kind::audio)} {}
 
   /// The first events may arrive before this does.
   void adopt(Generation generation) {
@@ -234,7 +241,7 @@ std::string_view finish_name(Finish finish) {
 void generate(const SharedCall& call, Order order) {
   try {
     std::vector<Request> requests = requests_of(*call, order);
-    const auto relay = std::make_shared<Relay>(call, order, requests.size());
+    const auto relay = std::make_shared<Relay>(call, order, requests);
     Exchange& exchange = *call->exchange;
     const Generation generation =
         call->model->submit(std::move(requests), [relay, &exchange](const Event& event) {

@@ -43,6 +43,8 @@ struct RequestRecord {
   bool cache_enabled = false;
   bool is_structured = false;
   std::string finish_reason;
+  int images = 0;
+  int clips = 0;
 };
 
 /// Figures about generating requests. It belongs to the I/O thread.

@@ -95,12 +95,13 @@ bool MediaPlaces::shows_all_media(const Json& message, size_t index) const {
 Json MediaPlaces::place(Json messages) const {
   Json::Array placed;
   Json::Array moved;
+  bool after_result = false;
   const auto add = [&](Json message) {
     // Otherwise the user's turn would be folded into the result, and its media with it.
-    if (!user_may_follow_result_ && is_from(message, "user") && has_media(message) && !placed.empty() &&
-        is_from(placed.back(), "tool")) {
+    if (after_result && !user_may_follow_result_ && is_from(message, "user") && has_media(message)) {
       placed.push_back(message_from("assistant", "I have the result."));
     }
+    if (!is_instruction(message)) after_result = is_from(message, "tool");
     placed.push_back(std::move(message));
   };
   for (size_t index = 0; Json & message : messages.as_array()) {

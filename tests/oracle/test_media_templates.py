@@ -14,7 +14,7 @@ def text(words):
 
 
 @pytest.fixture
-def placeholder(theirs, path):  # noqa: F811
+def placeholder(path):
     source = path.read_text()
     found = next((mark for mark in PLACEHOLDERS if mark in source), None)
     if found is None or is_among(path, BROKEN):
@@ -24,9 +24,11 @@ def placeholder(theirs, path):  # noqa: F811
 
 @each_published
 def test_users_images_render_as_in_transformers(ours, theirs, path, placeholder):  # noqa: F811
-    messages = [user([IMAGE, text("A"), IMAGE]), assistant([text("B")]), user([text("C"), IMAGE, text("D")])]
-    prompt = ours(path.read_text(), messages=messages)["text"]
-    assert prompt == theirs(path.read_text(), messages, add_generation_prompt=True)
+    first, last = user([IMAGE, text("A"), IMAGE]), user([text("C"), IMAGE, text("D")])
+    prompt = ours(path.read_text(), messages=[first, assistant("B"), last])["text"]
+    # Some templates read the assistant's text only as a string, and some only as a part.
+    shapes = ([first, assistant(said), last] for said in ("B", [text("B")]))
+    assert prompt in (theirs(path.read_text(), shape, add_generation_prompt=True) for shape in shapes)
     assert prompt.count(placeholder) == 3
 
 

@@ -173,7 +173,7 @@ def test_errors_have_anthropics_shape(serve_caller):
     [
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0].role"),
-        ({"messages": user([{"type": "image", "source": {}}])}, "messages[0].content[0]"),
+        ({"messages": user([{"type": "image", "source": {}}])}, "messages[0].content[0].source.type"),
         ({"messages": user([{"type": "tool_result"}])}, "messages[0].content[0].tool_use_id"),
         ({"system": 5}, "system"),
         ({"stop_sequences": [""]}, "stop_sequences"),
