@@ -4,6 +4,7 @@
 import argparse
 from pathlib import Path
 
+from random_checkpoint.drafter_recipes import DRAFTER_RECIPES
 from random_checkpoint.media_recipes import MEDIA_RECIPES
 from random_checkpoint.recipes import FULL_SIZE_RECIPES, RECIPES
 
@@ -11,7 +12,8 @@ from random_checkpoint.recipes import FULL_SIZE_RECIPES, RECIPES
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     known = MEDIA_RECIPES | RECIPES
-    parser.add_argument("model_type", choices=known, metavar="MODEL_TYPE", help=", ".join(sorted(known)))
+    names = sorted([*known, *DRAFTER_RECIPES])
+    parser.add_argument("model_type", choices=names, metavar="MODEL_TYPE", help=", ".join(names))
     parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
     variant = parser.add_mutually_exclusive_group()
     variant.add_argument("--media", action="store_true", help="with encoders, where a type can do without")
@@ -26,15 +28,20 @@ def main() -> None:
     folder: Path = arguments.folder
     recipes = FULL_SIZE_RECIPES if arguments.full_size else MEDIA_RECIPES if arguments.media else known
     recipe = recipes.get(arguments.model_type)
-    if recipe is None:
+    if recipe is None and recipes is not known:
         parser.error(f"that option knows only {', '.join(recipes)}")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         parser.error(f"{folder} exists and is not an empty folder")
 
     # Importing PyTorch takes seconds, so it waits until the arguments are known to be good.
-    from random_checkpoint.writer import write_checkpoint
+    if recipe is None:
+        from random_checkpoint.drafter_writer import write_drafter
 
-    write_checkpoint(recipe, folder, arguments.seed)
+        write_drafter(arguments.model_type, folder, arguments.seed)
+    else:
+        from random_checkpoint.writer import write_checkpoint
+
+        write_checkpoint(recipe, folder, arguments.seed)
 
 
 if __name__ == "__main__":

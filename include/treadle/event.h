@@ -29,6 +29,9 @@ struct Usage {
   double prompt_seconds = 0;      ///< From submission to the first token.
   double generation_seconds = 0;  ///< From the first token to the latest.
   int reasoning_tokens = 0;  ///< The part of the generated tokens that is reasoning, with its delimiters.
+  int draft_rounds = 0;      ///< Steps in which drafts were checked.
+  int drafted_tokens = 0;
+  int accepted_drafts = 0;
 
   /// Tokens a second, and 0 over no time. Cached tokens and the first generated one do not count.
   double prompt_rate() const {

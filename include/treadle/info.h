@@ -49,6 +49,10 @@ struct ModelInfo {
   size_t expert_bytes = 0;                             ///< The weights of all routed experts,
   double expert_share = 0;                             ///< and the share of them that one token reads.
   std::vector<std::string> generation_modes = {"ar"};  ///< As Diffusion names them, the default first.
+
+  std::string draft_kind;  ///< As in LoadOptions; empty if nothing drafts.
+  std::string draft_folder;
+  size_t draft_weight_bytes = 0;  ///< The drafter's part of `weight_bytes`.
 };
 
 /// A model's state after its latest step, and its totals since it was loaded.
@@ -81,6 +85,10 @@ struct ModelStats {
   uint64_t clips = 0;
   uint64_t encoded_items = 0;       ///< Images and clips that went through an encoder.
   uint64_t encoder_cache_hits = 0;  ///< Those whose result from an earlier time served instead.
+
+  uint64_t draft_rounds = 0;
+  uint64_t drafted_tokens = 0;
+  uint64_t accepted_drafts = 0;
 };
 
 }  // namespace treadle

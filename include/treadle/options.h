@@ -50,6 +50,15 @@ struct LoadOptions {
   std::function<void(std::string_view file, uint64_t done, uint64_t total)> on_download;
   std::string tool_parser_type;  ///< The format of tool calls, instead of the one that the template shows.
   MediaLimits media_limits;
+
+  /// Speculative decoding changes the speed and nothing else. A drafter that does not fit gives a warning.
+  std::string
+      draft_model;  ///< The folder or id of a drafter, or of a smaller model with the same vocabulary.
+  /// "mtp", "dflash", "eagle3", "model" or "ngram". Alone, "mtp" takes the model's own head.
+  std::string draft_kind;
+  int draft_tokens = 0;  ///< Drafts in a round, at most 15; 0 adapts that to what pays.
+  int draft_quantize_bits =
+      0;  ///< For a float drafter: affine bits, or 16 to leave it; 0 treats it as the model.
 };
 
 }  // namespace treadle

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/host_shortlist.h"
 #include "backend/huge_page_heap.h"
 #include "core/thread_pool.h"
 
@@ -9,7 +10,7 @@ namespace treadle {
 /// What the back ends that compute in the host's memory share.
 class HostBackend : public Backend {
  public:
-  explicit HostBackend(int threads) : pool_(threads) {}
+  explicit HostBackend(int threads) : pool_(threads) { offer<ShortlistOps>(shortlist_); }
 
   size_t free_bytes() const override;
   void upload(void* target, const void* source, size_t bytes) override;
@@ -27,6 +28,7 @@ class HostBackend : public Backend {
 
   HugePageHeap heap_;
   ThreadPool pool_;
+  HostShortlist shortlist_;
 };
 
 /// Completes a row's sample with its guess, and stores its token.

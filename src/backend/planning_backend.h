@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/shortlist_ops.h"
 
 namespace treadle {
 
@@ -8,7 +9,7 @@ namespace treadle {
 /// checks every tensor and tells what the model needs before any weight is read.
 class PlanningBackend : public Backend {
  public:
-  explicit PlanningBackend(const Backend& target) : target_(target) {}
+  explicit PlanningBackend(const Backend& target) : target_(target) { offer<ShortlistOps>(shortlist_); }
 
   std::string name() const override { return target_.name(); }
   std::string description() const override { return target_.description(); }
@@ -41,7 +42,13 @@ class PlanningBackend : public Backend {
   void* acquire(size_t /*bytes*/) override { return this; }  // Any address but null: it is never followed.
   void release(void* /*data*/, size_t /*bytes*/) noexcept override {}
 
+  struct NoShortlist : ShortlistOps {
+    void list(const ShortlistOp& /*op*/) override {}
+    void score(const ShortlistLogitsOp& /*op*/) override {}
+  };
+
   const Backend& target_;
+  NoShortlist shortlist_;
 };
 
 }  // namespace treadle

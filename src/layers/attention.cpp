@@ -7,6 +7,13 @@
 namespace treadle {
 namespace {
 
+std::vector<Linear::Part> kv_parts(const AttentionShape& shape, const Weights& weights,
+                                   const Attention::Options& options) {
+  std::vector<Linear::Part> parts = {{weights["k_proj"], shape.kv_width()}};
+  if (!options.keys_are_values) parts.push_back({weights["v_proj"], shape.kv_width()});
+  return parts;
+}
+
 std::vector<Linear::Part> qkv_parts(const AttentionShape& shape, const Weights& weights,
                                     const Attention::Options& options) {
   const int queries = shape.query_width();
@@ -17,10 +24,16 @@ std::vector<Linear::Part> qkv_parts(const AttentionShape& shape, const Weights& 
     parts[0].rows = sorted_by_field(shape.heads, {shape.kv.head_dim, shape.kv.head_dim});
   }
   if (options.gate == Attention::Gate::separate) parts.push_back({weights["gate_proj"], queries});
-  if (options.shared_kv) return parts;
-  parts.push_back({weights["k_proj"], shape.kv_width()});
-  if (!options.keys_are_values) parts.push_back({weights["v_proj"], shape.kv_width()});
+  if (options.shared_kv || options.remembers) return parts;
+  for (const Linear::Part& part : kv_parts(shape, weights, options)) parts.push_back(part);
   return parts;
+}
+
+Linear input_projection(const std::vector<Linear::Part>& parts, int width,
+                        const Attention::Options& options) {
+  return {parts,
+          options.input_width > 0 ? options.input_width : width,
+          {.norm = options.norm, .needs_bias = options.needs_qkv_bias}};
 }
 
 }  // namespace
@@ -50,13 +63,14 @@ Attention::Attention(const AttentionShape& shape, const Weights& weights, CacheL
                      const Options& options)
     : shape_(shape),
       slides_(options.window > 0),
+      causal_(options.causal),
       gated_(options.gate != Gate::none),
       makes_keys_(!options.shared_kv),
       makes_values_(makes_keys_ && !options.keys_are_values),
-      qkv_(qkv_parts(shape, weights, options), shape.width,
-           {.norm = options.norm, .needs_bias = options.needs_qkv_bias}),
+      qkv_(input_projection(qkv_parts(shape, weights, options), shape.width, options)),
       output_({{weights[options.output], shape.width}}, shape.query_width(), {}),
       slot_(options.shared_kv ? *options.shared_kv : cache.add_attention(shape.kv, options.window)) {
+  if (options.remembers) kv_ = input_projection(kv_parts(shape, weights, options), shape.width, options);
   AttentionOp& op = slot_.op;
   op.heads = shape.heads;
   op.query_norm = options.query_norm;
@@ -74,10 +88,11 @@ void Attention::operator()(Step& step, const Tensor& input, const Destination& r
   AttentionOp op = slot_.op;
   op.batch = step.batch(slot_.group);
   if (slides_) op.batch.sights = step.window_sights();
+  if (causal_) op.batch.sights = nullptr;
   op.queries = projected.next(shape_.query_width());
   const Tensor gate = gated_ ? projected.next(shape_.query_width()) : Tensor{};
-  if (makes_keys_) op.keys = projected.next(shape_.kv_width());
-  op.values = makes_values_ ? projected.next(shape_.kv_width()) : op.keys;
+  if (kv_) projected = Columns((*kv_)(step, input));
+  if (makes_keys_) take_keys(projected, op);
   op.output = step.activations(shape_.query_width());
   step.backend().attention(op);
   if (gate) {
@@ -85,6 +100,20 @@ void Attention::operator()(Step& step, const Tensor& input, const Destination& r
         {.input = op.output, .gate = gate, .gate_activation = Activation::sigmoid, .output = op.output});
   }
   output_(step, op.output, result);
+}
+
+void Attention::remember(Step& step, const Tensor& input, const std::optional<Norm>& norm) const {
+  const Arena::Scope scope(step.arena());
+  Columns projected(kv_.value().with_norm(norm.value_or(qkv_.norm()))(step, input));
+  AttentionOp op = slot_.op;
+  op.batch = step.batch(slot_.group);
+  take_keys(projected, op);
+  step.backend().attention(op);
+}
+
+void Attention::take_keys(Columns& projected, AttentionOp& op) const {
+  op.keys = projected.next(shape_.kv_width());
+  op.values = makes_values_ ? projected.next(shape_.kv_width()) : op.keys;
 }
 
 bool has_layer_type(const Config& config, int layer, std::string_view special) {

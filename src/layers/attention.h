@@ -48,6 +48,9 @@ class Attention {
     bool needs_qkv_bias = false;
     std::string_view fused_qkv;  ///< The one module that stands for q_proj, k_proj and v_proj, if any.
     std::string_view output = "o_proj";
+    int input_width = 0;     ///< If it is not that of the residual stream.
+    bool remembers = false;  ///< Keys and values get a projection of their own, which `remember` needs.
+    bool causal = false;     ///< It does not see ahead, whatever the step's sights say.
   };
 
   Attention(const AttentionShape& shape, const Weights& weights, CacheLayout& cache, const Options& options);
@@ -55,14 +58,20 @@ class Attention {
   const KvSlot& slot() const { return slot_; }
 
   void operator()(Step& step, const Tensor& input, const Destination& result) const;
+  /// Only writes the rows' keys and values. A `norm` stands in for the layer's own.
+  void remember(Step& step, const Tensor& input, const std::optional<Norm>& norm = {}) const;
 
  private:
+  void take_keys(Columns& projected, AttentionOp& op) const;
+
   AttentionShape shape_;
   bool slides_;
+  bool causal_;
   bool gated_;
   bool makes_keys_;
   bool makes_values_;
-  Linear qkv_;  ///< Queries, gate, keys and values, as far as the layer has them.
+  Linear qkv_;                ///< Queries, gate, keys and values, as far as the layer has them.
+  std::optional<Linear> kv_;  ///< Instead, in a layer that remembers.
   Linear output_;
   KvSlot slot_;
 };

@@ -50,6 +50,12 @@ class Linear {
       : op_{.norm = norm, .matrix = loaded.matrix, .bias = loaded.bias, .lora = loaded.lora} {}
 
   int outputs() const { return op_.matrix->outputs(); }
+  const Norm& norm() const { return op_.norm; }
+  Linear with_norm(const Norm& other) const {
+    Linear result = *this;
+    result.op_.norm = other;
+    return result;
+  }
   Projection projection() const { return {op_.matrix, op_.bias, op_.lora}; }
 
   /// The result lives in the step's arena.

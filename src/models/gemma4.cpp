@@ -22,6 +22,7 @@ class WithPerLayerEmbedding : public Transformer {
   void forward(Step& step, const Tensor& hidden) const override {
     const Arena::Scope scope(step.arena());
     embed(step, hidden);
+    step.keep_features(-1, hidden);
     const Tensor slices = embedding_.slices(step, hidden);
     for (int index = 0; index < shape().layers; ++index) {
       block(index)(step, hidden);

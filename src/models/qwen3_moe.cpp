@@ -1,6 +1,8 @@
 // Qwen3 with experts, and the hybrids that grew from it: Qwen3-Next and Qwen3.5, in which most layers have
 // a gated delta net instead of attention.
 
+#include "models/qwen3_moe.h"
+
 #include "checkpoint/module_name.h"
 #include "layers/moe.h"
 #include "layers/recurrent.h"
@@ -10,9 +12,8 @@
 #include "models/names.h"
 
 namespace treadle {
-namespace {
 
-Branch feed_forward(const Config& config, const Decoder& decoder, const Weights& layer, int index) {
+Branch qwen3::feed_forward(const Config& config, const Decoder& decoder, const Weights& layer, int index) {
   const Weights mlp = layer["mlp"];
   const Norm norm = decoder.norm(layer["post_attention_layernorm"]);
   if (config.count("num_experts", 0) == 0 || lists_layer(config, "mlp_only_layers", index) ||
@@ -28,14 +29,19 @@ Branch feed_forward(const Config& config, const Decoder& decoder, const Weights&
   return {Moe(config, mlp["gate"], mlp["switch_mlp"], options)};
 }
 
-Attention::Options attention_options(const Config& config, const Decoder& decoder, const Weights& layer,
-                                     const Rope& rope) {
+Attention::Options qwen3::attention_options(const Config& config, const Decoder& decoder,
+                                            const Weights& layer, const Rope& rope) {
   return {.norm = decoder.norm(layer["input_layernorm"]),
           .query_norm = decoder.head_norm(layer["self_attn.q_norm"]),
           .key_norm = decoder.head_norm(layer["self_attn.k_norm"]),
           .rope = rope,
           .needs_qkv_bias = config.flag("attention_bias", false)};
 }
+
+namespace {
+
+using qwen3::attention_options;
+using qwen3::feed_forward;
 
 std::unique_ptr<Network> build_moe(const Config& config, const Weights& weights, CacheLayout& cache) {
   const Decoder decoder(config, weights);

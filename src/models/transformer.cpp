@@ -11,6 +11,16 @@ Vocabulary Vocabulary::load(const Config& config, int width, const Weights& embe
                           : Linear({{head_weights, size}}, width, {.norm = final_norm})};
 }
 
+void Vocabulary::logits(Step& step, const Tensor& hidden, const int32_t* rows, const Tensor& output) const {
+  head.write(step, hidden, rows, output);
+  if (logit_cap == 0) return;
+  step.backend().elementwise({.input = output,
+                              .input_scale = 1 / logit_cap,
+                              .activation = Activation::tanh,
+                              .scale = logit_cap,
+                              .output = output});
+}
+
 float logit_cap_of(const Config& config) {
   constexpr std::string_view kKey = "final_logit_softcapping";
   return config.has(kKey) ? static_cast<float>(config.positive(kKey)) : 0;
@@ -22,6 +32,7 @@ void Transformer::embed(Step& step, const Tensor& hidden) const {
 
 void Transformer::forward(Step& step, const Tensor& hidden) const {
   embed(step, hidden);
+  step.keep_features(-1, hidden);
   for (int index = 0; index < shape_.layers; ++index) {
     blocks_[index](step, hidden);
     step.tap(index, hidden);
@@ -29,14 +40,7 @@ void Transformer::forward(Step& step, const Tensor& hidden) const {
 }
 
 void Transformer::logits(Step& step, const Tensor& hidden, const int32_t* rows, const Tensor& output) const {
-  vocabulary_.head.write(step, hidden, rows, output);
-  if (const float cap = vocabulary_.logit_cap; cap > 0) {
-    step.backend().elementwise({.input = output,
-                                .input_scale = 1 / cap,
-                                .activation = Activation::tanh,
-                                .scale = cap,
-                                .output = output});
-  }
+  vocabulary_.logits(step, hidden, rows, output);
 }
 
 }  // namespace treadle

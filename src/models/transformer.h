@@ -17,6 +17,8 @@ struct Vocabulary {
   /// `head_weights` are read unless the config ties them to the embedding.
   static Vocabulary load(const Config& config, int width, const Weights& embedding_weights,
                          const Weights& head_weights, const Norm& final_norm);
+
+  void logits(Step& step, const Tensor& hidden, const int32_t* rows, const Tensor& output) const;
 };
 
 /// 0 if the config has none.

@@ -199,11 +199,15 @@ void Step::tap(int block, const Tensor& hidden) const {
     backend_.elementwise(
         {.input = deeper[block], .output = hidden.slice_rows(first_row, given.rows), .accumulate = true});
   }
+  keep_features(block, hidden);
+  if (tap_) tap_(block, hidden);
+}
+
+void Step::keep_features(int block, const Tensor& hidden) const {
   for (int index = 0; index < std::ssize(keepsakes_.blocks); ++index) {
     if (keepsakes_.blocks[index] != block) continue;
     backend_.gather({hidden, row_numbers_, keepsakes_.features.slice_cols(index * hidden.cols, hidden.cols)});
   }
-  if (tap_) tap_(block, hidden);
 }
 
 void Step::log_recurrent_inputs(int recurrence, const Tensor& inputs) const {

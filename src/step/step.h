@@ -102,6 +102,8 @@ class Step {
   void moe(MoeOp op);
   /// To be called after each block.
   void tap(int block, const Tensor& hidden) const;
+  /// The part of `tap` that fills the keepsakes. Block -1 is the embedding.
+  void keep_features(int block, const Tensor& hidden) const;
   /// To be called by each recurrent layer, with the number that the cache layout gave it.
   void log_recurrent_inputs(int recurrence, const Tensor& inputs) const;
 

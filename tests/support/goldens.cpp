@@ -7,6 +7,7 @@
 #include "backend/inspect.h"
 #include "core/philox.h"
 #include "engine/kv_cache.h"
+#include "models/drafters/drafter_source.h"
 
 namespace treadle {
 namespace {
@@ -53,6 +54,23 @@ TestModel::TestModel(Backend& backend, const std::string& folder, std::optional<
                      const CacheSettings& cache, const std::vector<std::string>& adapters)
     : checkpoint(open_with(folder, quantisation, adapters)),
       loaded(checkpoint->config(), *checkpoint, backend, cache) {}
+
+std::vector<GoldenDrafter> golden_drafters() {
+  std::vector<GoldenDrafter> drafters;
+  for (const auto& entry : std::filesystem::directory_iterator("tests/drafters")) {
+    const std::string name = entry.path().filename();
+    drafters.push_back({entry.path(), golden_folder(name.substr(0, name.find('-')))});
+  }
+  std::ranges::sort(drafters, {}, &GoldenDrafter::folder);
+  return drafters;
+}
+
+void attach_drafter(TestModel& model, Backend& backend, const std::string& folder,
+                    std::optional<Quantisation> quantisation) {
+  const DrafterSource drafter = DrafterSource::open(folder, model.checkpoint->config(), true).value();
+  if (quantisation) drafter.checkpoint()->quantise(*quantisation);
+  drafter.attach(model.loaded, model.checkpoint->config(), backend);
+}
 
 void write_random_adapter(const std::string& folder, const std::string& target, int rank, int period) {
   const auto backend = open_backend("reference", {.threads = 1});

@@ -25,6 +25,17 @@ struct TestModel {
   bool quantised() const { return loaded.parameters.stored_bytes < loaded.parameters.count * 3 / 2; }
 };
 
+/// A tiny drafter in tests/drafters, and the golden that it was made for.
+struct GoldenDrafter {
+  std::string folder;
+  std::string target;
+};
+
+std::vector<GoldenDrafter> golden_drafters();
+/// Makes the drafter in `folder` the model's. `backend` must be the model's own.
+void attach_drafter(TestModel& model, Backend& backend, const std::string& folder,
+                    std::optional<Quantisation> quantisation = {});
+
 /// Fills `target` with a random adapter of every `period`th matrix of the model in `folder`.
 void write_random_adapter(const std::string& folder, const std::string& target, int rank, int period);
 

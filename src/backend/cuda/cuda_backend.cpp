@@ -15,6 +15,7 @@
 #include "backend/cuda/recordings.h"
 #include "backend/cuda/recurrent.h"
 #include "backend/cuda/sample.h"
+#include "backend/cuda/shortlist.h"
 #include "backend/cuda/upload_ring.h"
 #include "backend/devices.h"
 #include "core/error.h"
@@ -96,6 +97,7 @@ class CudaBackend : public GpuMemory {
         recordings_(device_) {
     offer<CodecOps>(codec_);
     offer<DenoisingOps>(denoising_);
+    offer<ShortlistOps>(shortlist_);
   }
 
   ~CudaBackend() override { cudaStreamSynchronize(stream()); }
@@ -240,6 +242,7 @@ class CudaBackend : public GpuMemory {
   Recordings recordings_;
   Codec codec_{*this, device_};
   Denoising denoising_{device_};
+  Shortlist shortlist_{device_};
   size_t page_offset_ = kNoOffset;  ///< Of the latest attention op.
 
   Buffer adjustments_;

@@ -12,11 +12,13 @@ struct DraftShape {
     /// The same, but every pass stands in the slot of the target's last row, at the position after it.
     in_place,
     /// One pass drafts all tokens: the anchor and masks follow the target's rows, and all see each other.
+    /// Their sights are {the anchor's slot, the last slot}, as the whole block shares one window.
     block,
   };
 
   Style style = Style::chain;
   /// The target's blocks after which the residual stream is taken. Side by side, these are a row's features.
+  /// Block -1 is the embedding.
   std::vector<int> blocks;
   int state_width = 0;  ///< Of what one pass hands to the next; 0 for a block.
   int vocabulary = 0;   ///< The width of its logits.
@@ -24,7 +26,6 @@ struct DraftShape {
       nullptr;  ///< In the back end's memory: the target's id for each of those, if other.
   int most_drafts = 0;
   int32_t mask_token = 0;
-  bool causal_windows = false;  ///< In a block, layers that slide do not see ahead.
 };
 
 /// A small model that guesses a target's next tokens from the target's own features. Its keys and values lie
