@@ -45,6 +45,11 @@ def goldens():
 
 
 @pytest.fixture(scope="session")
+def drafters():
+    return ROOT / "tests" / "drafters"
+
+
+@pytest.fixture(scope="session")
 def real_model(treadle):
     return fetch(treadle, "HuggingFaceTB/SmolLM2-135M-Instruct")
 

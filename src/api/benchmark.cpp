@@ -131,9 +131,21 @@ Trial run_trial(Model& model, const Workload& work, const Sampling& sampling) {
         random_requests(model, work.streams, length, work.generation_tokens + 1, sampling);
     const uint64_t steps_before = model.stats().steps;
     double seconds = 0;
-    for (const Reply& reply : run_all(model, std::move(requests)))
-      seconds = std::max(seconds, reply.usage.generation_seconds);
-    if (model.stats().steps - steps_before != static_cast<uint64_t>(work.generation_tokens) + 1) {
+    int most_steps = 0;
+    double all_steps = 0;
+    for (const Reply& reply : run_all(model, std::move(requests))) {
+      const Usage& usage = reply.usage;
+      const int steps = work.generation_tokens - usage.accepted_drafts;
+      seconds = std::max(seconds, usage.generation_seconds);
+      most_steps = std::max(most_steps, steps);
+      all_steps += steps;
+      trial.drafts_per_step += usage.drafted_tokens;
+      trial.accepted_per_step += usage.accepted_drafts;
+    }
+    trial.drafts_per_step /= all_steps;
+    trial.accepted_per_step /= all_steps;
+    trial.step_seconds = seconds / most_steps;
+    if (model.stats().steps - steps_before > static_cast<uint64_t>(work.generation_tokens) + 1) {
       fail(ErrorKind::out_of_memory, "{} streams of {} tokens do not fit the memory together", work.streams,
            length);
     }
@@ -142,11 +154,18 @@ Trial run_trial(Model& model, const Workload& work, const Sampling& sampling) {
     const size_t cache_bytes =
         std::min(mean_length * info.cache_bytes_per_token, info.context_bytes) * work.streams;
     trial.generation_rate = static_cast<double>(work.generation_tokens) * work.streams / seconds;
-    trial.bytes_per_second = (step_weight_bytes(info, work.streams) + static_cast<double>(cache_bytes)) *
-                             work.generation_tokens / seconds;
+    trial.bytes_per_second =
+        (step_weight_bytes(info, work.streams) + static_cast<double>(cache_bytes)) / trial.step_seconds;
   }
   trial.seconds = seconds_now() - start;
   return trial;
+}
+
+LoadOptions without_drafts(LoadOptions options) {
+  options.draft_model.clear();
+  options.draft_kind.clear();
+  options.draft_tokens = options.draft_quantize_bits = 0;
+  return options;
 }
 
 Verdict verify_kernels(ModelSource source, const LoadOptions& options, const Workload& work,

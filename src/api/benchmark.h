@@ -17,13 +17,17 @@ struct Trial {
   double generation_rate = 0;
   double bytes_per_second = 0;  ///< The weights and cache that generation had to read.
   double seconds = 0;
-  // Of a diffusion model: a denoising step, and a causal forward pass with logits over the same rows.
-  double step_seconds = 0;
-  double pass_seconds = 0;
+  double step_seconds = 0;     ///< Of generation: a plain step, a round of drafts or a denoising step.
+  double pass_seconds = 0;     ///< Of a diffusion model: a causal pass with logits over such a step's rows.
+  double drafts_per_step = 0;  ///< For one stream.
+  double accepted_per_step = 0;
 };
 
 /// Times the real engine on random tokens: first the prompts, then all streams generating together.
 Trial run_trial(Model& model, const Workload& work, const Sampling& sampling);
+
+/// The same options, with nothing to draft.
+LoadOptions without_drafts(LoadOptions options);
 
 struct Verdict {
   double error = 0;  ///< The worst row's relative L2 error in the logits.

@@ -32,6 +32,11 @@ class EventStream : public JobListener {
   void on_prompt_score(const Sample& sample) override;
   void on_block(std::span<const int32_t> tokens) override;
   bool is_end_token(int32_t token) const override;
+  void on_draft_round(int drafted, int accepted) override {
+    ++usage_.draft_rounds;
+    usage_.drafted_tokens += drafted;
+    usage_.accepted_drafts += accepted;
+  }
   bool on_token(const Sample& sample) override;
   void on_end(JobEnd end, const Error* error) noexcept override;
 

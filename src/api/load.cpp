@@ -3,6 +3,7 @@
 
 #include "api/cache_options.h"
 #include "api/denoising.h"
+#include "api/drafting.h"
 #include "api/model_state.h"
 #include "backend/devices.h"
 #include "backend/planning_backend.h"
@@ -143,9 +144,9 @@ void plan_steps(Model::State& state, const LoadedNetwork& plan, const LoadOption
 }
 
 /// Builds the model without its weights, which checks every tensor and shows what it will take.
-void plan_model(Model::State& state, const Source& source, const LoadOptions& options) {
+void plan_model(Model::State& state, const Source& source, Drafting& drafting, const LoadOptions& options) {
   PlanningBackend planner(*state.backend);
-  const LoadedNetwork plan(source.config, *source.store, planner, state.cache_settings);
+  LoadedNetwork plan(source.config, *source.store, planner, state.cache_settings);
   const NetworkShape shape = plan.network->shape();
   ModelInfo& info = state.info;
   info.folder = source.folder;
@@ -161,10 +162,12 @@ void plan_model(Model::State& state, const Source& source, const LoadOptions& op
   info.takes_images = plan.encoders.images != nullptr;
   info.takes_audio = plan.encoders.audio != nullptr;
   info.generation_modes = generation_modes(*plan.network);
-  info.weight_bytes = planner.allocated_bytes();
   info.step_bytes = plan.parameters.step_bytes;
   info.expert_bytes = plan.parameters.expert_bytes;
   info.expert_share = plan.parameters.expert_share;
+  drafting.plan(plan, planner, info);
+  state.settings.drafts = info.draft_kind.empty() ? DraftSettings{} : drafting.settings();
+  info.weight_bytes = planner.allocated_bytes();
   info.cache_bytes_per_token = plan.cache.bytes_per_token();
 
   MemoryLimits& memory = state.settings.memory;
@@ -231,6 +234,7 @@ void adopt_text(Model::State& state, TextCodec codec) {
 std::unique_ptr<Model::State> prepare(const ModelSource& which, const LoadOptions& options,
                                       bool load_weights) {
   check_options(options);
+  check_draft_options(options);
   auto state = std::make_unique<Model::State>();
   state->info.name = which.name;
   state->routing = which.routing;
@@ -239,7 +243,8 @@ std::unique_ptr<Model::State> prepare(const ModelSource& which, const LoadOption
   Source source = open_source(which, options);
   open_adapters(*state, source, options);
   source.config = adjusted(source.config, which, options);
-  plan_model(*state, source, options);
+  Drafting drafting(options, {source.folder, source.config, state->cache_settings, quantisation_of(options)});
+  plan_model(*state, source, drafting, options);
   if (which.max_layers == 0) std::ranges::for_each(source.store->adapters(), &Adapter::check_all_used);
   if (load_weights) check_fits(*state, options);
 
@@ -247,11 +252,13 @@ std::unique_ptr<Model::State> prepare(const ModelSource& which, const LoadOption
   if (source.checkpoint != nullptr) {
     if (which.max_layers == 0) report_oddities(*source.checkpoint, options);
     state->files = files_of(*source.checkpoint);
+    if (const Checkpoint* drafter = drafting.page_writer()) state->drafter_files = files_of(*drafter);
     codec = std::async(std::launch::async, [&] { return TextCodec(source.folder, options); });
   }
   if (load_weights) {
     state->network =
         std::make_unique<LoadedNetwork>(source.config, *source.store, *state->backend, state->cache_settings);
+    drafting.attach(*state->network, *state->backend);
     state->settings.memory.fixed = state->backend->allocated_bytes() + state->info.scratch_bytes;
     state->worker = std::make_unique<Worker>(*state->backend, *state->network, state->settings);
     if (!options.cache_dir.empty()) {

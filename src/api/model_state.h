@@ -14,7 +14,8 @@ struct Model::State {
   std::optional<TextCodec> text;  ///< Absent for random weights, which take token ids only.
   std::vector<int32_t> xtc_exempt;
   mutable OutputFormats formats;
-  std::vector<std::string> files;  ///< Those that decide what the model computes.
+  std::vector<std::string> files;          ///< Those that decide what the model computes.
+  std::vector<std::string> drafter_files;  ///< Of a drafter whose keys and values lie in its pages.
   std::optional<CacheIdentity> identity;
   std::shared_ptr<RoutingLog> routing;
   CacheSettings cache_settings;

@@ -79,14 +79,16 @@ std::vector<int32_t> keys_of(const Request& request, const Model::State& model) 
 const CacheIdentity& Model::State::cache_identity() {
   if (identity) return *identity;
   const std::string weights = hash_files(files);
-  std::string rest = fmt::format("{} {} {} {} {}", TREADLE_VERSION, weights, info.weight_bytes,
-                                 backend->name(), hash_probe(*backend, *network));
+  std::string rest =
+      fmt::format("{} {} {} {} {}", TREADLE_VERSION, weights, info.weight_bytes - info.draft_weight_bytes,
+                  backend->name(), hash_probe(*backend, *network));
   for (const CacheGroup& group : network->cache.groups()) {
     rest += fmt::format(" {} {} {} {}", group.window, group.pinned, group.plain_pages, group.page_bytes);
   }
   const KvFormat& format = cache_settings.format;
   rest += fmt::format(" {} {} {} {}", static_cast<int>(format.scheme), format.key_bits, format.value_bits,
                       format.group_size);
+  if (network->drafter) rest += fmt::format(" {} {}", hash_files(drafter_files), info.draft_weight_bytes);
   return identity.emplace(CacheIdentity{weights, hash_of(std::as_bytes(std::span(rest)))});
 }
 

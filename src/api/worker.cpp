@@ -99,7 +99,10 @@ void Worker::take_snapshot() {
                      .images = counts.images,
                      .clips = counts.clips,
                      .encoded_items = counts.encoded_items,
-                     .encoder_cache_hits = counts.encoder_cache_hits};
+                     .encoder_cache_hits = counts.encoder_cache_hits,
+                     .draft_rounds = counts.draft_rounds,
+                     .drafted_tokens = counts.drafted_tokens,
+                     .accepted_drafts = counts.accepted_drafts};
 }
 
 Worker::Snapshot Worker::snapshot() const {

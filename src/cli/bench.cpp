@@ -13,6 +13,8 @@ namespace treadle {
 namespace {
 
 constexpr int kWarmUpTokens = 4;
+// The length of the timed round, if the user has left it to adapt.
+constexpr int kTimedDrafts = 3;
 
 struct Plan {
   ModelSource source;
@@ -33,7 +35,20 @@ double median(const std::vector<Trial>& trials, double Trial::*field) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
-Json measure(const Plan& plan) {
+std::vector<Trial> run_trials(Model& model, const Plan& plan,
+                              FunctionRef<void(int number, const Trial&)> report) {
+  const Workload& work = plan.work;
+  run_trial(model, {0, work.prompt_tokens, std::min(work.generation_tokens, kWarmUpTokens), work.streams},
+            plan.sampling);
+  std::vector<Trial> trials;
+  for (int number = 1; number <= plan.trials; ++number) {
+    std::this_thread::sleep_for(std::chrono::duration<double>(plan.delay));
+    report(number, trials.emplace_back(run_trial(model, work, plan.sampling)));
+  }
+  return trials;
+}
+
+Json measure(const Plan& plan, std::vector<Trial>& trials) {
   const auto say = [&](const std::string& line) { print(plan.json ? "" : line + "\n"); };
   const double start = seconds_now();
   Model model = load_model(plan.source, plan.options);
@@ -45,24 +60,20 @@ Json measure(const Plan& plan) {
   say(fmt::format("{} prompt and {} generated tokens, depth {}, batch size {}", work.prompt_tokens,
                   work.generation_tokens, work.depth, work.streams));
 
-  run_trial(model, {0, work.prompt_tokens, std::min(work.generation_tokens, kWarmUpTokens), work.streams},
-            plan.sampling);
-  std::vector<Trial> trials;
   Json listed = Json::array();
-  for (int number = 1; number <= plan.trials; ++number) {
-    std::this_thread::sleep_for(std::chrono::duration<double>(plan.delay));
-    const Trial& trial = trials.emplace_back(run_trial(model, work, plan.sampling));
+  trials = run_trials(model, plan, [&](int number, const Trial& trial) {
     say(fmt::format("Trial {}: prompt {:.1f} tokens/s, generation {:.1f} tokens/s, {:.2f} s", number,
                     trial.prompt_rate, trial.generation_rate, trial.seconds));
     listed.push_back(Json::object({{"prompt_tps", trial.prompt_rate},
                                    {"generation_tps", trial.generation_rate},
                                    {"total_time", trial.seconds}}));
-  }
+  });
   const size_t peak = info.device == "cuda" ? model.stats().peak_bytes : peak_resident_memory();
   Json result = Json::object({{"model", info.name},
                               {"device", info.device},
                               {"device_description", info.device_description},
                               {"weight_bytes", info.weight_bytes},
+                              {"draft_kind", info.draft_kind.empty() ? Json() : Json(info.draft_kind)},
                               {"load_seconds", load_seconds},
                               {"prompt_tokens", work.prompt_tokens},
                               {"generation_tokens", work.generation_tokens},
@@ -80,6 +91,39 @@ Json measure(const Plan& plan) {
   return result;
 }
 
+/// Compares the trials with plain ones. Lookup finds nothing in random tokens, so it has no round to time.
+Json measure_drafts(const Plan& plan, std::vector<Trial> trials) {
+  const auto trials_with = [&](const LoadOptions& options) {
+    Model model = load_model(plan.source, options);
+    return run_trials(model, plan, [](int, const Trial&) {});
+  };
+  const std::vector<Trial> plain = trials_with(without_drafts(plan.options));
+  Json result = Json::object({{"plain_generation_tps", median(plain, &Trial::generation_rate)}});
+  if (plan.options.draft_kind == "ngram") return result;
+  LoadOptions fixed = plan.options;
+  if (fixed.draft_tokens == 0) {
+    fixed.draft_tokens = kTimedDrafts;
+    trials = trials_with(fixed);
+  }
+  const double cost = median(trials, &Trial::step_seconds) / median(plain, &Trial::step_seconds);
+  result.set("drafts_per_round", median(trials, &Trial::drafts_per_step));
+  result.set("accepted_per_round", median(trials, &Trial::accepted_per_step));
+  result.set("round_cost", cost);
+  result.set("break_even_accepted", cost - 1);
+  result.set("break_even_share", (cost - 1) / fixed.draft_tokens);
+  return result;
+}
+
+void print_drafts(const Json& drafts) {
+  const auto number = [&](std::string_view key) { return drafts[key].as_number(); };
+  print(fmt::format("No drafter:  {:.1f} tokens/s\n", number("plain_generation_tps")));
+  if (drafts["round_cost"].is_null()) return;
+  print(fmt::format("Round:       {:.2f} plain steps for {:.1f} drafts, of which {:.2f} were accepted\n",
+                    number("round_cost"), number("drafts_per_round"), number("accepted_per_round")));
+  print(fmt::format("Break-even:  {:.2f} accepted drafts a round ({:.0f}%)\n", number("break_even_accepted"),
+                    100 * number("break_even_share")));
+}
+
 void print_summary(const Json& result) {
   const auto number = [&](std::string_view key) { return result[key].as_number(); };
   print(fmt::format("Prompt:      {:.1f} tokens/s\n", number("prompt_tps")));
@@ -94,6 +138,7 @@ void print_summary(const Json& result) {
         number("generation_tps"), number("generation_gb_per_s"), 100 * number("bandwidth_share"),
         number("bandwidth_gb_per_s")));
   }
+  if (result["drafts"].is_object()) print_drafts(result["drafts"]);
   print(fmt::format("Peak memory: {:.3f} GB\n", number("peak_memory_gb")));
   if (result["verify_error"].is_null()) return;
   print(fmt::format("Verify:      {}, with a relative error of {:.2g} against the reference (bound {})\n",
@@ -102,7 +147,10 @@ void print_summary(const Json& result) {
 }
 
 int benchmark(const Plan& plan) {
-  Json result = measure(plan);
+  std::vector<Trial> trials;
+  Json result = measure(plan, trials);
+  if (!result["draft_kind"].is_null() && plan.work.generation_tokens > 0)
+    result.set("drafts", measure_drafts(plan, trials));
   // Measured once the model is gone, so that its buffer neither counts as peak memory nor needs extra room.
   const double bandwidth =
       open_backend(result["device"].as_string(), {plan.options.threads})->measure_read_bandwidth() / 1e9;
@@ -110,7 +158,7 @@ int benchmark(const Plan& plan) {
   result.set("bandwidth_share", result["generation_gb_per_s"].as_number() / bandwidth);
   Verdict verdict;
   if (plan.verify) {
-    verdict = verify_kernels(plan.source, plan.options, plan.work, plan.sampling);
+    verdict = verify_kernels(plan.source, without_drafts(plan.options), plan.work, plan.sampling);
     result.set("verified", verdict.error <= verdict.bound);
     result.set("verify_error", verdict.error);
     result.set("verify_bound", verdict.bound);
@@ -152,6 +200,7 @@ int run_bench(Arguments arguments) {
   flags.add("--verify", plan.verify, "Check the timed kernels against the reference back end");
   LoadFlags load(flags);
   load.add_adapter_flag();
+  load.add_draft_flags();
   add_sampling_flags(flags, plan.sampling);
   if (!flags.parse(arguments)) return 0;
 

@@ -62,6 +62,7 @@ class Conversation {
       print(fmt::format("[{} prompt tokens, {} cached; {} generated at {:.1f} tokens/s]\n",
                         usage.prompt_tokens, usage.cached_tokens, usage.generated_tokens,
                         usage.generation_rate()));
+      if (!model_.info().draft_kind.empty()) print(fmt::format("[drafts: {}]\n", describe_drafts(usage)));
     }
     if (reply.tokens.empty()) return;
     history_ = asked.add(reply);
@@ -138,6 +139,7 @@ int run_chat(Arguments arguments) {
   load.add_media_limits();
   load.add_disk_cache();
   load.add_rolling_window();
+  load.add_draft_flags();
   if (!flags.parse(arguments)) return 0;
   check_before_loading(settings.request);
   Model model = load.load(settings.model);

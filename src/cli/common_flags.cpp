@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/drafting.h"
 #include "api/output_formats.h"
 #include "cli/terminal.h"
 #include "core/error.h"
@@ -108,6 +109,31 @@ void LoadFlags::add_rolling_window() {
                    "Keep only the first 4 tokens and the latest, N in all");
 }
 
+void LoadFlags::add_draft_flags() {
+  const auto set_length = [this](int anchor) {
+    return [this, anchor](std::string_view text) {
+      int rows = 0;
+      parse_value(text, rows);
+      if (rows <= anchor || rows - anchor >= kMaxReplaySpanRows)
+        fail("must be from {} to {}, not {}", 1 + anchor, kMaxReplaySpanRows - 1 + anchor, rows);
+      options_.draft_tokens = rows - anchor;
+    };
+  };
+  const auto set_model = [this](std::string_view name) {
+    if (name.empty()) fail("the name is empty");
+    options_.draft_model = name;
+  };
+  flags_.section("Speculative decoding");
+  flags_.add_action("--draft-model NAME", set_model,
+                    "A drafter, or a smaller model with the same vocabulary");
+  flags_.add("--draft-kind KIND", options_.draft_kind,
+             "mtp, dflash, eagle3, model (default: detected), or ngram, which needs no weights");
+  flags_.add_action("--num-draft-tokens N", set_length(0), "Drafts in a round (default: as many as pay)");
+  flags_.add_action("--draft-block-size N", set_length(1), "The same as --num-draft-tokens N-1");
+  flags_.add_count("--draft-q-bits N", options_.draft_quantize_bits, 1,
+                   "Quantise a float drafter; 16 leaves it (default: as -q says)");
+}
+
 void LoadFlags::add_template_flags() {
   const auto set_template = [this](std::string_view text) {
     const bool is_jinja =
@@ -137,6 +163,8 @@ LoadOptions LoadFlags::options() const {
   for (const char* flag : {"--q-mode", "--q-bits", "--q-group-size"}) flags_.require_with(flag, "--quantize");
   flags_.forbid_with("--chat-template", "--use-default-chat-template");
   if (flags_.given("--kv-bits") && options_.kv_bits <= 0) fail("--kv-bits must be above zero");
+  flags_.forbid_with("--num-draft-tokens", "--draft-block-size");
+  check_draft_options(options_);
   LoadOptions options = options_;
   if (flags_.given("--quantize") && options.quantize_mode.empty()) options.quantize_mode = "affine";
   if (flags_.given("--use-default-chat-template")) options.fallback_chat_template = kChatMl;
@@ -226,6 +254,11 @@ void add_text_flag(Flags& flags, std::string_view declaration, std::optional<std
                    std::string_view help) {
   flags.add_action(
       declaration, [&target](std::string_view text) { target = decode_text(text, "the value"); }, help);
+}
+
+std::string describe_drafts(const Usage& usage) {
+  return fmt::format("{} of {} accepted, in {} rounds", usage.accepted_drafts, usage.drafted_tokens,
+                     usage.draft_rounds);
 }
 
 void warn_if_context_ran_out(const Request& request, const Reply& reply) {

@@ -20,6 +20,7 @@ class LoadFlags {
   void add_media_limits();
   void add_disk_cache();
   void add_rolling_window();
+  void add_draft_flags();
   /// Adds --adapter-path, for commands that run one adapter. `request`, if any, is made to choose it.
   void add_adapter_flag(Request* request = nullptr);
   /// After parsing. Downloads show a progress bar.
@@ -53,6 +54,9 @@ void check_before_loading(const Request& request);
 /// A flag whose value goes into a prompt, and so must be UTF-8.
 void add_text_flag(Flags& flags, std::string_view declaration, std::optional<std::string>& target,
                    std::string_view help);
+
+/// What became of a reply's drafts, in a few words.
+std::string describe_drafts(const Usage& usage);
 
 void warn_if_context_ran_out(const Request& request, const Reply& reply);
 

@@ -56,6 +56,7 @@ void print_figures(const Model& model, const Usage& usage) {
                   usage.prompt_tokens, usage.prompt_rate(), usage.generated_tokens, usage.generation_rate(),
                   static_cast<double>(peak) / 1e9));
   if (usage.cached_tokens > 0) print(fmt::format("Cached: {} tokens of the prompt\n", usage.cached_tokens));
+  if (!model.info().draft_kind.empty()) print(fmt::format("Drafts: {}\n", describe_drafts(usage)));
 }
 
 void answer(Model& model, const Request& request, bool verbose) {
@@ -120,6 +121,7 @@ int run_generate(Arguments arguments) {
   load.add_media_limits();
   load.add_disk_cache();
   load.add_rolling_window();
+  load.add_draft_flags();
   if (!flags.parse(arguments)) return 0;
   flags.forbid_with("--ignore-chat-template", "--chat-template");
   flags.forbid_with("--ignore-chat-template", "--use-default-chat-template");
@@ -152,8 +154,10 @@ int run_generate(Arguments arguments) {
   }
   Model model = Model::load(settings.model, options);
   if (resumes && !model.load_prompt_cache(settings.prompt_cache)) {
-    warn("{} was computed by other kernels, so its prompt is read again; make it anew to save that time",
-         settings.prompt_cache);
+    warn(
+        "{} was computed by other kernels or with another drafter, so its prompt is read again; make it anew "
+        "to save that time",
+        settings.prompt_cache);
   }
   for (const std::string& name : settings.extra_end_tokens)
     settings.request.extra_end_tokens.push_back(token_named(model, name));

@@ -10,7 +10,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/system.h"
-#include "models/registry.h"
+#include "models/drafters/drafter_source.h"
 
 namespace treadle {
 namespace {
@@ -27,6 +27,8 @@ void check_recipe(const Checkpoint& checkpoint, Quantisation::Recipe recipe) {
 
 void report_surprises(const Checkpoint& checkpoint, const Conversion& conversion) {
   checkpoint.report_unused();
+  if (has_mtp_head(Checkpoint(checkpoint.folder())))
+    warn("the mtp.* tensors are dropped; to draft with them, give the original as --draft-model");
   if (conversion.quantisation) {
     check_recipe(checkpoint, conversion.quantisation->recipe);
     return checkpoint.report_unquantised(*conversion.quantisation);

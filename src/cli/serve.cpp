@@ -205,6 +205,7 @@ int run_serve(Arguments arguments) {
   load.add_template_flags();
   load.add_media_limits();
   load.add_disk_cache();
+  load.add_draft_flags();
   add_sampling_flags(flags, settings.sampling);
   add_reasoning_flags(flags, settings.reasoning);
   MlxLmFlags mlx_lm(flags);

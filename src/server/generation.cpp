@@ -119,6 +119,9 @@ class Relay : public std::enable_shared_from_this<Relay> {
       }
       sum.generated_tokens += usage.generated_tokens;
       sum.reasoning_tokens += usage.reasoning_tokens;
+      sum.draft_rounds += usage.draft_rounds;
+      sum.drafted_tokens += usage.drafted_tokens;
+      sum.accepted_drafts += usage.accepted_drafts;
       decoded += std::max(0, usage.generated_tokens - 1);
       sum.prompt_seconds = std::max(sum.prompt_seconds, usage.prompt_seconds);
       sum.generation_seconds = std::max(sum.generation_seconds, usage.generation_seconds);

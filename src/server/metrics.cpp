@@ -36,6 +36,9 @@ Json describe(const RequestRecord& record) {
            {"total_tokens", usage.prompt_tokens + usage.generated_tokens},
            {"image_count", record.images},
            {"audio_count", record.clips},
+           {"draft_rounds", usage.draft_rounds},
+           {"draft_n", usage.drafted_tokens},
+           {"draft_n_accepted", usage.accepted_drafts},
            {"prompt_eval_time_s", usage.prompt_seconds},
            {"ttft_s", record.first_token_seconds},
            {"decode_elapsed_s", usage.generation_seconds},
@@ -97,6 +100,9 @@ std::string model_series(std::span<const ModelStatus> models) {
   add("memory_peak_bytes", "The most memory in use since the last reset.", &ModelStats::peak_bytes);
   add("memory_limit_bytes", "The model's share of the memory limit.", &ModelStats::memory_limit);
   add("steps_total", "Forward passes.", &ModelStats::steps);
+  add("draft_rounds_total", "Times that a sequence's drafts were checked.", &ModelStats::draft_rounds);
+  add("draft_tokens_total", "Drafted tokens.", &ModelStats::drafted_tokens);
+  add("draft_tokens_accepted_total", "Those that were right.", &ModelStats::accepted_drafts);
   add("cache_hits_total", "Prompts that began in the cache.", &ModelStats::cache_hits);
   add("cache_misses_total", "Prompts that did not.", &ModelStats::cache_misses);
   add("cache_evictions_total", "Evictions from the prefix cache.", &ModelStats::evictions);
@@ -165,6 +171,9 @@ void Metrics::complete(const RequestRecord& record) {
   prompt_tokens_ += usage.prompt_tokens;
   cached_tokens_ += usage.cached_tokens;
   generated_tokens_ += usage.generated_tokens;
+  draft_rounds_ += usage.draft_rounds;
+  drafted_tokens_ += usage.drafted_tokens;
+  accepted_drafts_ += usage.accepted_drafts;
   decode_seconds_ += usage.generation_seconds;
   decoded_tokens_ += record.decode_rate * usage.generation_seconds;
   duration_.add(record.seconds);
@@ -192,6 +201,9 @@ Json Metrics::json() const {
                     {"cached_tokens_total", cached_tokens_},
                     {"completion_tokens_total", generated_tokens_},
                     {"generated_tokens_total", generated_tokens_},
+                    {"draft_rounds_total", draft_rounds_},
+                    {"draft_n_total", drafted_tokens_},
+                    {"draft_n_accepted_total", accepted_drafts_},
                     {"avg_request_time_s", ratio(duration_.sum, static_cast<double>(duration_.count))},
                     {"avg_request_tok_s", ratio(static_cast<double>(generated_tokens_), duration_.sum)},
                     {"avg_decode_tok_s", ratio(decoded_tokens_, decode_seconds_)},

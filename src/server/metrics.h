@@ -82,6 +82,9 @@ class Metrics {
   uint64_t prompt_tokens_ = 0;
   uint64_t cached_tokens_ = 0;
   uint64_t generated_tokens_ = 0;
+  uint64_t draft_rounds_ = 0;
+  uint64_t drafted_tokens_ = 0;
+  uint64_t accepted_drafts_ = 0;
   double decode_seconds_ = 0;
   double decoded_tokens_ = 0;
   Histogram first_token_;

@@ -38,6 +38,11 @@ ModelPool::ModelPool(const std::vector<ServedModel>& models, LoadOptions options
 LoadOptions ModelPool::options_for(const Entry& entry) const {
   LoadOptions options = options_;
   options.adapters = entry.served.adapters;
+  if (entry.info.folder.empty()) return options;
+  // The model has been checked, so its drafter is neither looked for on the hub nor warned of again.
+  options.draft_model = entry.info.draft_folder;
+  options.draft_kind = entry.info.draft_kind;
+  if (options.draft_kind.empty()) options.draft_tokens = options.draft_quantize_bits = 0;
   return options;
 }
 

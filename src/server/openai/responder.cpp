@@ -32,6 +32,9 @@ Json timings_json(const Totals& totals) {
                        {"predicted_ms", 1000 * usage.generation_seconds},
                        {"predicted_per_token_ms", ratio(1000, totals.decode_rate)},
                        {"predicted_per_second", totals.decode_rate},
+                       {"draft_rounds", usage.draft_rounds},
+                       {"draft_n", usage.drafted_tokens},
+                       {"draft_n_accepted", usage.accepted_drafts},
                        {"peak_memory", static_cast<double>(totals.peak_bytes) / 1e9}});
 }
 
