@@ -80,8 +80,12 @@ def test_a_stream_ends_with_the_counts(serve, goldens):
 
 
 def test_the_drafter_serves_those_of_several_models_that_it_fits(serve, goldens, drafters):
-    models = [word for name in ("llama", "qwen3_5") for word in ("--model", goldens / name, "--alias", name)]
-    server = serve(*models, "--draft-model", drafters / "qwen3_5-mtp", "--num-draft-tokens", 2, model=None)
+    models = [
+        word for name in ("llama", "qwen3_5_moe") for word in ("--model", goldens / name, "--alias", name)
+    ]
+    server = serve(
+        *models, "--draft-model", drafters / "qwen3_5_moe-mtp_split", "--num-draft-tokens", 2, model=None
+    )
     assert server.complete(model="llama")["timings"]["draft_n"] == 0
-    assert server.complete(model="qwen3_5")["timings"]["draft_n"] > 0
+    assert server.complete(model="qwen3_5_moe")["timings"]["draft_n"] > 0
     assert server.log.count("runs without the drafter") == 1
