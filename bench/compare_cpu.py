@@ -1,16 +1,17 @@
 """Times Treadle against GGUF engines on the CPU, and prints a Markdown table.
 
-The engines run in turn, round after round, because a machine's speed drifts. A ratio is the median over the
-rounds of Treadle's rate divided by that of the best peer at its best setting in the same round.
+The first round tries every peer at each of its settings. The fastest then takes turns with Treadle, because a
+machine's speed drifts, and a ratio is the median over the rounds of Treadle's rate divided by the peer's.
 """
 
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,16 +37,52 @@ WORKS = {
     "prefill-16": Work("Prefill 512 tokens, bf16", bits=16, prefill=512),
 }
 
-# Which is faster depends on the work and the processor.
-PEER_SETTINGS = [["-fa", "1"], ["-fa", "0"]]
+
+@dataclass(frozen=True)
+class Setting:
+    program: Path
+    is_ik: bool  # ik_llama.cpp's programs take other flags than llama.cpp's.
+    weights: str
+    flash_attention: bool = True
+    repack: bool = False
+
+    def __str__(self) -> str:
+        name = "ik_llama.cpp" if self.is_ik else "llama.cpp"
+        return f"{name}, {self.weights}, `-fa {self.flash_attention:d}{' -rtr 1' * self.repack}`"
 
 
-def output_of(*command: object) -> str:
+def run(*command: object, check: bool = True) -> subprocess.CompletedProcess[str]:
     words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
+    try:
+        result = subprocess.run(words, capture_output=True, text=True, check=False)
+    except OSError as error:
+        sys.exit(f"cannot run {words[0]}: {error.strerror}")
+    if check and result.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{result.stderr[-2000:]}")
-    return result.stdout
+    return result
+
+
+def settings_of(program: Path, work: Work) -> list[Setting]:
+    """Which is fastest depends on the work and the processor."""
+    is_ik = "--run-time-repack" in run(program, "--help", check=False).stdout
+    common = {4: "Q4_0", 8: "Q8_0", 16: "BF16"}[work.bits]
+    plain = Setting(program, is_ik, common, repack=is_ik)
+    settings = [plain, replace(plain, flash_attention=False)]
+    # Filling a long context takes most of the time, and its cost in decoding does not depend on the weights.
+    if is_ik and work.depth < 1024:
+        types = [common, "Q4_K", "IQ4_K"] if work.bits == 4 else [common]
+        settings += [
+            replace(plain, weights=name, repack=repack) for name in types for repack in (True, False)
+        ]
+    return list(dict.fromkeys(settings))
+
+
+def model_file(options: argparse.Namespace, weights: str) -> Path:
+    path: Path = options.models / f"{options.shape}-{weights}.gguf"
+    if not path.exists():
+        options.models.mkdir(parents=True, exist_ok=True)
+        random_gguf.write(path, random_gguf.SHAPES[options.shape], random_gguf.TYPES[weights])
+    return path
 
 
 def time_treadle(options: argparse.Namespace, work: Work) -> tuple[float, float]:
@@ -58,41 +95,45 @@ def time_treadle(options: argparse.Namespace, work: Work) -> tuple[float, float]
         command += ["-q", "--q-bits", work.bits]
     if options.kernels:
         command += ["--kernels", options.kernels]
-    result = json.loads(output_of(*command))
+    result = json.loads(run(*command).stdout)
     return result["prompt_tps" if work.prefill else "generation_tps"], result["bandwidth_share"]
 
 
-def time_peer(options: argparse.Namespace, work: Work, peer: list[str], model: Path) -> float:
-    program, *settings = peer
-    common: list[Any] = ["-m", model, "-t", options.threads, "-ngl", 0, *settings]
+def time_peer(options: argparse.Namespace, work: Work, setting: Setting) -> float:
+    flags: list[Any] = ["-m", model_file(options, setting.weights), "-t", options.threads, "-ngl", 0]
+    flags += ["-fa", int(setting.flash_attention)]
     if work.streams > 1:
-        batch = ["-npp", work.depth, "-ntg", options.tokens, "-tb", options.threads]
-        batch += ["-npl", ",".join([str(work.streams)] * options.repeats), "--output-format", "jsonl"]
-        batch += ["-c", 2 * work.streams * (work.depth + options.tokens)]
-        lines = output_of(Path(program).with_name("llama-batched-bench"), *common, *batch).splitlines()
-        rates = [json.loads(line)["speed_tg"] for line in lines if line.startswith("{")]
+        flags += ["-npp", work.depth, "-ntg", options.tokens, "-tb", options.threads]
+        flags += ["-npl", ",".join([str(work.streams)] * options.repeats)]
+        flags += ["-c", 2 * work.streams * (work.depth + options.tokens), *["-rtr"] * setting.repack]
+        result = run(setting.program.with_name("llama-batched-bench"), *flags)
+        # The eighth column of its table is the rate of decoding.
+        rates = re.findall(r"^(?:\| *[\d.]+ ){7}\| *([\d.]+)", result.stdout + result.stderr, re.MULTILINE)
+        return statistics.median(map(float, rates))
+    flags += ["-r", options.repeats, "-o", "json", *["-rtr", 1] * setting.repack]
+    if work.prefill:
+        flags += ["-p", work.prefill, "-n", 0]
+    elif work.depth and setting.is_ik:
+        flags += ["-p", 0, "-n", 0, "-gp", f"{work.depth},{options.tokens}"]
     else:
-        single = ["-p", work.prefill, "-n", 0 if work.prefill else options.tokens, "-r", options.repeats]
-        if work.depth:
-            single += ["-d", work.depth]
-        rates = json.loads(output_of(program, *common, *single, "-o", "json"))[0]["samples_ts"]
-    return float(statistics.median(rates))
+        flags += ["-p", 0, "-n", options.tokens, *["-d", work.depth] * bool(work.depth)]
+    output = run(setting.program, *flags).stdout
+    return float(statistics.median(json.loads(output[output.index("[\n") :])[0]["samples_ts"]))
 
 
 def compare(options: argparse.Namespace, work: Work) -> str:
-    model = options.models / f"{options.shape}-{work.bits}.gguf"
-    if not model.exists():
-        options.models.mkdir(parents=True, exist_ok=True)
-        random_gguf.write(model, random_gguf.SHAPES[options.shape], work.bits)
-    peers = [peer.split() + setting for peer in options.peers for setting in PEER_SETTINGS]
+    settings = [setting for program in options.peers for setting in settings_of(program, work)]
     rounds = []
     for _ in range(options.rounds):
+        rates = {setting: time_peer(options, work, setting) for setting in settings}
         rate, share = time_treadle(options, work)
-        best = max(time_peer(options, work, peer, model) for peer in peers)
-        rounds.append((rate, best, rate / best, share))
+        for name, value in [*rates.items(), ("Treadle", rate)]:
+            print(f"{work.title}: {name}: {value:.1f}", file=sys.stderr)
+        settings = [max(rates, key=rates.__getitem__)]
+        rounds.append((rate, rates[settings[0]], rate / rates[settings[0]], share))
     rate, best, ratio, share = (statistics.median(column) for column in zip(*rounds, strict=True))
     bandwidth = "" if work.prefill else f"{share:.0%}"
-    return f"| {work.title} | {rate:.1f} | {best:.1f} | {ratio:.2f} | {bandwidth} |"
+    return f"| {work.title} | {rate:.1f} | {best:.1f} | {ratio:.2f} | {bandwidth} | {settings[0]} |"
 
 
 def main() -> None:
@@ -101,7 +142,8 @@ def main() -> None:
         "peers",
         nargs="+",
         metavar="LLAMA_BENCH",
-        help="a llama-bench with llama-batched-bench beside it, and any flags that both take, as one word",
+        type=Path,
+        help="a llama-bench of llama.cpp or ik_llama.cpp, with llama-batched-bench beside it",
     )
     parser.add_argument("--treadle", default="build/treadle")
     parser.add_argument("--kernels", help="Treadle's kernel set (default: the best)")
@@ -116,8 +158,8 @@ def main() -> None:
     if min(options.threads, options.rounds, options.repeats, options.tokens) < 1:
         parser.error("--threads, --rounds, --repeats and --tokens must be positive")
 
-    print("| Work | Treadle, tokens/s | Peer, tokens/s | Ratio | Share of bandwidth |")
-    print("|---|---|---|---|---|")
+    print("| Work | Treadle, tokens/s | Peer, tokens/s | Ratio | Share of bandwidth | Peer |")
+    print("|---|---|---|---|---|---|")
     for name in options.work:
         print(compare(options, WORKS[name]), flush=True)
 

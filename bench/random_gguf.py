@@ -10,13 +10,23 @@ VOCABULARY = 151936
 HEAD_DIM = 128
 KV_HEADS = 8
 DEVIATION = 0.02
-BLOCK = 32
 
-# Q4_0 and Q8_0 take 4.5 and 8.5 bits a weight, as affine groups of 64 do.
+
+@dataclass(frozen=True)
+class WeightType:
+    number: int  # In a GGUF file.
+    block_columns: int
+    block_bytes: int
+    scales: tuple[float, ...]  # The float16 factors that open a block, for weights of about unit deviation.
+
+
+# These take 4.5, 8.5 and 16 bits a weight, as affine groups of 64 and bf16 do. Only ik_llama.cpp has IQ4_K.
 TYPES = {
-    4: gguf.GGMLQuantizationType.Q4_0,
-    8: gguf.GGMLQuantizationType.Q8_0,
-    16: gguf.GGMLQuantizationType.BF16,
+    "Q4_0": WeightType(2, 32, 18, (0.22,)),
+    "Q4_K": WeightType(12, 256, 144, (0.004, 0.03)),
+    "IQ4_K": WeightType(139, 256, 144, (0.0008,)),
+    "Q8_0": WeightType(8, 32, 34, (0.014,)),
+    "BF16": WeightType(30, 1, 2, ()),
 }
 
 
@@ -35,18 +45,21 @@ SHAPES = {
 }
 
 
-def random_rows(random: np.random.Generator, rows: int, columns: int, bits: int) -> np.ndarray:
-    """Returns the stored bytes of a matrix, one row of bytes for each row of weights."""
-    if bits == 16:
+def random_rows(random: np.random.Generator, rows: int, columns: int, kind: WeightType) -> np.ndarray:
+    """Returns the stored bytes of a matrix, signed so that the writer does not try to interpret them."""
+    if not kind.scales:
         weights = random.standard_normal((rows, columns), dtype=np.float32) * np.float32(DEVIATION)
-        return (weights.view(np.uint32) >> 16).astype(np.uint16).view(np.uint8)
-    blocks = random.integers(0, 256, (rows, columns // BLOCK, 2 + BLOCK * bits // 8), dtype=np.uint8)
-    blocks[:, :, :2] = np.array([DEVIATION * 12**0.5 / 2**bits], np.float16).view(np.uint8)
-    blocks[:, :, 1] |= random.integers(0, 2, blocks.shape[:2], dtype=np.uint8) << 7  # The scale's sign.
-    return blocks.reshape(rows, -1)
+        return (weights.view(np.uint32) >> 16).astype(np.uint16).view(np.int8)
+    count = rows * columns // kind.block_columns
+    blocks = random.integers(0, 1 << 16, (count, kind.block_bytes // 2), dtype=np.uint16)
+    signs = blocks[:, :1] & 0x8000
+    blocks[:, : len(kind.scales)] = (np.array(kind.scales) * DEVIATION).astype(np.float16).view(
+        np.uint16
+    ) | signs
+    return blocks.view(np.int8)
 
 
-def write(path: Path, shape: Shape, bits: int) -> None:
+def write(path: Path, shape: Shape, kind: WeightType) -> None:
     """Every matrix gets the same type, the output head included."""
     partial = path.with_suffix(".partial")
     writer = gguf.GGUFWriter(partial, "qwen3")
@@ -85,8 +98,8 @@ def write(path: Path, shape: Shape, bits: int) -> None:
     random = np.random.default_rng(0)
     for name, size in norms.items():
         writer.add_tensor(f"{name}.weight", np.ones(size, np.float32))
-    for name, (rows, columns) in matrices.items():
-        writer.add_tensor(f"{name}.weight", random_rows(random, rows, columns, bits), raw_dtype=TYPES[bits])
+    for name, size in matrices.items():
+        writer.add_tensor(f"{name}.weight", random_rows(random, *size, kind), size, kind.number)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

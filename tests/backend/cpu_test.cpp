@@ -44,7 +44,7 @@ TEST_P(CpuKernels, EveryFormatGivesTheSameBitsInEveryTile) {
   const std::vector<float> input = random_values(size_t{150} * kInputs, 1, 1, 0.25F);
   for (const WeightFormat& format : formats()) {
     const std::vector<float> all = multiply(*backend_, format, input);
-    for (const size_t rows : {1, 2, 3, 8, 13, 21, 37}) {
+    for (const size_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 13, 21, 37}) {
       const std::vector<float> last = multiply(*backend_, format, std::span(input).last(rows * kInputs));
       EXPECT_TRUE(std::ranges::equal(last, std::span(all).last(last.size())))
           << format.name() << ", " << rows;
@@ -77,6 +77,34 @@ TEST_P(CpuKernels, ExtremeCodesAndInputsDoNotOverflowNarrowSums) {
         return data.read(output)[0];
       };
       EXPECT_NEAR(result(*backend_), result(*reference), 1e-3) << bits;
+    }
+  }
+}
+
+TEST_P(CpuKernels, EveryE4m3CodeKeepsItsValue) {
+  // Each row has one code: as its weights under a scale of 1, or as its scale over weights of 1.
+  class Codes : public MatrixSource {
+    using MatrixSource::MatrixSource;
+    void fill(int first_row, RowBlock& block) const override {
+      const bool fp8 = format().kind == WeightFormat::Kind::fp8;
+      std::ranges::fill(fp8 ? block.scales : block.values, fp8 ? 127 : 0x22);
+      std::vector<uint8_t>& codes = fp8 ? block.values : block.scales;
+      for (size_t i = 0; i < codes.size(); ++i) codes[i] = first_row + i * block.rows / codes.size();
+    }
+  };
+  for (const WeightFormat& format : {WeightFormat::mxfp8(DType::bf16), WeightFormat::nvfp4(DType::bf16)}) {
+    DeviceData data(*backend_);
+    const SharedSource source[] = {std::make_shared<Codes>(256, 32, format)};
+    const auto matrix = backend_->load_matrix(source, Merge::concatenate);
+    const Tensor output = data.tensor(std::vector<float>(256), 256, DType::f32);
+    backend_->linear({.input = data.tensor(std::vector(32, 1.F / 32), 32, DType::f32),
+                      .matrix = matrix.get(),
+                      .output = output});
+    const std::vector<float> values = data.read(output);
+    for (int code = 0; code < 256; ++code) {
+      if (code % 128 == 127) continue;  // Not a number.
+      const float expected = e4m3_to_float(code);
+      EXPECT_NEAR(values[code], expected, 1e-5 * std::abs(expected)) << format.name() << ", " << code;
     }
   }
 }

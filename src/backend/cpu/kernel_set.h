@@ -128,7 +128,8 @@ struct KernelSet {
   void (*merge)(PartialAttention& sum, const PartialAttention& piece, int dim);
 
   ValueRange (*range_of)(std::span<const float> values);
-  /// Writes exp((logit - largest) * coldness), or 0 for a logit below `floor`, and returns the sum.
+  /// Sums exp((logit - largest) * coldness), or 0 for a logit below `floor`. `weights`, if set, receives the
+  /// terms.
   double (*weigh)(std::span<const float> logits, float floor, float largest, float coldness, float* weights);
   /// With depth = (largest - logit) * coldness: replaces each logit by exp(-depth), and sums that times
   /// depth.

@@ -72,9 +72,14 @@ inline int group_bytes(const WeightFormat& format) {
 /// What a row of an affine group holds beside its columns.
 constexpr int kStagedFactorBytes = 2 * sizeof(float);
 
+/// Tiles come in every height up to this, and above it in powers of two.
+constexpr int kMaxExactHeight = 8;
+
 /// The height of the tile that takes the next of `rows` remaining rows. Spare rows repeat the last one.
 constexpr int tile_height(int rows, int full_height) {
-  return std::min(full_height, static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows))));
+  return std::min(full_height, rows <= kMaxExactHeight
+                                   ? rows
+                                   : static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows))));
 }
 
 /// The most rows that one pass over a panel serves.

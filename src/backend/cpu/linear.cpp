@@ -8,9 +8,10 @@ namespace {
 /// A task reads at least this much, so that claiming it costs little beside its work.
 constexpr size_t kTaskBytes = size_t{32} << 10;
 
-int form_of(const WeightFormat& format) {
-  if (has_integer_codes(format)) return 3 + std::countr_zero<unsigned>(format.group_size / 16);
-  return static_cast<int>(format.is_dense() ? format.dtype : DType::f32);
+int form_of(const Segment& segment) {
+  const int columns = group_columns(segment.format);
+  if (has_integer_codes(segment.format)) return 2 + std::countr_zero<unsigned>(columns / 16);
+  return segment.kernels.staged_group_bytes == 2 * columns ? 0 : 1;
 }
 
 size_t staged_row_bytes(const Segment& segment) {
@@ -92,7 +93,7 @@ size_t Multiplier::plan() {
     const bool borrows = previous != nullptr && block.has_the_inputs_of(*previous);
     if (borrows) block.staged = previous->staged;
     for (const Segment& segment : segments) {
-      const int form = form_of(segment.format);
+      const int form = form_of(segment);
       if (borrows || block.stagers[form] != nullptr) continue;
       block.stagers[form] = &segment;
       block.staged[form] =
@@ -177,7 +178,7 @@ void Multiplier::compute(const Block& block, int panel) const {
   const auto multiply = [&](int segment, float* sums, const Epilogue* epilogue) {
     const Segment& own = segments[segment];
     own.kernels.multiply({own.format, own.panel(block.expert, panel), own.groups,
-                          memory_ + block.staged[form_of(own.format)], block.rows, sums,
+                          memory_ + block.staged[form_of(own)], block.rows, sums,
                           op.lora ? nullptr : epilogue});
     if (!op.lora) return;
     add_adapters(block, segment, first, sums);

@@ -34,8 +34,9 @@ class Multiplier {
   void run();
 
  private:
-  /// Inputs are laid out once for each dense type and each group size that some segment has.
-  static constexpr int kForms = 7;
+  /// Inputs are laid out once in each form that some segment needs: bfloat16, float32, or int8 in each group
+  /// size.
+  static constexpr int kForms = 6;
 
   /// At most kBlockRows of a product.
   struct Block : Product {

@@ -55,8 +55,7 @@ class RowSampler {
     double log_total = 0;
     const bool greedy_chance = chance != nullptr && row_.temperature == 0;
     if (row_.top_logprobs >= 0 || greedy_chance) {
-      log_total =
-          range_.highest + std::log(kernels_.weigh(logits_, -FLT_MAX, range_.highest, 1, weights_.data()));
+      log_total = range_.highest + std::log(kernels_.weigh(logits_, -FLT_MAX, range_.highest, 1, nullptr));
     }
     if (row_.top_logprobs > 0) {
       list_likeliest(std::span(result.top).first(std::min<size_t>(row_.top_logprobs, logits_.size())),
@@ -116,18 +115,19 @@ class RowSampler {
 
   void list_likeliest(std::span<ScoredToken> top, double log_total) const {
     if (top.empty()) return;
-    const float last = kth_largest(static_cast<int>(top.size()));
-    size_t count = 0;
-    for (int token = next_from(logits_, 0, next_above(last)); token < size();
-         token = next_from(logits_, token + 1, next_above(last))) {
-      top[count++].token = token;
+    const auto likelier = [&](const ScoredToken& one, const ScoredToken& other) {
+      return std::pair(-logits_[one.token], one.token) < std::pair(-logits_[other.token], other.token);
+    };
+    // The heap's front is the least likely so far, and few later tokens beat it.
+    int token = 0;
+    for (ScoredToken& one : top) one.token = token++;
+    std::ranges::make_heap(top, likelier);
+    while ((token = next_from(logits_, token, next_above(logits_[top[0].token]))) < size()) {
+      std::ranges::pop_heap(top, likelier);
+      top.back().token = token++;
+      std::ranges::push_heap(top, likelier);
     }
-    for (int token = -1; count < top.size();) {
-      token = next_from(logits_, token + 1, last);
-      if (logits_[token] == last) top[count++].token = token;
-    }
-    std::ranges::sort(top, {},
-                      [&](const ScoredToken& one) { return std::pair(-logits_[one.token], one.token); });
+    std::ranges::sort_heap(top, likelier);
     for (ScoredToken& one : top) one.logprob = static_cast<float>(logits_[one.token] - log_total);
   }
 

@@ -175,7 +175,7 @@ void multiply_bf16_tile(const TileProduct& product) {
   const std::byte* inputs = product.inputs;
   for (int group = product.groups; group > 0;
        --group, weights += kGroupBytes, inputs += kRows * kTileRowBytes) {
-    if constexpr (!kTall) prefetch<kGroupBytes, Cache::second>(weights + 2 * kPrefetchDistance);
+    if constexpr (!kTall) prefetch<kGroupBytes, Cache::second>(weights + kFarPrefetchDistance);
     load_tile<kFirstInputs>(inputs, kTileRowBytes);
     load_tile<kFirstWeights>(weights, kPanelWordBytes);
     add_bf16_product<0, kFirstInputs, kFirstWeights>();
@@ -196,20 +196,22 @@ void multiply_bf16_tile(const TileProduct& product) {
 }
 
 void multiply_bf16(const PanelProduct& product) {
-  constexpr TileKernels kKernels = {{multiply_bf16_tile<1>, multiply_bf16_tile<2>, multiply_bf16_tile<4>,
-                                     multiply_bf16_tile<8>, multiply_bf16_tile<16>, multiply_bf16_tile<32>},
-                                    2 * kTileSide};
+  constexpr TileKernels kKernels = {
+      {multiply_bf16_tile<1>, multiply_bf16_tile<2>, multiply_bf16_tile<3>, multiply_bf16_tile<4>,
+       multiply_bf16_tile<5>, multiply_bf16_tile<6>, multiply_bf16_tile<7>, multiply_bf16_tile<8>,
+       multiply_bf16_tile<16>, multiply_bf16_tile<32>},
+      2 * kTileSide};
   const TileShapes shapes(tile_height(product.rows, kTileSide), kTileRowBytes);
   multiply_panel(product, kKernels, kTileRowBytes);
 }
 
 LinearKernels linear_kernels(const WeightFormat& format) {
   if (has_integer_codes(format)) return integer_kernels<TiledIntegerPanels>(format);
+
+  if (format != WeightFormat::dense(DType::bf16)) return avx512_kernels().linear(format);
   LinearKernels kernels = avx512_bf16_kernels().linear(format);
-  if (format == WeightFormat::dense(DType::bf16)) {
-    kernels.tile_rows = 2 * kTileSide;
-    kernels.multiply = multiply_bf16;
-  }
+  kernels.tile_rows = 2 * kTileSide;
+  kernels.multiply = multiply_bf16;
   return kernels;
 }
 

@@ -33,6 +33,10 @@ struct DotSum {
     total += as<I32>(_mm256_madd_epi16(narrow, _mm256_set1_epi16(1)));
     if constexpr (kNarrowSteps < kUnitSteps) total = opaque(total);
   }
+  /// For two codes and two inputs of 16 bits in each lane.
+  TREADLE_INLINE void add_words(U32 codes, U32 inputs) {
+    total = opaque(total + as<I32>(_mm256_madd_epi16(as<__m256i>(codes), as<__m256i>(inputs))));
+  }
 };
 
 }  // namespace treadle::cpu::avx2

@@ -7,7 +7,7 @@ TREADLE_BEGIN_TARGET("avx2,fma,f16c,popcnt,avx512f,avx512bw,avx512dq,avx512vl,av
 #include "backend/cpu/isa/avx512.h"
 #include "backend/cpu/kernels/multiply.h"
 
-// AVX-512 with its bfloat16 dot product, which doubles the arithmetic on bfloat16 weights.
+// AVX-512 with its bfloat16 dot product, which doubles the arithmetic on bfloat16 and fp8 weights.
 
 namespace treadle::cpu::avx512_bf16 {
 namespace {
@@ -34,6 +34,18 @@ void remainder_of_bf16(const WeightFormat& /*format*/, std::span<const float> ro
   }
 }
 
+/// Adds two columns of a panel, times the same two of each row, to the rows' sums.
+template <int kRows>
+TREADLE_INLINE void add_pairs(F32 (&sums)[2 * kRows], const U32 (&halves)[2], const std::byte* inputs) {
+  TREADLE_UNROLL
+  for (int i = 0; i < 2 * kRows; ++i) {
+    const U32 two = U32{} + load<uint32_t>(inputs + i / 2 * kStagedBytes);
+    F32 sum = sums[i];
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(halves[i % 2]), "v"(two));
+    sums[i] = sum;
+  }
+}
+
 struct PairTiles {
   template <int kRows>
   static void multiply(const TileProduct& product) {
@@ -47,15 +59,8 @@ struct PairTiles {
       for (const std::byte* end = inputs + kStagedBytes; inputs < end; inputs += 4 * kUnrolled) {
         TREADLE_UNROLL
         for (int pair = 0; pair < kUnrolled; ++pair, weights += kPanelWordBytes) {
-          prefetch<kPanelWordBytes>(weights + kPrefetchDistance);
-          const U32 halves[] = {load<U32>(weights), load<U32>(weights + kVectorBytes)};
-          TREADLE_UNROLL
-          for (int i = 0; i < 2 * kRows; ++i) {
-            const U32 two = U32{} + load<uint32_t>(inputs + i / 2 * kStagedBytes + 4 * pair);
-            F32 sum = sums[i];
-            asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(halves[i % 2]), "v"(two));
-            sums[i] = sum;
-          }
+          prefetch_weights<kPanelWordBytes, kRows>(weights);
+          add_pairs<kRows>(sums, {load<U32>(weights), load<U32>(weights + kVectorBytes)}, inputs + 4 * pair);
         }
       }
     }
@@ -64,13 +69,55 @@ struct PairTiles {
   }
 };
 
-void multiply_bf16(const PanelProduct& product) {
-  multiply_panel(product, kTileKernels<PairTiles>, kStagedBytes);
+/// Gives 1/256 of each code's value. The dot product ignores subnormal numbers, so every code is first read
+/// as a normal one, and a table then corrects the eight with the lowest exponent.
+TREADLE_INLINE U32 e4m3_to_bf16(const std::byte* source) {
+  constexpr I16 kCorrections = {-0x3800, -0x110, -0xa0, -0x70, -0x40, -0x30, -0x20, -0x10};
+  const __m512i codes = _mm512_cvtepi8_epi16(load<__m256i>(source));
+  const U32 normal = (as<U32>(as<U16>(codes) << 4) & 0x87f087f0U) | 0x38003800U;
+  const __mmask32 subnormal = _mm512_testn_epi16_mask(codes, _mm512_set1_epi16(0x78));
+  return as<U32>(as<I16>(normal) +
+                 as<I16>(_mm512_maskz_permutexvar_epi16(subnormal, codes, as<__m512i>(kCorrections))));
+}
+
+struct Fp8PairTiles {
+  template <int kRows>
+  static void multiply(const TileProduct& product) {
+    const WeightFormat format = *product.format;
+    const std::byte* codes = product.weights;
+    const std::byte* inputs = product.inputs;
+    for (int group = product.groups; group > 0; --group, codes += kPanelOutputs * scale_bytes(format)) {
+      F32 sums[2 * kRows];
+      TREADLE_UNROLL
+      for (F32& sum : sums) sum = F32{};
+      for (int first = 0; first < format.group_size;
+           first += kDenseColumns, inputs += (kRows - 1) * kStagedBytes) {
+#pragma GCC unroll 2
+        for (int pair = 0; pair < kDenseColumns / 2; ++pair, inputs += 4, codes += kVectorBytes) {
+          prefetch_weights<kVectorBytes, kRows>(codes);
+          add_pairs<kRows>(sums, {e4m3_to_bf16(codes), e4m3_to_bf16(codes + kVectorBytes / 2)}, inputs);
+        }
+      }
+      prefetch_weights<kPanelWordBytes, kRows>(codes);
+      const F32 scales[] = {load_scales(format.scale, codes, 0) * 256.F,
+                            load_scales(format.scale, codes, 1) * 256.F};
+      TREADLE_UNROLL
+      for (int i = 0; i < 2 * kRows; ++i)
+        store(product.sums + i * kLanes, fma(sums[i], scales[i % 2], load(product.sums + i * kLanes)));
+    }
+  }
+};
+
+template <typename Tiles>
+void multiply_pairs(const PanelProduct& product) {
+  multiply_panel(product, kTileKernels<Tiles>, 2 * group_columns(product.format));
 }
 
 LinearKernels linear_kernels(const WeightFormat& format) {
-  if (format != WeightFormat::dense(DType::bf16)) return avx512_kernels().linear(format);
-  return {kTileRows, kStagedBytes, stage_bf16, multiply_bf16, remainder_of_bf16};
+  const bool fp8 = format.kind == WeightFormat::Kind::fp8;
+  if (!fp8 && format != WeightFormat::dense(DType::bf16)) return avx512_kernels().linear(format);
+  return {kTileRows, 2 * group_columns(format), stage_bf16,
+          fp8 ? multiply_pairs<Fp8PairTiles> : multiply_pairs<PairTiles>, remainder_of_bf16};
 }
 
 }  // namespace

@@ -4,7 +4,8 @@
 
 namespace treadle::cpu::TREADLE_ISA {
 
-/// Runs a page ahead of a kernel through the scattered stretches of the cache that it is going to read.
+/// Runs a page ahead of a kernel through the scattered stretches of the cache that it is going to read. Two
+/// pages would crowd a first-level cache of 32 KiB, which halves the speed, so it fills the second.
 class Lookahead {
  public:
   struct Stretch {
@@ -17,7 +18,7 @@ class Lookahead {
 
   template <int kBytes>
   TREADLE_INLINE void advance() {
-    prefetch<kBytes>(now_.begin);
+    prefetch<kBytes, Cache::second>(now_.begin);
     now_.begin += kBytes;
     if (now_.begin < now_.end) [[likely]] {
       return;
@@ -62,25 +63,25 @@ class PieceAttention {
  private:
   static constexpr int kVectors = std::min(4, 2 * kTileRows / kRows);
   static constexpr int kWidth = kVectors * kLanes;
-  using Sums = F32[kRows * kVectors];
 
   /// sums += left * right, where each vector of a row of `right` lies at its own offset.
-  TREADLE_INLINE static void accumulate(Sums& sums, const float* left, const uint16_t* right,
-                                        const int (&offsets)[kVectors], ptrdiff_t right_stride, int depth,
+  template <int kParts>
+  TREADLE_INLINE static void accumulate(F32 (&sums)[kRows * kParts], const float* left, const uint16_t* right,
+                                        const int (&offsets)[kParts], ptrdiff_t right_stride, int depth,
                                         Lookahead& shared_lookahead) {
     const auto step = [&]() __attribute__((always_inline)) {
-      F32 cached[kVectors];
+      F32 cached[kParts];
       TREADLE_UNROLL
-      for (int part = 0; part < kVectors; ++part) cached[part] = load_f16(right + offsets[part]);
+      for (int part = 0; part < kParts; ++part) cached[part] = load_f16(right + offsets[part]);
       TREADLE_UNROLL
-      for (int j = 0; j < kRows * kVectors; ++j)
-        sums[j] = fma(cached[j % kVectors], splat(left[j / kVectors * kRowStride]), sums[j]);
+      for (int j = 0; j < kRows * kParts; ++j)
+        sums[j] = fma(cached[j % kParts], splat(left[j / kParts * kRowStride]), sums[j]);
       ++left;
       right += right_stride;
     };
     Lookahead lookahead = shared_lookahead;
     for (int pairs = depth / 2; pairs > 0; --pairs) {
-      lookahead.advance<2 * kWidth * sizeof *right>();
+      lookahead.advance<2 * kParts * kLanes * sizeof *right>();
       step();
       step();
     }
@@ -122,7 +123,7 @@ class PieceAttention {
       for (int part = 0; part < kVectors; ++part)
         offsets[part] =
             head_.key_offset(std::min(slot + part * kLanes, (slots_in(page) - 1) / kLanes * kLanes));
-      Sums sums;
+      F32 sums[kRows * kVectors];
       TREADLE_UNROLL
       for (F32& sum : sums) sum = F32{};
       accumulate(sums, left, keys, offsets, kStripTokens, head_.dim, lookahead);
@@ -171,29 +172,37 @@ class PieceAttention {
     const float largest = max_of_lanes(highest);
     F32 total{};
     for (int i = first; i < end; i += kLanes) {
-      const F32 weight = exp(load(weights + i) - largest);
+      const F32 weight = exp2((load(weights + i) - largest) * std::numbers::log2e_v<float>);
       store(weights + i, weight);
       total += weight;
     }
     result = {largest, sum_of_lanes(total)};
   }
 
-  void mix_plain(int page, const Mixture<kRows>& mixture, Lookahead& lookahead) const {
+  /// Adds to kParts vectors of each output, from the dimension `first` on.
+  template <int kParts>
+  TREADLE_INLINE static void mix_vectors(const uint16_t* values, const Mixture<kRows>& mixture, int first,
+                                         Lookahead& lookahead) {
     const auto& [weights, first_slot, end_slot, dim, outputs] = mixture;
-    const auto* values = reinterpret_cast<const uint16_t*>(head_.values(page)) + first_slot * dim;
-    int offsets[kVectors];
+    int offsets[kParts];
     TREADLE_UNROLL
-    for (int part = 0; part < kVectors; ++part) offsets[part] = part * kLanes;
-    for (int i = 0; i < dim; i += kWidth) {
-      Sums sums;
-      TREADLE_UNROLL
-      for (int j = 0; j < kRows * kVectors; ++j)
-        sums[j] = load(outputs[j / kVectors] + i + j % kVectors * kLanes);
-      accumulate(sums, weights + first_slot, values + i, offsets, dim, end_slot - first_slot, lookahead);
-      TREADLE_UNROLL
-      for (int j = 0; j < kRows * kVectors; ++j)
-        store(outputs[j / kVectors] + i + j % kVectors * kLanes, sums[j]);
-    }
+    for (int part = 0; part < kParts; ++part) offsets[part] = part * kLanes;
+    F32 sums[kRows * kParts];
+    TREADLE_UNROLL
+    for (int j = 0; j < kRows * kParts; ++j)
+      sums[j] = load(outputs[j / kParts] + first + j % kParts * kLanes);
+    accumulate(sums, weights + first_slot, values + first_slot * dim + first, offsets, dim,
+               end_slot - first_slot, lookahead);
+    TREADLE_UNROLL
+    for (int j = 0; j < kRows * kParts; ++j)
+      store(outputs[j / kParts] + first + j % kParts * kLanes, sums[j]);
+  }
+
+  void mix_plain(int page, const Mixture<kRows>& mixture, Lookahead& lookahead) const {
+    const auto* values = reinterpret_cast<const uint16_t*>(head_.values(page));
+    int i = 0;
+    for (; i + kLanes < head_.dim; i += kWidth) mix_vectors<kVectors>(values, mixture, i, lookahead);
+    if (i < head_.dim) mix_vectors<1>(values, mixture, i, lookahead);
   }
 
   void mix(PartialAttention* results, Lookahead& lookahead) {

@@ -28,7 +28,7 @@ struct CodeCursor {
     for (int part = 0; part < kVectors; ++part) codes[part] = load<U32>(words + part * kLanes) >> shift & low;
     shift += bits;
     if (shift < 8) return;
-    prefetch<kVectors * kVectorBytes>(reinterpret_cast<const std::byte*>(words) + ahead);
+    prefetch<kVectors * kVectorBytes, Cache::second>(reinterpret_cast<const std::byte*>(words) + ahead);
     words += lanes;
     shift -= 8;
     if (shift == 0) return;
@@ -45,7 +45,7 @@ class PackedReader {
   TREADLE_INLINE PackedReader(const PackedSide& side, const std::byte* start, const std::byte* upcoming)
       : side_(side), start_(start), ahead_(upcoming - start) {
     for (int i = 0; i < side.factor_bytes; i += PackedSide::kGroupBytes)
-      prefetch<PackedSide::kGroupBytes>(upcoming + i);
+      prefetch<PackedSide::kGroupBytes, Cache::second>(upcoming + i);
   }
 
   const PackedSide& side() const { return side_; }
@@ -70,8 +70,72 @@ class PackedReader {
   ptrdiff_t ahead_;
 };
 
-/// Multiplies kRows rows by codes. For uniform codes each group of a row becomes two int8 digits, which
-/// are as precise as 16 bits and take half the instructions of float32. TurboQuant's centroids take floats.
+/// Numbers up to 127 as two int8 digits, which are as precise as 16 bits and take half the instructions of
+/// float32. An object sums their products with codes.
+template <typename Sum>
+class Digits {
+ public:
+  /// Writes a byte for each lane to either plane, and returns the numbers as they were rounded.
+  TREADLE_INLINE static F32 write(F32 numbers, int8_t* first, int8_t* second) {
+    const F32 high = numbers + kRounder;
+    const F32 low = fma(numbers - (high - kRounder), splat(kBase), splat(kRounder));
+    store_low_bytes(first, as<U32>(high));
+    store_low_bytes(second, as<U32>(low));
+    return fma(low - kRounder, splat(1 / kBase), high - kRounder);
+  }
+
+  TREADLE_INLINE void clear() {
+    high_.clear();
+    low_.clear();
+  }
+  TREADLE_INLINE void add(U32 codes, U32 first, U32 second) {
+    high_.add(0, codes, first);
+    low_.add(0, codes, second);
+  }
+  /// `sum` is that of the numbers times `scale`.
+  TREADLE_INLINE F32 total(float scale, float sum) const {
+    return fma(fma(to_f32(low_.total), splat(1 / kBase), to_f32(high_.total)), splat(scale),
+               splat(Sum::kCodeOffset * sum));
+  }
+
+ private:
+  static constexpr float kBase = 254;
+  Sum high_;
+  Sum low_;
+};
+
+/// Without a dot product of bytes, whole 16-bit numbers are twice as quick. The first plane holds those of
+/// the even columns, and the second those of the odd ones.
+template <typename Sum>
+requires requires {
+  &Sum::add_words;
+}
+class Digits<Sum> {
+ public:
+  TREADLE_INLINE static F32 write(F32 numbers, int8_t* first, int8_t* second) {
+    const F32 rounded = fma(numbers, splat(kBase), splat(kRounder));
+    const auto own = as<U32>(rounded);
+    const U32 neighbour = swap_lanes<1>(own);
+    const I32 even = (lane_numbers() & 1) == 0;
+    store_low_bytes(first, even ? own : neighbour >> 8);
+    store_low_bytes(second, even ? neighbour : own >> 8);
+    return (rounded - kRounder) * (1 / kBase);
+  }
+
+  TREADLE_INLINE void clear() { sum_.clear(); }
+  TREADLE_INLINE void add(U32 codes, U32 first, U32 second) {
+    sum_.add_words(codes & 0x00ff00ffU, first);
+    sum_.add_words(as<U32>(as<U16>(codes) >> 8), second);
+  }
+  TREADLE_INLINE F32 total(float scale, float /*sum*/) const { return to_f32(sum_.total) * (scale / kBase); }
+
+ private:
+  static constexpr float kBase = 256;
+  Sum sum_;
+};
+
+/// Multiplies kRows rows by codes. For uniform codes each group of a row becomes Digits. TurboQuant's
+/// centroids take floats.
 template <int kRows>
 class CodeProduct {
  public:
@@ -97,35 +161,31 @@ class CodeProduct {
   TREADLE_INLINE void multiply(CodeCursor cursor, int group, int first, int end,
                                F32 (&sums)[kRows][kVectors]) const {
     if (centroids_ != nullptr) return multiply_centroids(cursor, first, end, sums);
-    DotSum<8> dots[2 * kRows * kVectors];
+    Digits<DotSum<8>> dots[kRows * kVectors];
     TREADLE_UNROLL
-    for (DotSum<8>& dot : dots) dot.clear();
+    for (auto& dot : dots) dot.clear();
     for (int i = first; i < end; i += kStepColumns) {
       U32 codes[kVectors];
       cursor.read(codes);
       TREADLE_UNROLL
-      for (int digit = 0; digit < 2 * kRows; ++digit) {
-        const U32 four = U32{} + load<uint32_t>(&digits_[digit][i]);
+      for (int row = 0; row < kRows; ++row) {
+        const U32 planes[] = {U32{} + load<uint32_t>(&digits_[2 * row][i]),
+                              U32{} + load<uint32_t>(&digits_[2 * row + 1][i])};
         TREADLE_UNROLL
-        for (int part = 0; part < kVectors; ++part) dots[digit * kVectors + part].add(0, codes[part], four);
+        for (int part = 0; part < kVectors; ++part)
+          dots[row * kVectors + part].add(codes[part], planes[0], planes[1]);
       }
     }
     TREADLE_UNROLL
     for (int row = 0; row < kRows; ++row) {
       const auto [scale, sum] = groups_[group][row];
       TREADLE_UNROLL
-      for (int part = 0; part < kVectors; ++part) {
-        const F32 high = to_f32(dots[2 * row * kVectors + part].total);
-        const F32 low = to_f32(dots[(2 * row + 1) * kVectors + part].total);
-        sums[row][part] =
-            fma(fma(low, splat(1 / kBase), high), splat(scale), splat(DotSum<8>::kCodeOffset * sum));
-      }
+      for (int part = 0; part < kVectors; ++part)
+        sums[row][part] = dots[row * kVectors + part].total(scale, sum);
     }
   }
 
  private:
-  static constexpr float kBase = 254;
-
   struct Group {
     float scale;
     float sum;
@@ -136,14 +196,9 @@ class CodeProduct {
     const float largest = largest_magnitude(values + first, count);
     const F32 inverse = splat(127 / largest);
     F32 total{};
-    for (int i = first; i < first + count; i += kLanes) {
-      const F32 scaled = load(values + i) * inverse;
-      const F32 high = scaled + kRounder;
-      const F32 low = fma(scaled - (high - kRounder), splat(kBase), splat(kRounder));
-      store_low_bytes(&digits_[2 * row][i], as<U32>(high));
-      store_low_bytes(&digits_[2 * row + 1][i], as<U32>(low));
-      total += fma(low - kRounder, splat(1 / kBase), high - kRounder);
-    }
+    for (int i = first; i < first + count; i += kLanes)
+      total += Digits<DotSum<8>>::write(load(values + i) * inverse, &digits_[2 * row][i],
+                                        &digits_[2 * row + 1][i]);
     const float scale = largest * (1.F / 127);
     return {scale, scale * sum_of_lanes(total)};
   }

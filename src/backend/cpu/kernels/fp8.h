@@ -21,13 +21,13 @@ struct Fp8Tiles {
   TREADLE_INLINE static void multiply_sides(const std::byte* codes, const float* inputs, int columns,
                                             int first_side, F32 (&sums)[kSides][2 * kRows]) {
     for (int first = 0; first < columns; first += kDenseColumns, inputs += (kRows - 1) * kDenseColumns) {
-      for (const float* end = inputs + kDenseColumns; inputs < end; inputs += 2, codes += kVectorBytes) {
-        if (first_side == 0) prefetch<kVectorBytes>(codes + kPrefetchDistance);
+#pragma GCC unroll 4
+      for (int pair = 0; pair < kDenseColumns / 2; ++pair, inputs += 2, codes += kVectorBytes) {
+        if (first_side == 0) prefetch_weights<kVectorBytes, kRows>(codes);
         const U16 pairs = load<U16>(codes);
         TREADLE_UNROLL
         for (int side = first_side; side < first_side + kSides; ++side) {
-          // A code's bits, moved to their places in a float16, are 1/256 of its value.
-          const U16 bits = as<U16>(as<I16>(side == 0 ? pairs << 8 : pairs) >> 1) & 0xbf80;
+          const auto bits = as<U16>(e4m3_to_f16(as<I16>(side == 0 ? pairs << 8 : pairs)));
           constexpr std::make_integer_sequence<int, kLanes / 2> kWords;
           const F32 halves[] = {half_to_f32<0>(bits, kWords), half_to_f32<1>(bits, kWords)};
           F32* own = sums[side - first_side];
@@ -48,7 +48,7 @@ struct Fp8Tiles {
     const auto* inputs = reinterpret_cast<const float*>(product.inputs);
     for (int group = 0; group < product.groups; ++group, inputs += kRows * format.group_size) {
       const std::byte* scales = codes + format.group_size * kPanelOutputs;
-      prefetch<kPanelWordBytes>(scales + kPrefetchDistance);
+      prefetch_weights<kPanelWordBytes, kRows>(scales);
       TREADLE_UNROLL
       for (int side = 0; side < 2; side += kSides) {
         F32 sums[kSides][2 * kRows];

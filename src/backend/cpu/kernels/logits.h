@@ -39,9 +39,10 @@ TREADLE_INLINE double sum_over(std::span<const float> values, const Term& term) 
 
 inline double weigh(std::span<const float> logits, float floor, float largest, float coldness,
                     float* weights) {
+  const float rate = std::min(coldness * std::numbers::log2e_v<float>, FLT_MAX);
   return sum_over(logits, [=](F32 some, int first, int count) {
-    const F32 weight = some >= floor ? exp((some - largest) * coldness) : F32{};
-    store_up_to(weights + first, count, weight);
+    const F32 weight = some >= floor ? exp2((some - largest) * rate) : F32{};
+    if (weights != nullptr) store_up_to(weights + first, count, weight);
     return weight;
   });
 }

@@ -30,6 +30,14 @@ TREADLE_INLINE F32 exp(F32 x) {
   return x < -80.F ? F32{} : series * power;
 }
 
+/// A quicker power for the weights of a softmax, good to 4e-6. Exactly 1 at 0, and exactly 0 below -115.
+TREADLE_INLINE F32 exp2(F32 x) {
+  const F32 rounded = x + kRounder;
+  const F32 rest = x - (rounded - kRounder);
+  const F32 series = polynomial(rest, 0.00958285F, 0.05590642F, 0.24024099F, 0.69312419F, 1.F);
+  return x < -115.F ? F32{} : as<F32>(as<U32>(series) + (as<U32>(rounded) << 23));
+}
+
 /// value * sigmoid(gate)
 TREADLE_INLINE F32 times_sigmoid(F32 value, F32 gate) {
   return value / (1.F + exp(min(splat(80), -gate)));

@@ -7,23 +7,30 @@ namespace treadle::cpu::TREADLE_ISA {
 
 /// The tile kernels for one weight format.
 struct TileKernels {
-  TileKernel by_height[6];  ///< For 1, 2, 4 and so on rows.
+  TileKernel by_height[kMaxExactHeight + 2];  ///< For 1 to 8 rows, then 16 and 32.
   int full_height = kTileRows;
   /// If set, many rows are served faster by widening the weights once and running `wide_tile` on those.
   void (*widen)(const WeightFormat& format, const std::byte* weights, int groups, std::byte* wide) = nullptr;
   TileKernel wide_tile = nullptr;
   int min_wide_rows = 4 * kTileRows;
+
+  TileKernel of_height(int height) const {
+    return by_height[std::min(height, kMaxExactHeight) - 1 + height / 16];
+  }
 };
 
 template <typename Tiles>
-constexpr TileKernels kTileKernels = {{Tiles::template multiply<1>, Tiles::template multiply<2>,
-                                       Tiles::template multiply<4>, Tiles::template multiply<kTileRows>}};
+constexpr TileKernels kTileKernels = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+  return TileKernels{{Tiles::template multiply<kIndex + 1>...}};
+}
+(std::make_integer_sequence<int, kTileRows>{});
 
 TREADLE_INLINE void clear_sums(float* sums, int rows) {
   for (int i = 0; i < rows * kPanelOutputs; i += kLanes) store(sums + i, opaque(F32{}));
 }
 
-/// The tiles take turns on a chunk of the panel that is small enough to stay in the first-level cache.
+/// The tiles take turns on a chunk of the panel that is small enough to stay in the first-level cache. A few
+/// tiles take only as much as the first asks for ahead, which then arrives while the others work.
 inline void multiply_in_chunks(const PanelProduct& product, const TileKernels& kernels,
                                ptrdiff_t staged_bytes) {
   constexpr int kChunkBytes = 20 * 1024;
@@ -32,7 +39,9 @@ inline void multiply_in_chunks(const PanelProduct& product, const TileKernels& k
   const int wide_bytes = format.group_size + 2 * sizeof(float);
   const bool widened = kernels.widen != nullptr && product.rows >= kernels.min_wide_rows;
   const ptrdiff_t stride = kPanelOutputs * group_bytes(format);
-  const int most_groups = kChunkBytes / (kPanelOutputs * (widened ? wide_bytes : group_bytes(format)));
+  const bool few_tiles = !widened && product.rows < 4 * kTileRows && kernels.full_height == kTileRows;
+  const int most_groups = (few_tiles ? kFarPrefetchDistance : kChunkBytes) /
+                          (kPanelOutputs * (widened ? wide_bytes : group_bytes(format)));
   const int chunk = divide_up(product.groups, divide_up(product.groups, most_groups));
   const ptrdiff_t share = divide_up<ptrdiff_t>(chunk * stride, divide_up(product.rows, kernels.full_height));
 
@@ -55,7 +64,7 @@ inline void multiply_in_chunks(const PanelProduct& product, const TileKernels& k
       if (widened && height == kernels.full_height) {
         kernels.wide_tile({&format, wide, groups, inputs, sums});
       } else {
-        kernels.by_height[std::countr_zero<unsigned>(height)]({&format, weights, groups, inputs, sums});
+        kernels.of_height(height)({&format, weights, groups, inputs, sums});
       }
       if (epilogue != nullptr) finish(*epilogue, product.sums, row, row + height);
     }
@@ -67,8 +76,7 @@ inline void multiply_panel(const PanelProduct& product, const TileKernels& kerne
   if (product.rows > height || height > kTileRows) return multiply_in_chunks(product, kernels, staged_bytes);
   clear_sums(product.sums, height);
   if (product.epilogue != nullptr) prefetch_output(product.epilogue->output, 0, height);
-  kernels.by_height[std::countr_zero<unsigned>(height)](
-      {&product.format, product.panel, product.groups, product.inputs, product.sums});
+  kernels.of_height(height)({&product.format, product.panel, product.groups, product.inputs, product.sums});
   if (product.epilogue != nullptr) finish(*product.epilogue, product.sums, 0, height);
 }
 

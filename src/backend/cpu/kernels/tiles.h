@@ -9,8 +9,16 @@ namespace treadle::cpu::TREADLE_ISA {
 
 /// How far ahead of its loads a kernel asks for weights, in bytes.
 constexpr int kPrefetchDistance = 4096;
+constexpr int kFarPrefetchDistance = 8192;
 /// The same word of every output in a panel.
 constexpr int kPanelWordBytes = 2 * kVectorBytes;
+
+/// A full tile's inputs compete for the first-level cache, so its weights wait in the second.
+template <int kBytes, int kRows>
+TREADLE_INLINE void prefetch_weights(const std::byte* in_use) {
+  if constexpr (kRows < kTileRows) return prefetch<kBytes>(in_use + kPrefetchDistance);
+  prefetch<kBytes, Cache::second>(in_use + kFarPrefetchDistance);
+}
 
 struct TileProduct {
   const WeightFormat* format;
@@ -48,7 +56,7 @@ struct DenseTiles {
     const auto* inputs = reinterpret_cast<const float*>(product.inputs);
     for (int group = 0; group < product.groups; ++group, inputs += (kRows - 1) * kDenseColumns) {
       for (const float* end = inputs + kDenseColumns; inputs < end; inputs += kUnrolled) {
-        prefetch<kUnrolled * kColumnBytes>(weights + kPrefetchDistance);
+        prefetch_weights<kUnrolled * kColumnBytes, kRows>(weights);
         TREADLE_UNROLL
         for (int column = 0; column < kUnrolled; ++column) {
           const F32 halves[] = {dense_column<kType>(weights, column, 0),
@@ -99,14 +107,30 @@ TREADLE_INLINE F32 add_group(F32 sum, I32 products, const Grid& grid, float inpu
   return fma(to_f32(products) * grid.scale, splat(input_scale), fma(grid.bias, splat(input_sum), sum));
 }
 
+/// E4M3 codes in the high bytes of 16-bit lanes, moved to their places in a float16, are 1/256 of their
+/// values.
+template <typename Halves>
+TREADLE_INLINE Halves e4m3_to_f16(Halves codes) {
+  return codes >> 1 & ~0x407f;
+}
+
+template <int... kByte>
+TREADLE_INLINE F32 load_e4m3(const std::byte* source, std::integer_sequence<int, kByte...> /*bytes*/) {
+  using Words = uint64_t __attribute__((vector_size(16)));
+  using Bytes = uint8_t __attribute__((vector_size(16)));
+  using Halves = int16_t __attribute__((vector_size(kVectorBytes / 2)));
+  const auto codes = kLanes == 16
+                         ? load<Bytes>(source)
+                         : as<Bytes>(Words{kLanes == 8 ? load<uint64_t>(source) : load<uint32_t>(source), 0});
+  const Halves bits = e4m3_to_f16(as<Halves>(__builtin_shufflevector(codes, codes, (kByte / 2)...)));
+  return load_f16(&bits) * 256.F;
+}
+
 /// The scales of fp4 and fp8 codes follow them, one for each output.
 TREADLE_INLINE F32 load_scales(WeightFormat::Scale type, const std::byte* scales, int half) {
   if (type == WeightFormat::Scale::in_dtype) return load(scales + half * kVectorBytes);
-  const U32 codes = load_bytes(scales + half * kLanes);
-  if (type == WeightFormat::Scale::e8m0) return as<F32>(codes << 23);
-  // Taken as a normal number, a subnormal code lies halfway between its value and the least normal one.
-  const F32 normal = as<F32>(((codes & 0x7f) << 20) + (120 << 23));
-  return as<F32>(as<U32>(min(normal, fma(normal, splat(2), splat(-0x1p-6F)))) | codes >> 7 << 31);
+  if (type == WeightFormat::Scale::e8m0) return as<F32>(load_bytes(scales + half * kLanes) << 23);
+  return load_e4m3(scales + half * kLanes, std::make_integer_sequence<int, 2 * kLanes>{});
 }
 
 // The kinds of integer codes. Each gives whole numbers of kBits, from units of kSteps that are stored in
@@ -184,8 +208,8 @@ struct IntegerTiles {
         TREADLE_UNROLL
         for (int step = 0; step < Codes::kSteps; ++step) {
           if (kFromMemory && step * kStoredBits % kUnitSteps < kStoredBits) {
-            prefetch<kPanelWordBytes>(weights + kPrefetchDistance +
-                                      step * kStoredBits / kUnitSteps * kPanelWordBytes);
+            prefetch_weights<kPanelWordBytes, kRows>(weights +
+                                                     step * kStoredBits / kUnitSteps * kPanelWordBytes);
           }
           const U32 codes[] = {Codes::codes(weights, step, 0), Codes::codes(weights, step, 1)};
           TREADLE_UNROLL
@@ -198,7 +222,7 @@ struct IntegerTiles {
         inputs += kRows * kColumns;
       } while (--unit > 0);
 
-      if (kFromMemory) prefetch<kPanelWordBytes>(weights + kPrefetchDistance);
+      if (kFromMemory) prefetch_weights<kPanelWordBytes, kRows>(weights);
       Grid grids[] = {Codes::grid(format, weights, 0), Codes::grid(format, weights, 1)};
       if constexpr (DotSum<kBits>::kCodeOffset != 0) {
         TREADLE_UNROLL
