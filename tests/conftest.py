@@ -59,6 +59,11 @@ def real_gpt2(treadle):
     return fetch(treadle, "openai-community/gpt2")
 
 
+@pytest.fixture(scope="session")
+def real_smolvlm(treadle):
+    return fetch(treadle, "HuggingFaceTB/SmolVLM-256M-Instruct")
+
+
 class Cli:
     """Runs the program, with arguments of any type."""
 

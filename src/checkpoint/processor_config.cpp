@@ -11,12 +11,6 @@ constexpr const char* kKey = "treadle_processor";
 constexpr const char* kWhole = "processor_config.json";
 constexpr const char* kPart = "preprocessor_config.json";
 
-Config with_files(const Config& model, const Json& files) {
-  Json json = model.json();
-  json.set(kKey, files);
-  return {std::move(json), model.path()};
-}
-
 }  // namespace
 
 Config ProcessorConfig::attach(const Config& model, const std::string& folder) {
@@ -25,11 +19,9 @@ Config ProcessorConfig::attach(const Config& model, const std::string& folder) {
     if (const std::string path = folder + "/" + name; path_exists(path))
       files.set(name, read_json_file(path));
   }
-  return files.is_null() ? model : with_files(model, files);
-}
-
-Config ProcessorConfig::attach(const Config& model, const Json& preprocessor) {
-  return with_files(model, Json::object({{kPart, preprocessor}}));
+  Json json = model.json();
+  if (!files.is_null()) json.set(kKey, files);
+  return {std::move(json), model.path()};
 }
 
 bool ProcessorConfig::is_attached(const Config& model) {

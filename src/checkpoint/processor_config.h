@@ -9,8 +9,6 @@ namespace treadle {
 struct ProcessorConfig {
   /// The config with the files from its folder in it; unchanged if there is neither.
   static Config attach(const Config& model, const std::string& folder);
-  /// The same for settings that no file holds.
-  static Config attach(const Config& model, const Json& preprocessor);
   static bool is_attached(const Config& model);
   /// A config from which only the language model is built.
   static Config detach(const Config& model);

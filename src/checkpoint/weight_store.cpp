@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "checkpoint/module_name.h"
 #include "core/philox.h"
 
 namespace treadle {
@@ -15,9 +14,8 @@ SharedSource RandomWeights::matrix(const std::string& module, const MatrixShape&
   const float deviation = gain / std::sqrt(static_cast<float>(cols));
   const uint64_t seed = std::hash<std::string>{}(module);
   SharedSource dense = random_matrix(rows, cols, WeightFormat::dense(DType::bf16), deviation, seed);
-  const auto own = quantisation_ && !is_tower(module)
-                       ? quantisation_->for_matrix({module, shape.experts > 0}, rules_)
-                       : std::nullopt;
+  const auto own =
+      quantisation_ ? quantisation_->for_matrix({module, shape.experts > 0}, rules_) : std::nullopt;
   // Random codes are much quicker to make than random floats are to quantise.
   return own ? random_matrix(rows, cols, own->apply(dense)->format(), deviation, seed) : dense;
 }

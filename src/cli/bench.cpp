@@ -172,16 +172,18 @@ int benchmark(const Plan& plan) {
 }  // namespace
 
 int run_bench(Arguments arguments) {
-  const auto is_url_flag = [](const std::string& word) {
-    return word == "--url" || word.starts_with("--url=");
+  const auto has_flag = [&](const std::string& flag) {
+    return std::ranges::any_of(
+        arguments, [&](const std::string& word) { return word == flag || word.starts_with(flag + "="); });
   };
-  if (std::ranges::any_of(arguments, is_url_flag)) return run_url_bench(arguments);
+  if (has_flag("--url")) return run_url_bench(arguments);
+  if (has_flag("--image")) return run_image_bench(arguments);
 
   Plan plan{.source = {std::string(kDefaultModel)}};
   Flags flags(
       "bench",
       "Times the engine, sampling included, on random tokens. Rates are medians, over all streams together.\n"
-      "With --url it times a server instead; see 'treadle bench --url URL --help'.",
+      "With --url it times a server instead, and with --image an image encoder; add --help to either.",
       "  treadle bench --shape qwen3-0.6b -q -p 512 -g 128 --verify\n  treadle bench --model ./my-model -b 8 "
       "--json\n");
   flags.section("Workload");

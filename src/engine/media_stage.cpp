@@ -28,17 +28,8 @@ bool has_ended(const auto& future) {
   return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
-size_t output_bytes(const PromptItem& item) {
-  const EncoderTraits& traits = item.encoder->traits();
-  return sizeof(float) * traits.outputs * item.rows * traits.width;
-}
-
 std::vector<Tensor> outputs_of(const PromptItem& item, const PageLease& rows) {
-  const EncoderTraits& traits = item.encoder->traits();
-  std::vector<Tensor> outputs(traits.outputs, {nullptr, DType::f32, item.rows, traits.width, traits.width});
-  for (size_t index = 0; rows.page() && index < outputs.size(); ++index)
-    outputs[index].data = static_cast<float*>(rows.page()->data()) + index * item.rows * traits.width;
-  return outputs;
+  return item.encoder->outputs_in(rows.page()->data(), item.rows);
 }
 
 /// The first token whose embedding is missing.
@@ -146,9 +137,8 @@ bool MediaStage::start(const SharedSequence& sequence, const PromptItem& item, I
   if (hold.preparation.valid() && has_ended(hold.preparation))
     hold.input = std::exchange(hold.preparation, {}).get();
   if (!hold.input) return false;
-  EncoderWork sizing(backend_, nullptr);
-  item.encoder->plan(sizing, *hold.input, outputs_of(item, {}));
-  const size_t bytes = sizing.bytes() + output_bytes(item);
+  const size_t work_bytes = item.encoder->work_bytes(backend_, *hold.input, item.rows);
+  const size_t bytes = work_bytes + item.encoder->output_bytes(item.rows);
 
   // As for keys and values, the young give way to the old, but only to one that can do nothing else.
   const bool stuck = sequence->job.cuts.before(item.begin()) <= sequence->cache.length();
@@ -156,8 +146,8 @@ bool MediaStage::start(const SharedSequence& sequence, const PromptItem& item, I
          scheduler_.running().back() != sequence)
     scheduler_.preempt_youngest();
   if (cache_.usage().active + bytes <= cache_.capacity()) {
-    hold.rows = PageLease(cache_.find_room(output_bytes(item)));
-    hold.work_memory = PageLease(cache_.find_room(std::max<size_t>(sizing.bytes(), 1)));
+    hold.rows = PageLease(cache_.find_room(bytes - work_bytes));
+    hold.work_memory = PageLease(cache_.find_room(work_bytes));
   }
   if (!hold.rows.page() || !hold.work_memory.page()) {
     hold.rows = {};

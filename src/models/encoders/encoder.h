@@ -49,12 +49,12 @@ class Encoder {
   virtual ~Encoder() = default;
 
   const EncoderTraits& traits() const { return traits_; }
-  int rows_of(const MediaLayout& layout) const {
-    int rows = 0;
-    for (const MediaLayout::Part& part : layout.parts)
-      rows += part.token == traits_.placeholder ? part.count : 0;
-    return rows;
-  }
+  int rows_of(const MediaLayout& layout) const;
+  /// The outputs of an item of so many rows, one after another in memory of that size.
+  size_t output_bytes(int rows) const;
+  std::vector<Tensor> outputs_in(void* memory, int rows) const;
+  /// The memory that its EncoderWork needs.
+  size_t work_bytes(const Backend& backend, const EncoderInput& input, int rows) const;
 
   /// Reads no more of the file than it must.
   virtual MediaLayout lay_out(std::string_view bytes, const MediaLimits& limits) const = 0;

@@ -1,0 +1,223 @@
+"""The families that take images or sounds, against transformers and mlx-vlm as they run."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import mlx.core as mx
+import numpy as np
+import pytest
+import torch
+from logits import REFERENCE_BOUND, distance, update_json
+from mlx import nn
+from mlx.utils import tree_flatten
+from mlx_vlm.utils import load_model
+from PIL import Image, ImageDraw
+from safetensors.numpy import load_file
+from safetensors.torch import load_file as load_tensors
+from safetensors.torch import save_file
+from transformers import AutoModelForImageTextToText
+
+from random_checkpoint.media_golden import (
+    draw_picture,
+    pillow_processor,
+    processed,
+    transformers_media_logits,
+)
+from random_checkpoint.media_recipes import MEDIA_RECIPES
+from random_checkpoint.writer import write_checkpoint
+
+
+@pytest.fixture(scope="module")
+def model_of(tmp_path_factory):
+    """A checkpoint of a recipe, with other weights and pictures than its golden's."""
+    root = tmp_path_factory.mktemp("models")
+
+    def folder(name):
+        if not (root / name).exists():
+            write_checkpoint(MEDIA_RECIPES[name], root / name, seed=1)
+        return root / name
+
+    return folder
+
+
+@pytest.fixture
+def run(treadle):
+    """Treadle's tokens and logits for the conversation in a folder."""
+
+    def tokens_and_logits(model, files, device="reference", adapter=()):
+        command = [treadle.parent / "conversation_driver", model, device, files, *adapter]
+        result = subprocess.run(command, capture_output=True)
+        assert (result.returncode, result.stderr.decode()) == (0, "")
+        count, *tokens = np.frombuffer(result.stdout, np.int32).tolist()
+        return tokens[:count], np.frombuffer(result.stdout, np.float32)[1 + count :].reshape(count, -1)
+
+    return tokens_and_logits
+
+
+def conversation_in(folder):
+    return json.loads((folder / "conversation.json").read_text())
+
+
+def write_question(folder, images, text):
+    for index, image in enumerate(images):
+        image.save(folder / f"{index}.png")
+    parts = [{"type": "image", "path": f"{index}.png"} for index in range(len(images))]
+    conversation = [{"role": "user", "content": [*parts, {"type": "text", "text": text}]}]
+    (folder / "conversation.json").write_text(json.dumps(conversation))
+    return conversation
+
+
+def assert_matches_transformers(run, model, files, oracle_model=None, **options):
+    tokens, logits = transformers_media_logits(oracle_model or model, conversation_in(files), files)
+    found_tokens, found = run(model, files, **options)
+    assert found_tokens == tokens.tolist()
+    assert distance(found, logits) < REFERENCE_BOUND
+
+
+@pytest.mark.parametrize("name", MEDIA_RECIPES)
+def test_a_new_checkpoint_matches_transformers(run, model_of, name):
+    assert_matches_transformers(run, model_of(name), model_of(name))
+
+
+def test_the_goldens_match_transformers(goldens):
+    for folder in (goldens.parent / "media_goldens").iterdir():
+        golden = load_file(folder / "golden.safetensors")
+        tokens, logits = transformers_media_logits(folder, conversation_in(folder), folder)
+        assert tokens.tolist() == golden["tokens"].tolist()
+        assert distance(logits[golden["rows"]], golden["logits"]) < REFERENCE_BOUND
+
+
+@pytest.mark.parametrize("name", ["qwen2_5_vl", "qwen3_5", "idefics3"])
+def test_awkward_sizes_match_transformers(run, model_of, tmp_path, name):
+    random = np.random.default_rng(2)
+    sizes = [
+        (1, 1),
+        (190, 1),
+        (2, 77),
+        (20, 28),
+        (36, 12),
+        (72, 72),
+        (73, 75),
+        (301, 403),
+        (24, 24),
+        (48, 49),
+    ]
+    write_question(tmp_path, [draw_picture(*size, random) for size in sizes], "Compare them.")
+    assert_matches_transformers(run, model_of(name), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("qwen3_vl", {"resample": 2, "image_mean": [0.1, 0.5, 0.7], "image_std": [0.3, 0.4, 0.5]}),
+        ("qwen3_vl", {"do_normalize": False, "max_pixels": 900}),
+        ("idefics3", {"do_image_splitting": False, "resample": 3}),
+        ("idefics3", {"size": {"longest_edge": 24}}),
+    ],
+)
+def test_the_processors_settings_count(run, model_of, tmp_path, name, settings):
+    folder = shutil.copytree(model_of(name), tmp_path / name)
+    update_json(folder / "preprocessor_config.json", **settings)
+    assert_matches_transformers(run, folder, folder)
+    # transformers 5 saves them within processor_config.json.
+    pillow_processor(folder).save_pretrained(tmp_path / "saved")
+    shutil.copy(tmp_path / "saved" / "processor_config.json", folder)
+    (folder / "preprocessor_config.json").unlink()
+    assert_matches_transformers(run, folder, folder)
+
+
+def mlx_vlm_copy(source, target, quantised):
+    """Loads a folder in mlx-vlm, and saves its parameters as they are there. Returns the model."""
+    model = load_model(source)
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("model*.safetensors*"))
+    model.set_dtype(mx.float32)
+    if quantised:
+
+        def fits(_, module):
+            return hasattr(module, "to_quantized") and module.weight.shape[-1] % 32 == 0
+
+        nn.quantize(model, 32, 8, class_predicate=fits)
+        update_json(target / "config.json", quantization={"group_size": 32, "bits": 8})
+    mx.save_safetensors(
+        str(target / "model.safetensors"), dict(tree_flatten(model.parameters())), {"format": "mlx"}
+    )
+    return model
+
+
+@pytest.mark.parametrize("name", MEDIA_RECIPES)
+def test_mlx_vlm_reads_what_convert_writes_and_the_reverse(run, cli, model_of, tmp_path, name):
+    source = model_of(name)
+    ours = cli.convert(source, tmp_path / "ours", "--dtype", "float32")
+    _, expected = run(source, source)
+    assert distance(run(ours, source)[1], expected) < REFERENCE_BOUND
+    mlx_vlm_copy(ours, tmp_path / "theirs", quantised=False)
+    assert distance(run(tmp_path / "theirs", source)[1], expected) < REFERENCE_BOUND
+
+    packed = cli.convert(source, tmp_path / "packed", "-q", "--q-group-size", 32)
+    scales = [key for key, _ in tree_flatten(load_model(packed).parameters()) if key.endswith(".scales")]
+    assert scales and all(key.startswith("language_model.") for key in scales)
+
+
+@pytest.mark.parametrize("name", ["qwen2_5_vl", "qwen3_vl", "idefics3"])
+def test_towers_that_mlx_vlm_has_converted_and_quantised(run, model_of, tmp_path, name):
+    source, packed, unpacked = model_of(name), tmp_path / "packed", tmp_path / "unpacked"
+    mlx_vlm_copy(source, tmp_path / "floats", quantised=False)
+    assert distance(run(tmp_path / "floats", source)[1], run(source, source)[1]) < REFERENCE_BOUND
+
+    mlx_vlm_copy(source, packed, quantised=True)
+    tensors = mx.load(str(packed / "model.safetensors"))
+    modules = [key.removesuffix(".scales") for key in tensors if key.endswith(".scales")]
+    assert any(module.startswith("vision_") for module in modules)
+    for module in modules:
+        parts = [tensors.pop(f"{module}.{part}") for part in ("weight", "scales", "biases")]
+        tensors[f"{module}.weight"] = mx.dequantize(*parts, 32, 8)
+    shutil.copytree(tmp_path / "floats", unpacked)
+    mx.save_safetensors(str(unpacked / "model.safetensors"), tensors)
+    _, expected = run(unpacked, source)
+    assert distance(run(packed, source)[1], expected) < REFERENCE_BOUND
+    assert distance(run(packed, source, "cpu")[1], expected) < 5e-2
+
+
+def test_an_adapter_changes_the_tower_too(run, model_of, tmp_path):
+    source, adapter = model_of("qwen3_vl"), tmp_path / "adapter"
+    merged = shutil.copytree(source, tmp_path / "merged")
+    weights = {key: value.float() for key, value in load_tensors(source / "model.safetensors").items()}
+    factors = {}
+    for module in ("blocks.0.attn.qkv", "blocks.1.mlp.linear_fc1", "merger.linear_fc2"):
+        weight = weights[f"model.visual.{module}.weight"]
+        a, b = torch.randn(2, weight.shape[1]) / 8, torch.randn(weight.shape[0], 2) / 2
+        weight += b @ a
+        factors |= {
+            f"base_model.model.model.visual.{module}.lora_{x}.weight": y for x, y in (("A", a), ("B", b))
+        }
+    save_file(weights, merged / "model.safetensors", {"format": "pt"})
+    adapter.mkdir()
+    save_file(factors, adapter / "adapter_model.safetensors")
+    (adapter / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": 2, "lora_alpha": 2}))
+    assert_matches_transformers(run, source, source, merged, adapter=[adapter])
+
+
+def test_smolvlm_describes_a_drawing_as_transformers_does(cli, real_smolvlm, tmp_path):
+    folder = shutil.copytree(
+        real_smolvlm, tmp_path / "model", copy_function=lambda a, b: Path(b).symlink_to(a)
+    )
+    # Three tiles instead of thirteen keep the test short.
+    settings = json.loads((folder / "preprocessor_config.json").read_text())
+    (folder / "preprocessor_config.json").unlink()
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings | {"size": {"longest_edge": 1024}}))
+    picture = Image.new("RGB", (701, 333), "white")
+    canvas = ImageDraw.Draw(picture)
+    canvas.ellipse((60, 60, 280, 280), fill="red")
+    canvas.rectangle((420, 70, 620, 270), fill="blue")
+    question = "Describe the shapes and their colours."
+    inputs = processed(folder, write_question(tmp_path, [picture], question), tmp_path)
+    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
+    reply = model.generate(**inputs, max_new_tokens=24, do_sample=False)[0, inputs["input_ids"].shape[1] :]
+    expected = pillow_processor(folder).tokenizer.decode(reply, skip_special_tokens=True)
+
+    found = cli.reply(folder, "--image", tmp_path / "0.png", "--prompt", question, "-m", 24, "--temp", 0)
+    print(found)
+    assert found.strip() == expected.strip()
+    assert "red" in found and "blue" in found
