@@ -1,7 +1,7 @@
 """Times a Qwen3.5 image encoder with random bf16 weights in Treadle and in transformers, and prints a table.
 
 Treadle starts from resized pixels in host memory. transformers starts from its processor's tensor, already on
-the device, and counts with the faster of its types. The two run in turn, and times are medians over the rounds.
+the device, in the faster of its types. The two run in turn, and times are medians over the rounds.
 """
 
 import argparse

@@ -237,14 +237,14 @@ class MediaSchedules : public testing::TestWithParam<std::string> {
     Engine engine(*backend, model.loaded,
                   {.scheduler = {between(4, 12), step_rows, between(5, step_rows)}, .run_ahead = one_in(2)});
     const size_t least_room = model.loaded.cache.bytes_for(kLongestPrompt + kLongestReply, kLongestPrompt) +
-                              2 * model.item_bytes(*backend);
+                              model.item_bytes(*backend);
     size_t room = least_room;
     std::vector<std::shared_ptr<Recorder>> recorders;
     std::vector<std::weak_ptr<Sequence>> handles(kJobs);
     for (int step = 0; (recorders.size() < kJobs || !engine.idle()) && step < 100'000; ++step) {
-      if (one_in(40)) room = least_room * between(2, 4) / 2;
+      if (one_in(10)) room = least_room * (one_in(2) ? 1 : 4);
       leave_room(*backend, engine, room);
-      for (int burst = one_in(20) ? between(1, 6) : 0; burst > 0 && recorders.size() < kJobs; --burst) {
+      for (int burst = one_in(20) ? between(1, 10) : 0; burst > 0 && recorders.size() < kJobs; --burst) {
         const Case& test = cases_[recorders.size()];
         recorders.push_back(
             submit(engine, model.job(test.script, test.settings), &handles[recorders.size()]));
