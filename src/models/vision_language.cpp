@@ -35,11 +35,15 @@ void adapt_idefics3(Checkpoint& checkpoint) {
   checkpoint.set_mlx_prefix("language_model.", "model.");
 }
 
-/// mlx-vlm reads the sections from `rope_scaling`, and its type from `type`.
+/// mlx-vlm reads the sections from `rope_scaling` and its type from `type`, and knows a tower only by the
+/// model's type.
 Config complete_qwen(const Config& given, const Json& sections, bool interleaved) {
   const Config config = with_mrope(given.with_default("image_token_id", 151655), sections, interleaved);
   const Config rope = config.child("rope_parameters");
-  return config.with("rope_scaling", rope.with("type", rope.text("rope_type")).json());
+  Json json = config.with("rope_scaling", rope.with("type", rope.text("rope_type")).json()).json();
+  if (json["vision_config"].is_object() && config.has("model_type"))
+    json.find("vision_config")->set("model_type", config.text("model_type"));
+  return {std::move(json), config.path()};
 }
 
 Config complete_qwen2_5_vl(const Config& given) {

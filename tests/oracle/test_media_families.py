@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import mlx.core as mx
@@ -10,9 +11,6 @@ import numpy as np
 import pytest
 import torch
 from logits import REFERENCE_BOUND, distance, update_json
-from mlx import nn
-from mlx.utils import tree_flatten
-from mlx_vlm.utils import load_model
 from PIL import Image, ImageDraw
 from safetensors.numpy import load_file
 from safetensors.torch import load_file as load_tensors
@@ -128,46 +126,36 @@ def test_the_processors_settings_count(run, model_of, tmp_path, name, settings):
     assert_matches_transformers(run, folder, folder)
 
 
-def mlx_vlm_copy(source, target, quantised):
-    """Loads a folder in mlx-vlm, and saves its parameters as they are there. Returns the model."""
-    model = load_model(source)
-    shutil.copytree(source, target, ignore=shutil.ignore_patterns("model*.safetensors*"))
-    model.set_dtype(mx.float32)
-    if quantised:
-
-        def fits(_, module):
-            return hasattr(module, "to_quantized") and module.weight.shape[-1] % 32 == 0
-
-        nn.quantize(model, 32, 8, class_predicate=fits)
-        update_json(target / "config.json", quantization={"group_size": 32, "bits": 8})
-    mx.save_safetensors(
-        str(target / "model.safetensors"), dict(tree_flatten(model.parameters())), {"format": "mlx"}
+def mlx_vlm_copy(source, target, *flags):
+    """Returns the tensors."""
+    subprocess.run(
+        [sys.executable, Path(__file__).with_name("mlx_vlm_copy.py"), source, target, *flags], check=True
     )
-    return model
+    return mx.load(str(target / "model.safetensors"))
 
 
 @pytest.mark.parametrize("name", MEDIA_RECIPES)
 def test_mlx_vlm_reads_what_convert_writes_and_the_reverse(run, cli, model_of, tmp_path, name):
     source = model_of(name)
     ours = cli.convert(source, tmp_path / "ours", "--dtype", "float32")
-    _, expected = run(source, source)
-    assert distance(run(ours, source)[1], expected) < REFERENCE_BOUND
-    mlx_vlm_copy(ours, tmp_path / "theirs", quantised=False)
-    assert distance(run(tmp_path / "theirs", source)[1], expected) < REFERENCE_BOUND
+    assert distance(run(ours, source)[1], run(source, source)[1]) < REFERENCE_BOUND
 
-    packed = cli.convert(source, tmp_path / "packed", "-q", "--q-group-size", 32)
-    scales = [key for key, _ in tree_flatten(load_model(packed).parameters()) if key.endswith(".scales")]
+    packed = cli.convert(source, tmp_path / "packed", "--dtype", "float32", "-q", "--q-group-size", 32)
+    scales = [key for key in mlx_vlm_copy(packed, tmp_path / "theirs") if key.endswith(".scales")]
     assert scales and all(key.startswith("language_model.") for key in scales)
+    assert distance(run(tmp_path / "theirs", source)[1], run(packed, source)[1]) < REFERENCE_BOUND
 
 
 @pytest.mark.parametrize("name", ["qwen2_5_vl", "qwen3_vl", "idefics3"])
-def test_towers_that_mlx_vlm_has_converted_and_quantised(run, model_of, tmp_path, name):
+def test_towers_that_mlx_vlm_has_converted_and_quantised(run, cli, model_of, tmp_path, name):
     source, packed, unpacked = model_of(name), tmp_path / "packed", tmp_path / "unpacked"
-    mlx_vlm_copy(source, tmp_path / "floats", quantised=False)
+    # Hugging Face's tensors, under a config in the spelling that mlx-vlm reads.
+    plain = shutil.copytree(source, tmp_path / "plain", ignore=shutil.ignore_patterns("golden.*"))
+    shutil.copy(cli.convert(source, tmp_path / "ours") / "config.json", plain)
+    mlx_vlm_copy(plain, tmp_path / "floats")
     assert distance(run(tmp_path / "floats", source)[1], run(source, source)[1]) < REFERENCE_BOUND
 
-    mlx_vlm_copy(source, packed, quantised=True)
-    tensors = mx.load(str(packed / "model.safetensors"))
+    tensors = mlx_vlm_copy(plain, packed, "quantise")
     modules = [key.removesuffix(".scales") for key in tensors if key.endswith(".scales")]
     assert any(module.startswith("vision_") for module in modules)
     for module in modules:
