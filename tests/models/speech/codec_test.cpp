@@ -171,8 +171,8 @@ TEST_P(SpeechCodec, StaysWithinItsScratchHoweverLongAStreamIs) {
   const size_t loaded = test.backend->allocated_bytes();
   test.backend->reset_peak();
   test.codec.encode(state, 0, golden_clip());
-  // The second stream's count of samples no longer fits an int.
-  for (const int past : {0, 2'000'000}) {
+  // Once every slot of the state is filled, the stream leaps to where its count of samples overflows an int.
+  for (const int past : {0, 150, 2'000'000}) {
     const Codec::Frames stream{state, past, 150, test.codes.data(), true};
     const std::vector<float> samples = test.codec.decode({&stream, 1}).get();
     EXPECT_TRUE(std::ranges::all_of(samples, [](float sample) { return std::abs(sample) <= 1; }));
