@@ -27,6 +27,9 @@ struct Case {
   int first_row = 0;
 };
 
+/// Several warps of a GPU share each sum, and a few rows seldom share an expert.
+const Case kWideExperts{.routing = {.experts = 20, .chosen = 2}, .width = 1600, .inner = 576, .biases = true};
+
 struct Result {
   std::vector<float> output;
   std::vector<int32_t> choices;
@@ -142,6 +145,7 @@ class Moe : public testing::TestWithParam<TestDevice> {
 TEST_P(Moe, Formats) {
   expect_matches_reference({.format = kBf16, .other_format = kBf16, .width = 136, .inner = 40});
   expect_matches_reference({.width = 576, .inner = 192});
+  expect_matches_reference(kWideExperts);
   expect_matches_reference(
       {.format = WeightFormat::affine(DType::f16, 3, 32), .other_format = kBf16, .inner = 96});
   expect_matches_reference({.format = WeightFormat::scaled_fp8(128), .width = 128, .inner = 128});
@@ -191,7 +195,7 @@ TEST_P(Moe, RoutersChooseAsTheReferenceDoesButForNearTies) {
 TEST_P(Moe, ARowsBitsDependOnNothingElse) {
   const auto many_threads = GetParam().open(3, true);
   const auto one_thread = GetParam().open(1, true);
-  for (Case test : {Case{.shared_inner = 64, .shared_gate = true}, Case{.format = kBf16, .adapters = true}}) {
+  for (Case test : {Case{.shared_inner = 64, .shared_gate = true}, Case{.format = kBf16, .adapters = true}, kWideExperts}) {
     const std::vector<float> all = run(*many_threads, test, 150).output;
     test.first_row = 4;
     for (const int rows : {1, 5, 40}) {

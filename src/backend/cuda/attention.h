@@ -16,6 +16,16 @@ constexpr bool packs(const KvShape& shape) {
 constexpr bool rotates(const KvShape& shape) {
   return shape.format.scheme == KvFormat::Scheme::turboquant;
 }
+/// Kernels are compiled for each. Uniform 8-bit codes in heads without padding are common, and need little code.
+enum class Packing : uint8_t { none, bytes, any };
+
+/// For a kernel whose heads are `width` wide.
+constexpr Packing packing_of(const KvShape& shape, int width) {
+  if (!packs(shape)) return Packing::none;
+  const bool bytes = !rotates(shape) && shape.format.key_bits == 8 && shape.format.value_bits == 8;
+  return bytes && shape.head_dim == width ? Packing::bytes : Packing::any;
+}
+
 /// A packed column's grid has its index, shifted by so much. TurboQuant has one for the whole head.
 constexpr int grid_shift(const KvShape& shape) {
   const int size = shape.format.group_size;

@@ -71,7 +71,7 @@ __device__ void add_values(const uint32_t (&weights)[kSets][kPageOctets / 2][4],
   }
 }
 
-template <int kDim, bool kPacks>
+template <int kDim, Packing kPacking>
 __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ FlashArguments args) {
   constexpr int kSets = sets_for(kDim);
   extern __shared__ __align__(128) uint8_t shared[];
@@ -84,14 +84,14 @@ __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ Fl
   const SwizzledRows<kDim> values = keys.from(kPageTokens);
   const SwizzledRows<kDim> queries = values.from(kPageTokens);
   const auto load_page = [&](HeadKind kind, int first, SwizzledRows<kDim> target) {
-    if (kPacks && suits_expand_bytes<kDim>(op, first, kPageTokens, tile.seen())) {
-      expand_bytes<kPageTokens, kThreads, 1>({{op, tile.span.pages[first / kPageTokens], tile.kv_head, kind}},
-                                             first, target, threadIdx.x);
-    } else {
-      load_tokens<kPageTokens, kThreads, kPacks>(op, tile.span, tile.kv_head, kind, first, tile.seen(),
-                                                 target, threadIdx.x);
-    }
+    load_tokens<kPageTokens, kThreads, kPacking>(op, tile.span, tile.kv_head, kind, first, tile.seen(), target, threadIdx.x);
     commit_copies();
+  };
+  const auto await_page = [&](int first, SwizzledRows<kDim> target) {
+    await_copies<0>();
+    if (arrive_as_bytes<kPacking>(op, first, kPageTokens, tile.seen()))
+ ByteTokens<kPageTokens, kThreads, SwizzledRows<kDim>>(target, threadIdx.x).expand();
+    __syncthreads();
   };
 
   const int first_query = warp_index() * 16 * kSets;
@@ -104,14 +104,12 @@ __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ Fl
   load_page(HeadKind::key, first, keys);
   for (int next; first < tile.end; first = next) {
     next = tile.next_step(first, kPageTokens);
-    await_copies<0>();
-    __syncthreads();
+    await_page(first, keys);
     load_page(HeadKind::value, first, values);
     float scores[kSets][kPageOctets][4] = {};
     score_page(queries.from(first_query), keys, scores);
 
-    await_copies<0>();
-    __syncthreads();
+    await_page(first, values);
     if (next < tile.end) load_page(HeadKind::key, next, keys);
     if (!tile.all_see(first, kPageTokens)) {
 #pragma unroll
@@ -133,9 +131,11 @@ __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ Fl
 
 void attend_long_spans_sm80(Device& device, const AttentionOp& op, const uint16_t* queries) {
   with_head_width<kMaxTiledHeadDim>(op.kv.head_dim, [&](auto width) {
-    constexpr int kBytes = (2 * kPageTokens + tile_queries(width())) * width() * sizeof(Bf16);
-    launch_flash(device, op, queries, packs(op.kv) ? attend<width(), true> : attend<width(), false>,
-                 tile_queries(width()), {.threads = kThreads, .shared_bytes = kBytes});
+    constexpr int kDim = width();
+    constexpr int kBytes = (2 * kPageTokens + tile_queries(kDim)) * kDim * sizeof(Bf16);
+    with_packing<kDim>(op.kv, [&](auto packing) {
+      launch_flash(device, op, queries, attend<kDim, packing()>, tile_queries(kDim), {.threads = kThreads, .shared_bytes = kBytes});
+    });
   });
 }
 

@@ -30,7 +30,7 @@ constexpr int kPanelValues = kStepTokens * 64;
 /// A step's tokens as wgmma reads them: in panels of 64 columns.
 template <int kDim>
 struct Panels {
-  static constexpr int kPieces = round_up(kDim, 64) / 8;
+  static constexpr int kPieces = kDim / 8;
 
   Bf16* data;
 
@@ -41,15 +41,13 @@ struct Panels {
 
 template <int kDim>
 __device__ void produce(const QueryTile& tile, Shared<kDim>& shared) {
-  // A thread copies the same piece of every row.
-  const bool copies = threadIdx.x % Panels<kDim>::kPieces < kDim / 8;
   RingCursor cursor;
   for (int first = tile.first_step(); first < tile.end; first = tile.next_step(first, kStepTokens)) {
 #pragma unroll 1
     for (int kind = 0; kind < 2; ++kind, cursor.advance(kStages)) {
       shared.ring.drained[cursor.stage].wait(cursor.parity ^ 1);
 #pragma unroll 1
-      for (int offset = 0; copies && offset < kStepTokens; offset += kPageTokens) {
+      for (int offset = 0; offset < kStepTokens; offset += kPageTokens) {
         copy_tokens<kPageTokens, kWarpgroup>(
             tile.args.op, tile.span, tile.kv_head, static_cast<HeadKind>(kind), first + offset, tile.seen(),
             Panels<kDim>{shared.stages[cursor.stage] + offset * 64}, threadIdx.x % kWarpgroup);
@@ -65,7 +63,7 @@ template <int kDim>
 class Consumer {
  public:
   __device__ Consumer(const QueryTile& tile, Shared<kDim>& shared, int first_query)
-      : tile_(tile), shared_(shared), softmax_(tile, first_query) {
+      : tile_(tile), shared_(shared), warpgroup_(first_query / 64), softmax_(tile, first_query) {
     const int dim = stored_dim(tile.args.op.kv);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -85,21 +83,35 @@ class Consumer {
     await_products<0>();
     weigh(first);
     to_fragments(scores_, weights_);
+    if (warpgroup_ == 1) pass_turn();
     while ((first = tile_.next_step(first, kStepTokens)) < tile_.end) {
+      await_turn();
       start_scores();
       start_sums();
+      pass_turn();
       await_products<1>();
       const float2 factors = weigh(first);
       finish_sums();
       rescale(sums_, factors);
       to_fragments(scores_, weights_);
     }
+    if (warpgroup_ == 0) await_turn();
     start_sums();
     finish_sums();
     softmax_.write(tile_, sums_);
   }
 
  private:
+  /// The warpgroups take turns to start their products, so that one's softmax runs beside the other's products.
+  __device__ void await_turn() const {
+    if (tile_.args.xp) return;  // XP
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup_), "n"(kConsumerWarps * kWarp) : "memory");
+  }
+  __device__ void pass_turn() const {
+    if (tile_.args.xp) return;  // XP
+    asm volatile("bar.arrive %0, %1;" ::"r"(2 - warpgroup_), "n"(kConsumerWarps * kWarp) : "memory");
+  }
+
   __device__ const Bf16* acquire(const RingCursor& cursor) {
     shared_.ring.filled[cursor.stage].wait(cursor.parity);
     order_with_async_units();
@@ -152,6 +164,7 @@ class Consumer {
 
   const QueryTile& tile_;
   Shared<kDim>& shared_;
+  int warpgroup_;
   RunningSoftmax softmax_;
   RingCursor keys_{0};
   RingCursor values_{1};

@@ -204,7 +204,7 @@ class WarpAttention {
   float sums_[kDim / 16][4] = {};
 };
 
-template <int kDim, bool kPacks>
+template <int kDim, Packing kPacking>
 class BlockAttention {
  public:
   __device__ BlockAttention(const Arguments& args, const Work& work, Shared<kDim>& shared)
@@ -225,6 +225,11 @@ class BlockAttention {
       }
 #pragma unroll(kPacks ? 1 : kStages)
       for (int stage = 0; stage < kStages; ++stage) load_chunk(piece, stage);
+      if constexpr (kPacking == Packing::bytes) {  // While the kernel before this one still runs.
+        await_copies<0>();
+#pragma unroll 1
+        for (int stage = 0; stage < kStages; ++stage) expand_chunk(piece, stage);
+      }
       if (piece == work_.split) {
         if (prepares()) {
           prefetch_upcoming(args_);
@@ -243,6 +248,7 @@ class BlockAttention {
   }
 
  private:
+  static constexpr bool kPacks = kPacking != Packing::none;
   static constexpr int kQuads = Shared<kDim>::kQuads;
   static constexpr int kPieces = SwizzledRows<kDim>::kPieces;
 
@@ -276,7 +282,7 @@ class BlockAttention {
     return {op_.pinned, work_.begin, has_fresh() ? work_.span.past : work_.end};
   }
 
-  /// Packed chunks are read with ordinary loads, which must not wait for main memory.
+  /// Packed chunks are small or read with ordinary loads, so too few are on their way to wait for main memory.
   __device__ void prefetch_chunk(int piece, int turn) const {
     const int first = chunk_start(piece, turn);
     if (first >= piece_end(piece) || !is_in_packed_page(op_, first) ||
@@ -284,7 +290,7 @@ class BlockAttention {
       return;
 #pragma unroll
     for (int kind = 0; kind < 2; ++kind) {
-      PackedTokens(op_, work_.span.pages[first / kPageTokens], work_.kv_head, static_cast<HeadKind>(kind))
+      PackedTokens(op_, work_.span.pages[first / kPageTokens], work_.kv_head, static_cast<HeadKind>(kind), kPacking)
           .prefetch(first % kPageTokens, kChunk);
     }
   }
@@ -294,19 +300,25 @@ class BlockAttention {
     const int first = chunk_start(piece, turn);
     const SwizzledRows<kDim> stage = shared_.stage(warp_, turn % kStages);
     if (first >= piece_end(piece)) return commit_copies();
-    if (kPacks && suits_expand_bytes<kDim>(op_, first, kChunk, cached_tokens())) {
-      void* page = work_.span.pages[first / kPageTokens];
-      expand_bytes<kChunk, kWarp, 2>(
-          {{op_, page, work_.kv_head, HeadKind::key}, {op_, page, work_.kv_head, HeadKind::value}}, first,
-          stage, lane_index());
-    } else {
 #pragma unroll(kPacks ? 1 : 2)
-      for (int kind = 0; kind < 2; ++kind) {
-        load_tokens<kChunk, kWarp, kPacks>(op_, work_.span, work_.kv_head, static_cast<HeadKind>(kind), first,
+    for (int kind = 0; kind < 2; ++kind) {
+      load_tokens<kChunk, kWarp, kPacking>(op_, work_.span, work_.kv_head, static_cast<HeadKind>(kind), first,
                                            cached_tokens(), stage.from(kind * kChunk), lane_index());
-      }
     }
     commit_copies();
+  }
+
+  /// Once the chunk has arrived.
+  __device__ void expand_chunk(int piece, int turn) {
+    if constexpr (kPacking == Packing::bytes) {
+    const int first = chunk_start(piece, turn);
+      if (first >= piece_end(piece) || !arrive_as_bytes<kPacking>(op_, first, kChunk, cached_tokens())) return;
+#pragma unroll 1
+      for (int kind = 0; kind < 2; ++kind) {
+        const SwizzledRows<kDim> rows = shared_.stage(warp_, turn % kStages).from(kind * kChunk);
+        ByteTokens<kChunk, kWarp, SwizzledRows<kDim>>(rows, lane_index()).expand();
+      }
+    }
   }
 
   __device__ void load_queries() {
@@ -341,7 +353,7 @@ class BlockAttention {
       if constexpr (kPacks) {
         void* page = span.pages[(span.past + row) / kPageTokens];
         await_earlier_kernels();
-        finish_packed_head(op_, preparer, preparer.load(span.first_row + row, head),
+        finish_packed_head<kPacking>(op_, preparer, preparer.load(span.first_row + row, head),
                            reinterpret_cast<float*>(shared_.running) + warp_ * kDim, kind, span, page, head,
                            span.past + row, caches, [&](int index, uint4 octet) {
                              if (index < kPieces)
@@ -378,6 +390,7 @@ class BlockAttention {
     for (int turn = 0; chunk_start(piece, turn) < piece_end(piece); ++turn) {
       const SwizzledRows<kDim> stage = shared_.stage(warp_, turn % kStages);
       await_copies<kStages - 1>();
+      if (turn >= kStages) expand_chunk(piece, turn);
       __syncwarp();
       if (has_fresh()) insert_fresh(stage, chunk_start(piece, turn));
       attention.add_chunk(stage, chunk_start(piece, turn));
@@ -460,7 +473,7 @@ class BlockAttention {
   int warps_;
 };
 
-template <int kDim, bool kPacks>
+template <int kDim, Packing kPacking>
 __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constant__ Arguments args) {
   extern __shared__ __align__(128) uint8_t memory[];
   admit_next_kernel();
@@ -473,7 +486,7 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constan
     pacer.wait(args.idle_cycles);
     return pacer.wait(0);
   }
-  BlockAttention<kDim, kPacks>(args, work, *reinterpret_cast<Shared<kDim>*>(memory)).run();
+  BlockAttention<kDim, kPacking>(args, work, *reinterpret_cast<Shared<kDim>*>(memory)).run();
 }
 
 void plan_prefetch(Device& device, Arguments& args) {
@@ -533,8 +546,9 @@ void attend_short_spans(Device& device, const AttentionOp& op, const uint16_t* q
     }
     // Idle blocks hold their places, as in `multiply_few_rows`, for about as long as the others work.
     if (device.hopper() && blocks <= device.processors()) args.idle_cycles = 4000;
-    device.launch(packs(op.kv) ? attend<width(), true> : attend<width(), false>,
-                  {dim3(std::max(blocks, device.processors())), warps * kWarp, shared_bytes, overlaps}, args);
+    const Launch shape{dim3(std::max(blocks, device.processors())), warps * kWarp, shared_bytes, overlaps};
+    constexpr int kDim = width();
+    with_packing<kDim>(op.kv, [&](auto packing) { device.launch(attend<kDim, packing()>, shape, args); });
   });
 }
 

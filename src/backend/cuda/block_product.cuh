@@ -32,11 +32,13 @@ __device__ void multiply_weights(const Decoder (&decoders)[kTiles], const BlockI
 template <typename Decoder, int kTiles, int kOctets>
 __device__ void multiply_codes(const Decoder (&decoders)[kTiles], const BlockInput (&inputs)[kOctets],
                                float (&sums)[kOctets][kTiles][4]) {
-  constexpr uint32_t kOnes[4] = {0x3f803f80, 0x3f803f80, 0x3f803f80, 0x3f803f80};
-  float totals[kOctets][4] = {};  // of each row's inputs
+  // One product gives the sum of each row's inputs, and what middle codes would make of them.
+  constexpr uint32_t kOnes = twice(0x3f80);
+  constexpr uint32_t kProbe[4] = {kOnes, Decoder::raised_middle(0), kOnes, Decoder::raised_middle(1)};
+  float totals[kOctets][4] = {};
 #pragma unroll
   for (int i = 0; i < kBlockSteps * kOctets; ++i)
-    multiply_step(totals[i % kOctets], kOnes, inputs[i % kOctets], i / kOctets);
+    multiply_step(totals[i % kOctets], kProbe, inputs[i % kOctets], i / kOctets);
 #pragma unroll
   for (int tile = 0; tile < kTiles; ++tile) {
     float raised[kOctets][4] = {};
@@ -51,10 +53,21 @@ __device__ void multiply_codes(const Decoder (&decoders)[kTiles], const BlockInp
 #pragma unroll
     for (int i = 0; i < 4 * kOctets; ++i) {
       const float2 grid = decoders[tile].grid(i % 4 / 2);
-      const float offset = fmaf(grid.x, -Decoder::kRaisedMiddle, grid.y);
+      const float(&total)[4] = totals[i / 4];
       float& sum = sums[i / 4][tile][i % 4];
-      sum = fmaf(grid.x, raised[i / 4][i % 4], fmaf(offset, totals[i / 4][i % 2], sum));
+      sum = fmaf(grid.x, raised[i / 4][i % 4] - total[2 + i % 2], fmaf(grid.y, total[i % 2], sum));
     }
+  }
+}
+
+/// The quicker of the two that suits the format.
+template <int kGrids, typename Decoder, int kTiles, int kOctets>
+__device__ void multiply_block(const Decoder (&decoders)[kTiles], const BlockInput (&inputs)[kOctets],
+                               float (&sums)[kOctets][kTiles][4]) {
+  if constexpr (Decoder::kCanRaise && kGrids == 1) {
+    multiply_codes(decoders, inputs, sums);
+  } else {
+    multiply_weights(decoders, inputs, sums);
   }
 }
 

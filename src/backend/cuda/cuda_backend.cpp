@@ -50,10 +50,12 @@ class GpuMemory : public Backend {
   ~GpuMemory() override { cudaStreamSynchronize(stream()); }
 
   size_t free_bytes() const override {
+    // The driver needs memory of its own for each kernel's first run and for each recording.
+    constexpr size_t kLeftToDriver = size_t{128} << 20;
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "report its memory");
-    return free + pool_bytes(cudaMemPoolAttrReservedMemCurrent) - pool_bytes(cudaMemPoolAttrUsedMemCurrent);
+    return free - std::min(free, kLeftToDriver) + idle_bytes();
   }
 
  protected:
@@ -66,10 +68,13 @@ class GpuMemory : public Backend {
     return bytes;
   }
 
+  size_t idle_bytes() const {
+    return pool_bytes(cudaMemPoolAttrReservedMemCurrent) - pool_bytes(cudaMemPoolAttrUsedMemCurrent);
+  }
+
   void* acquire(size_t bytes) override {
-    // Asked for too much, the pool would first take all that there is.
-    constexpr size_t kWorthChecking = size_t{1} << 30;
-    if (bytes >= kWorthChecking && bytes > free_bytes()) return nullptr;
+    // Asked for too much, the pool would first take all that there is. Only its growth is worth a check.
+    if (bytes > idle_bytes() && bytes > free_bytes()) return nullptr;
     void* data = nullptr;
     const cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream());
     if (status == cudaErrorMemoryAllocation) {

@@ -14,7 +14,7 @@ class SigmoidGate {
       : linear_(-kLog2E * (activation == Activation::silu ? 1 : 1.5957691216F)),
         cubic_(activation == Activation::silu ? 0 : -kLog2E * 0.0713548163F) {}
 
-  __device__ static bool covers(Activation activation) {
+  static constexpr bool covers(Activation activation) {
     return activation == Activation::silu || activation == Activation::gelu_tanh;
   }
 
@@ -58,8 +58,52 @@ __device__ inline void write_output(const Epilogue& epilogue, int row, int colum
   }
 }
 
+inline Ending choose_ending(const Epilogue& epilogue) {
+  const Tensor& output = epilogue.output;
+  if (epilogue.addends) return Ending::other;
+  if (epilogue.gated) {
+    return SigmoidGate::covers(epilogue.activation) && output.dtype == DType::bf16 ? Ending::gate : Ending::other;
+  }
+  const bool whole_pairs = output.cols % 2 == 0 && output.stride % 2 == 0 && reinterpret_cast<uintptr_t>(output.data) % 8 == 0;
+  if (!whole_pairs || epilogue.activation != Activation::none) return Ending::other;
+  if (epilogue.accumulate) return Ending::add;
+  return output.dtype == DType::bf16 ? Ending::store : Ending::other;
+}
+
+// Predicated by hand: the compiler would branch around each value's arithmetic, and so do them one by one.
+
+__device__ inline void store_if(bool wanted, void* target, uint16_t value) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"(int{wanted}),
+               "l"(target), "h"(value));
+}
+
+__device__ inline void store_if(bool wanted, void* target, uint32_t value) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(int{wanted}),
+               "l"(target), "r"(value));
+}
+
+__device__ inline void add_pair_if(bool wanted, float* target, float first, float second) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; "
+#if __CUDA_ARCH__ >= 900
+      "@p red.global.add.v2.f32 [%1], {%2, %3}; }"
+#else
+      "@p red.global.add.f32 [%1], %2; @p red.global.add.f32 [%1 + 4], %3; }"
+#endif
+      ::"r"(int{wanted}),
+      "l"(target), "f"(first), "f"(second));
+}
+
 /// `sums` include the bias.
 __device__ inline void finish_pair(const Epilogue& epilogue, int row, int pair, float2 sums) {
+  if (const Ending ending = epilogue.ending; ending != Ending::other) {
+    const Tensor& output = epilogue.output;
+    const bool exists = 2 * pair < output.cols;
+    add_pair_if(ending == Ending::add && exists, row_of<float>(output, row) + 2 * pair, sums.x, sums.y);
+    store_if(ending == Ending::store && exists, row_of<Bf16>(output, row) + 2 * pair, pack(sums.x, sums.y));
+    return store_if(ending == Ending::gate && pair < output.cols, row_of<Bf16>(output, row) + pair,
+                    static_cast<uint16_t>(pack(SigmoidGate(epilogue.activation)(sums.x) * sums.y, 0)));
+  }
   if (const Tensor& addends = epilogue.addends; addends.data != nullptr) {
     const float* own = row_of<float>(addends, row);
     sums = {__fadd_rn(sums.x, own[min(2 * pair, addends.cols - 1)]),

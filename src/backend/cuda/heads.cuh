@@ -58,7 +58,9 @@ __device__ void copy_tokens(const AttentionOp& op, const Span& span, int head, H
   const auto for_each_piece = [&](auto copy) {
 #pragma unroll
     for (int i = 0; i < kRows * kPieces; i += kThreads) {
-      copy(i / kPieces + thread / kPieces, i % kPieces + thread % kPieces);
+      const int piece = i % kPieces + thread % kPieces;
+      const int carry = kThreads % kPieces != 0 && piece >= kPieces ? 1 : 0;
+      copy(i / kPieces + thread / kPieces + carry, piece - carry * kPieces);
     }
   };
   if (seen.has_all(first, kRows) && dim == kDim) {
@@ -97,49 +99,84 @@ __device__ void expand_tokens(const PackedTokens& tokens, int dim, int first, co
   }
 }
 
-/// The common case of that, with every load on its way at once: whole rows of bytes, all of them seen.
-/// With two kinds, the values follow the keys in `target`.
-template <int kRows, int kThreads, int kKinds, typename Rows>
-__device__ void expand_bytes(const PackedTokens (&tokens)[kKinds], int first, Rows target, int thread) {
-  constexpr int kRowThreads = Rows::kPieces / 2;
-  constexpr int kTurnRows = kThreads / kRowThreads;
-  constexpr int kTurns = kRows / kTurnRows;
-  const int row = thread / kRowThreads;
-  const int piece = thread % kRowThreads * 2;
-  PackedOctet octets[kKinds * kTurns][2];
-#pragma unroll
-  for (int i = 0; i < kKinds * kTurns; ++i)
-    tokens[i / kTurns].load_two(first % kPageTokens + row + i % kTurns * kTurnRows, piece, octets[i]);
-#pragma unroll
-  for (int i = 0; i < 2 * kKinds * kTurns; ++i) {
-    *reinterpret_cast<uint4*>(target.piece(row + i / 2 * kTurnRows, piece + i % 2)) =
-        tokens[0].template expand<true>(octets[i / 2][i % 2]);
-  }
-}
+/// Tokens of uniform 8-bit codes, the common case, load as plain ones do: a thread copies codes and their
+/// grid to the two pieces that they are to become, and expands them there once its copies have arrived.
+template <int kRows, int kThreads, typename Rows>
+class ByteTokens {
+ public:
+  __device__ ByteTokens(Rows rows, int thread)
+      : rows_(rows), row_(thread / kRowThreads), piece_(thread % kRowThreads * 2) {}
 
-template <int kDim>
-__device__ bool suits_expand_bytes(const AttentionOp& op, int first, int count, const SeenTokens& seen) {
-  const KvFormat& format = op.kv.format;
-  return kDim <= kMaxTiledHeadDim && op.kv.head_dim == kDim && format.scheme == KvFormat::Scheme::uniform &&
-         format.key_bits == 8 && format.value_bits == 8 && is_in_packed_page(op, first) &&
-         seen.has_all(first, count);
-}
-
-/// `copy_tokens` or `expand_tokens`. `kPacks` says whether the op's format is packed.
-template <int kRows, int kThreads, bool kPacks, typename Rows>
-__device__ void load_tokens(const AttentionOp& op, const Span& span, int head, HeadKind kind, int first,
-                            const SeenTokens& seen, Rows target, int thread) {
-  if constexpr (kPacks) {
-    if (is_in_packed_page(op, first) && seen.has_any(first, kRows)) {
-      const PackedTokens tokens(op, span.pages[first / kPageTokens], head, kind);
-      constexpr int kInFlight = Rows::kPieces == 8 ? 4 : 8;
-      if (tokens.has_bytes())
-        return expand_tokens<kRows, kThreads, kInFlight, true>(tokens, op.kv.head_dim, first, seen, target,
-                                                               thread);
-      return expand_tokens<kRows, kThreads, 4, false>(tokens, op.kv.head_dim, first, seen, target, thread);
+  __device__ void copy(const PackedTokens& tokens, int first, const SeenTokens& seen) const {
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int token = first + row(turn);
+      tokens.copy_two(token % kPageTokens, piece_, seen.has(token), place(turn, 0), place(turn, 1));
     }
   }
-  copy_tokens<kRows, kThreads>(op, span, head, kind, first, seen, target, thread);
+
+  __device__ void expand() const {
+    uint4 codes[kTurns];
+    uint32_t grids[kTurns];
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      codes[turn] = *place(turn, 0);
+      grids[turn] = place(turn, 1)->x;
+    }
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      *place(turn, 0) = expand_bytes({uint64_t{codes[turn].y} << 32 | codes[turn].x, grids[turn]});
+      *place(turn, 1) = expand_bytes({uint64_t{codes[turn].w} << 32 | codes[turn].z, grids[turn]});
+    }
+  }
+
+ private:
+  static constexpr int kRowThreads = Rows::kPieces / 2;
+  static constexpr int kTurnRows = kThreads / kRowThreads;
+  static constexpr int kTurns = kRows / kTurnRows;
+
+  __device__ int row(int turn) const { return row_ + turn * kTurnRows; }
+  __device__ uint4* place(int turn, int half) const {
+    return reinterpret_cast<uint4*>(rows_.piece(row(turn), piece_ + half));
+  }
+
+  Rows rows_;
+  int row_;
+  int piece_;
+};
+
+/// Whether `load_tokens` leaves these tokens for ByteTokens to expand.
+template <Packing kPacking>
+__device__ bool arrive_as_bytes(const AttentionOp& op, int first, int count, const SeenTokens& seen) {
+  return kPacking == Packing::bytes && is_in_packed_page(op, first) && seen.has_any(first, count);
+}
+
+/// Loads tokens in whichever of those three ways suits their page.
+template <int kRows, int kThreads, Packing kPacking, typename Rows>
+__device__ void load_tokens(const AttentionOp& op, const Span& span, int head, HeadKind kind, int first,
+                            const SeenTokens& seen, Rows target, int thread) {
+  if (kPacking == Packing::none || !is_in_packed_page(op, first) || !seen.has_any(first, kRows))
+    return copy_tokens<kRows, kThreads>(op, span, head, kind, first, seen, target, thread);
+  const PackedTokens tokens(op, span.pages[first / kPageTokens], head, kind, kPacking);
+  if constexpr (kPacking == Packing::bytes) {
+    ByteTokens<kRows, kThreads, Rows>(target, thread).copy(tokens, first, seen);
+  } else if constexpr (kPacking == Packing::any) {
+    constexpr int kInFlight = Rows::kPieces == 8 ? 4 : 8;
+    if (tokens.has_bytes())
+      return expand_tokens<kRows, kThreads, kInFlight, true>(tokens, op.kv.head_dim, first, seen, target, thread);
+    expand_tokens<kRows, kThreads, 4, false>(tokens, op.kv.head_dim, first, seen, target, thread);
+  }
+}
+
+/// Calls `use(std::integral_constant<Packing, packing>)` for heads that are padded to kDim.
+template <int kDim, typename Use>
+void with_packing(const KvShape& shape, Use use) {
+  const Packing packing = packing_of(shape, kDim);
+  if (packing == Packing::none) return use(std::integral_constant<Packing, Packing::none>{});
+  if constexpr (kDim <= kMaxTiledHeadDim) {
+    if (packing == Packing::bytes) return use(std::integral_constant<Packing, Packing::bytes>{});
+  }
+  use(std::integral_constant<Packing, Packing::any>{});
 }
 
 /// Prepares one kind of head of one row.
@@ -160,7 +197,7 @@ __device__ HeadPreparer<kDim> make_preparer(const AttentionOp& op, int row, Head
 /// Finishes a head for an op whose format is packed. It calls `use(octet index, eight bfloat16)` with what
 /// attention sees, and puts a key or value into its page if `caches`. `staging` has kDim floats for the warp,
 /// and `page` is the token's.
-template <int kDim, typename Use>
+template <Packing kPacking = Packing::any, int kDim, typename Use>
 __device__ void finish_packed_head(const AttentionOp& op, const HeadPreparer<kDim>& preparer,
                                    const typename HeadPreparer<kDim>::Head& raw, float* staging,
                                    HeadKind kind, const Span& span, void* page, int head, int token,
@@ -170,12 +207,12 @@ __device__ void finish_packed_head(const AttentionOp& op, const HeadPreparer<kDi
   WarpHead<kDim> values;
   values.visit([&](int column, float& value) { value = column < kDim ? staging[column] : 0; });
   __syncwarp();
-  if (rotates(op.kv)) {
+  if (kPacking == Packing::any && rotates(op.kv)) {
     values.flip_signs(op);
     values.mix(op.kv.head_dim);
   }
   if (kind != HeadKind::query && is_in_packed_page(op, token)) {
-    return PackedTokens(op, page, head, kind).store(values, token % kPageTokens, caches, use);
+    return PackedTokens(op, page, head, kind, kPacking).store(values, token % kPageTokens, caches, use);
   }
 #pragma unroll
   for (int i = 0; i < values.kOctets; ++i) {

@@ -2,7 +2,12 @@
 
 #include "backend/cuda/weights.h"
 
+#include <cstdlib>  // XP
 namespace treadle::cuda {
+inline int xp(const char* name, int usual = 0) { const char* v = getenv(name); return v ? atoi(v) : usual; }  // XP
+
+/// The three usual epilogues, which have code of their own. Each writes whole pairs.
+enum class Ending : uint8_t { other, add, store, gate };
 
 /// What happens to the sums of one part of a matrix.
 struct Epilogue {
@@ -14,6 +19,7 @@ struct Epilogue {
   float limit = 0;  ///< Of clamped_swiglu.
   int experts = 1;  ///< That the bias covers.
   Tensor addends;   ///< Optional float32 that joins the sums, with a column for each packed row.
+  Ending ending = Ending::other;
 };
 
 /// The rows of a linear op before their norm.
@@ -30,6 +36,8 @@ struct ReadyRows {
   /// If set, the factor of each row's RMS norm, which is still to be applied to its sums.
   /// They may be read in pairs.
   float* factors = nullptr;
+
+  constexpr uint16_t* row(int index) const { return data + static_cast<size_t>(index) * stride; }
 };
 
 /// Neighbouring rows that meet the same expert.

@@ -27,14 +27,19 @@ constexpr int max_pass_tiles(int grids) {
   return grids == 1 ? 4 : 2;
 }
 
+constexpr bool may_be_deep(int bits, int grids) {
+  return bits < 4 && grids == 1;
+}
+
 /// The work between two barriers. With two warps to a scheduler, only a long run without a branch keeps it
 /// busy.
 struct StageShape {
   int tiles;
   int octets;  ///< Of input rows.
   bool dense;
+  bool deep = false;  ///< Twice as long, for which narrow codes and one or two rows leave the memory.
 
-  constexpr int warp_blocks() const { return tiles <= 2 && octets == 1 && !dense ? 2 : 1; }
+  constexpr int warp_blocks() const { return (tiles <= 2 && octets == 1 && !dense ? 2 : 1) * (deep ? 2 : 1); }
   constexpr int blocks() const { return kWarps * warp_blocks(); }
   /// How many stages ahead inputs are fetched, if they do not all fit.
   constexpr int input_stages() const { return tiles > 2 && octets > 1 ? 2 : 3; }
@@ -162,10 +167,6 @@ class Producer {
   RingBarriers& ring_;
 };
 
-__device__ void sync_consumers() {
-  asm volatile("bar.sync 1, %0;" ::"n"(kWarps * kWarp) : "memory");
-}
-
 /// Brings inputs into shared memory. Except for raw rows, each warp fetches just the blocks that it uses.
 template <StageShape kShape>
 class InputRing {
@@ -206,24 +207,23 @@ class InputRing {
           *reinterpret_cast<uint2*>(data_ + offset(quad / 16, row, quad / 2 % 8) + quad % 2 * 8) = values;
         });
       }
-      return sync_consumers();
+      return sync_norm_threads();
     }
     for (int stage = 0; stage < args_.input_stages; ++stage) fetch(stage);
     if (args_.resident) await_copies<0>();
     __syncwarp();
   }
 
-  /// Loads the next stage's right operands.
-  __device__ void take(BlockInput (&words)[kShape.warp_blocks()][kShape.octets]) {
+  __device__ void await() const {
     if (!args_.resident) await_copies<kShape.input_stages() - 1>();
     __syncwarp();
+  }
+
+  /// Loads the right operands for one of the warp's blocks in the next stage.
+  __device__ void load(int block, BlockInput (&words)[kShape.octets]) const {
 #pragma unroll
-    for (int i = 0; i < kShape.warp_blocks() * kShape.octets * 2; ++i) {
-      const int block = i / 2 / kShape.octets;
-      const int octet = i / 2 % kShape.octets;
-      load_matrices(words[block][octet][i % 2],
-                    place(stage_, block) + (read_offsets_[octet] ^ i % 2 * kBlockRowBytes / 2));
-    }
+    for (int i = 0; i < kShape.octets * 2; ++i)
+      load_matrices(words[i / 2][i % 2], place(stage_, block) + (read_offsets_[i / 2] ^ i % 2 * kBlockRowBytes / 2));
   }
 
   __device__ void release() {
@@ -290,7 +290,7 @@ __device__ void finish_octet(const Work& work, int pair, int octet, const float 
           sums[tile][member], sums[tile][2 + member]};
     }
   }
-  sync_consumers();
+  sync_norm_threads();
   if (warp < rows && lane < kPairs) {
     float2 total{};
 #pragma unroll
@@ -303,17 +303,18 @@ __device__ void finish_octet(const Work& work, int pair, int octet, const float 
     finish_pair(work.args.matmul.epilogue, work.first_row + 8 * octet + warp, pair,
                 {fmaf(total.x, factor, bias.x), fmaf(total.y, factor, bias.y)});
   }
-  sync_consumers();
+  sync_norm_threads();
 }
 
 /// `blocks` says how many the stage holds. Any others meet zeros, so they only need to be numbers.
-template <typename Decoder, StageShape kShape, bool kRaises>
+template <typename Decoder, StageShape kShape, int kGrids>
 __device__ void multiply_stage(const PackedWeights& weights, const uint8_t* stage, int blocks, int warp,
                                InputRing<kShape>& inputs, float (&sums)[kShape.octets][kShape.tiles][4]) {
-  BlockInput input[kShape.warp_blocks()][kShape.octets];
-  inputs.take(input);
+  inputs.await();
 #pragma unroll
   for (int block = 0; block < kShape.warp_blocks(); ++block) {
+    BlockInput input[kShape.octets];
+    inputs.load(block, input);
     const uint8_t* first = stage + min(block * kWarps + warp, blocks - 1) * weights.block_bytes();
     Decoder decoders[kShape.tiles];
 #pragma unroll
@@ -321,11 +322,7 @@ __device__ void multiply_stage(const PackedWeights& weights, const uint8_t* stag
       decoders[tile] =
           Decoder(first + tile * kShape.blocks() * weights.block_bytes(), weights.grids, lane_index());
     }
-    if constexpr (kRaises) {
-      multiply_codes(decoders, input[block], sums);
-    } else {
-      multiply_weights(decoders, input[block], sums);
-    }
+    multiply_block<kGrids>(decoders, input, sums);
   }
 }
 
@@ -358,7 +355,7 @@ __device__ void consume(const Work& work) {
 #pragma unroll 1
     for (int left = weights.blocks; left > 0; left -= kShape.blocks(), cursor.advance(args.stages)) {
       ring.filled[cursor.stage].wait(cursor.parity);
-      multiply_stage<Decoder, kShape, Decoder::kCanRaise && kGrids == 1>(
+      multiply_stage<Decoder, kShape, kGrids>(
           weights, work.shared + args.ring_offset + cursor.stage * stage_bytes, left, warp, inputs, sums);
       // An arrival alone does not keep the next bulk copy from overtaking reads of the stage.
       if (args.bulk_copies) order_with_async_units();
@@ -374,9 +371,9 @@ __device__ void consume(const Work& work) {
 }
 
 // The register limit lets two blocks and one of `weigh_rows` share a processor.
-template <typename Decoder, int kGrids, int kTiles, int kOctets>
+template <typename Decoder, int kGrids, int kTiles, int kOctets, bool kDeep>
 __global__ void __maxnreg__(kOctets == 1 ? 80 : 88) multiply(const __grid_constant__ Arguments args) {
-  constexpr StageShape kShape{kTiles, kOctets, Decoder::kWeightBits == kDenseBits};
+  constexpr StageShape kShape{kTiles, kOctets, Decoder::kWeightBits == kDenseBits, kDeep};
   extern __shared__ __align__(128) uint8_t shared[];
   admit_next_kernel();
   const Work work(args, shared);
@@ -423,17 +420,20 @@ int choose_pass_tiles(Arguments args, StageShape shape, int rows, int shared_byt
   return best;
 }
 
-template <typename Decoder, int kGrids, int kOctets>
+template <typename Decoder, int kGrids, int kOctets, bool kDeep = false>
 auto kernel_for(int tiles) {
   if constexpr (max_pass_tiles(kGrids) > 2) {
     if (tiles > 2)
-      return tiles == 3 ? multiply<Decoder, kGrids, 3, kOctets> : multiply<Decoder, kGrids, 4, kOctets>;
+      return tiles == 3 ? multiply<Decoder, kGrids, 3, kOctets, kDeep> : multiply<Decoder, kGrids, 4, kOctets, kDeep>;
   }
-  return tiles == 1 ? multiply<Decoder, kGrids, 1, kOctets> : multiply<Decoder, kGrids, 2, kOctets>;
+  return tiles == 1 ? multiply<Decoder, kGrids, 1, kOctets, kDeep> : multiply<Decoder, kGrids, 2, kOctets, kDeep>;
 }
 
 template <typename Decoder, int kGrids>
 auto kernel_for(const StageShape& shape) {
+  if constexpr (may_be_deep(Decoder::kWeightBits, kGrids)) {
+    if (shape.deep) return kernel_for<Decoder, kGrids, 1, true>(shape.tiles);
+  }
   return shape.octets == 1 ? kernel_for<Decoder, kGrids, 1>(shape.tiles)
                            : kernel_for<Decoder, kGrids, 2>(shape.tiles);
 }
@@ -452,8 +452,11 @@ void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw)
   const int shared_bytes = device.overlapping_shared_bytes();
   Arguments args{.matmul = matmul, .raw = raw, .bulk_copies = device.hopper()};
   StageShape shape{.octets = divide_up(rows, 8), .dense = matmul.weights.bits == kDenseBits};
+  shape.deep = may_be_deep(matmul.weights.bits, matmul.weights.grids) && rows <= kMaxRawRows;
+  if (xp("XP_SHALLOW")) shape.deep = false;  // XP
   shape.tiles = choose_pass_tiles(args, shape, rows, shared_bytes, device.processors());
   lay_out(args, shape, rows, shared_bytes);
+  args.matmul.epilogue.ending = choose_ending(matmul.epilogue);
 
   const Launch launch{dim3(divide_up(all_rows, kFewRows), device.processors()), kThreads, shared_bytes};
   with_decoder_and_grids(matmul.weights, [&](auto decoder, auto grids) {

@@ -90,6 +90,7 @@ __device__ void produce(const Arguments& args, const Ring& ring) {
   RingCursor cursor;
   for (int index = blockIdx.x; index < args.tiling.units(); index += gridDim.x) {
     const Unit unit = args.tiling.unit<kMayGroup>(args.matmul, index, args.steps);
+    if (kMayGroup) args.tiling.prefetch_group(args.matmul, index + gridDim.x);
 #pragma unroll 1
     for (int step = unit.first_step; step < unit.end_step; ++step, cursor.advance(args.stages)) {
       if (early-- <= 0) {
@@ -239,7 +240,7 @@ void multiply_tiles_sm90(Device& device, const Matmul& matmul) {
                      count_threads(band_rows), args.stages * stage_bytes + kBarrierBytes};
   with_decoder(weights, [&](auto decoder) {
     using Decoder = typename decltype(decoder)::type;
-    device.launch(band_rows == 32    ? multiply<Decoder, 32>
+    device.launch(band_rows == 16 ? multiply<Decoder, 16> : band_rows == 32    ? multiply<Decoder, 32>
                   : band_rows == 64  ? multiply<Decoder, 64>
                   : band_rows == 128 ? multiply<Decoder, 128>
                                      : multiply<Decoder, 256>,

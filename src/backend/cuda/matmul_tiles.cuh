@@ -33,6 +33,11 @@ struct Tiling {
 
   constexpr int units() const { return bands * panels * splits; }
 
+  /// While weights stream, a read that misses the nearest cache takes as long as several steps.
+  __device__ void prefetch_group(const Matmul& matmul, int index) const {
+    if (matmul.grouping.groups != nullptr && index < units()) prefetch_near(matmul.grouping.groups + index / panels);
+  }
+
   /// Units that run together share their weights, or a group's rows.
   template <bool kMayGroup = true>
   __device__ Unit unit(const Matmul& matmul, int index, int steps) const {
@@ -104,30 +109,6 @@ __device__ bool merge_splits(const Tiling& tiling, int slot, int split, float (&
     }
   }
   return true;
-}
-
-// Predicated by hand: the compiler would branch around each value's arithmetic, and so do them one by one.
-
-__device__ inline void store_if(bool wanted, void* target, uint16_t value) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"(int{wanted}),
-               "l"(target), "h"(value));
-}
-
-__device__ inline void store_if(bool wanted, void* target, uint32_t value) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(int{wanted}),
-               "l"(target), "r"(value));
-}
-
-__device__ inline void add_pair_if(bool wanted, float* target, float first, float second) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %0, 0; "
-#if __CUDA_ARCH__ >= 900
-      "@p red.global.add.v2.f32 [%1], {%2, %3}; }"
-#else
-      "@p red.global.add.f32 [%1], %2; @p red.global.add.f32 [%1 + 4], %3; }"
-#endif
-      ::"r"(int{wanted}),
-      "l"(target), "f"(first), "f"(second));
 }
 
 /// Writes a warp's sums for one tile and 8 * kOctets rows. The three epilogues of a layer have unrolled code.

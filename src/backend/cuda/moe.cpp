@@ -38,11 +38,19 @@ ReadyRows ready(const Tensor& tensor) {
   return {static_cast<uint16_t*>(tensor.data), tensor.stride};
 }
 
+const PackedMatrix& matrix_of(const Projection& projection) {
+  return static_cast<const PackedMatrix&>(*projection.matrix);
+}
+
 class Mixture {
  public:
-  Mixture(Device& device, const MoeOp& op) : device_(device), op_(op) {
+  Mixture(Device& device, const MoeOp& op) : device_(device), op_(op), total_{op.output, op.accumulate} {
     const int experts = op.routing.experts;
     slots_ = {.count = op.input.rows * op.routing.chosen, .chosen = op.routing.chosen};
+    by_row_ = (op.input.rows == 1 || 2 * slots_.count <= experts
+    * xp("XP_ROWS", 2) / 2  // XP
+    ) && can_run_experts_by_row(device, op, matrix_of(op.up).parts[0].weights, matrix_of(op.down).parts[0].weights);
+    if (xp("XP_ROWS", 2) == 0) by_row_ = false;  // XP
     // Only Hopper's tiles have bands that are narrow enough for a few rows.
     in_tiles_ = !device.deterministic() &&
                 (device.hopper() ? op.input.rows > 2 : slots_.count > kSmallGroupRows * experts);
@@ -64,12 +72,18 @@ class Mixture {
     if (op_.shared_up.matrix != nullptr) run_shared_expert();
     project(op_.router, op_.input, op_.router_norm.kind == Norm::Kind::none ? op_.norm : op_.router_norm,
             logits_);
-    route(device_, op_, logits_, slots_, ready(input_));
+    const RouterInput router{op_.routing, logits_, op_.record_choices, op_.forced_choices};
+    const RawRows raw{op_.input, nullptr, op_.norm};
+    if (by_row_) {
+      return run_experts_by_row(device_, router, raw, describe(op_.up, input_, hidden_),
+                                describe(op_.down, hidden_, routed_), total_);
+    }
+    route(device_, router, raw, slots_, ready(input_));
     if (sorts_) group_slots(device_, slots_, grouping_);
     if (in_tiles_) gather_rows(device_, slots_, ready(input_), ready(gathered_));
     multiply(op_.up, in_tiles_ ? gathered_ : input_, in_tiles_ ? nullptr : slots_.rows, hidden_);
-    multiply(op_.down, hidden_, nullptr, results_.routed);
-    combine(device_, op_, slots_, results_);
+    multiply(op_.down, hidden_, nullptr, routed_);
+    combine(device_, slots_, routed_, total_);
   }
 
  private:
@@ -83,12 +97,12 @@ class Mixture {
     logits_ = arena.tensor(DType::f32, rows, op_.routing.experts);
     input_ = arena.tensor(DType::bf16, rows, op_.input.cols);
     hidden_ = arena.tensor(DType::bf16, slots_.count, op_.up.matrix->outputs());
-    results_.routed = arena.tensor(DType::bf16, slots_.count, op_.output.cols);
+    routed_ = arena.tensor(DType::bf16, slots_.count, op_.output.cols);
     if (in_tiles_) gathered_ = arena.tensor(DType::bf16, slots_.count, op_.input.cols);
     if (op_.shared_up.matrix != nullptr) {
       shared_hidden_ = arena.tensor(DType::bf16, rows, op_.shared_up.matrix->outputs());
-      results_.shared = arena.tensor(DType::f32, rows, op_.output.cols);
-      if (op_.shared_gate.matrix != nullptr) results_.shared_gate = arena.tensor(DType::f32, rows, 1);
+      total_.shared = arena.tensor(DType::f32, rows, op_.output.cols);
+      if (op_.shared_gate.matrix != nullptr) total_.shared_gate = arena.tensor(DType::f32, rows, 1);
     }
     return arena.used();
   }
@@ -111,30 +125,34 @@ class Mixture {
 
   void run_shared_expert() {
     project(op_.shared_up, op_.input, op_.norm, shared_hidden_);
-    project(op_.shared_down, shared_hidden_, {}, results_.shared);
-    if (results_.shared_gate) project(op_.shared_gate, op_.input, op_.norm, results_.shared_gate);
+    project(op_.shared_down, shared_hidden_, {}, total_.shared);
+    if (total_.shared_gate) project(op_.shared_gate, op_.input, op_.norm, total_.shared_gate);
+  }
+
+  Matmul describe(const Projection& projection, const Tensor& input, const Tensor& output) const {
+    return {matrix_of(projection).parts[0].weights,
+            ready(input),
+            {.output = output,
+             .bias = projection.bias,
+             .activation = activation_of(projection),
+             .gated = matrix_of(projection).gated,
+             .limit = op_.limit,
+             .experts = op_.routing.experts},
+            grouping_};
   }
 
   void multiply(const Projection& projection, const Tensor& input, const int32_t* input_rows,
                 const Tensor& output) {
-    const auto& matrix = static_cast<const PackedMatrix&>(*projection.matrix);
-    const AdaptedRows rows{ready(input), slots_.count, input_rows, slots_.rows, slots_.experts};
-    const Matmul matmul{matrix.parts[0].weights,
-                        rows.input,
-                        {.output = output,
-                         .bias = projection.bias,
-                         .activation = activation_of(projection),
-                         .gated = matrix.gated,
-                         .limit = op_.limit,
-                         .experts = op_.routing.experts,
-                         .addends = apply_adapters(device_, projection.lora, matrix, rows)},
-                        grouping_};
+    Matmul matmul = describe(projection, input, output);
+    matmul.epilogue.addends = apply_adapters(device_, projection.lora, matrix_of(projection),
+                                             {matmul.input, slots_.count, input_rows, slots_.rows, slots_.experts});
     if (in_tiles_) return multiply_tiles(device_, matmul);
     multiply_small_groups(device_, matmul, input_rows, &projection == &op_.down);
   }
 
   Device& device_;
   const MoeOp& op_;
+  bool by_row_;
   bool in_tiles_;
   bool sorts_;
   Slots slots_;
@@ -144,7 +162,8 @@ class Mixture {
   Tensor gathered_;
   Tensor hidden_;
   Tensor shared_hidden_;
-  ExpertResults results_;
+  Tensor routed_;
+  ExpertTotal total_;
 };
 
 }  // namespace

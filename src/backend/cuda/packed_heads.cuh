@@ -78,16 +78,31 @@ __device__ inline uint4 pack_octet(const float (&values)[8]) {
 struct PackedOctet {
   uint64_t codes;
   uint32_t grid;  ///< A float16 scale and bias, or TurboQuant's float32 factor.
+
+  __device__ float2 uniform_grid() const { return __half22float2(*reinterpret_cast<const __half2*>(&grid)); }
 };
+
+/// Eight bfloat16 from uniform 8-bit codes.
+__device__ inline uint4 expand_bytes(const PackedOctet& octet) {
+  const float2 grid = octet.uniform_grid();
+  float values[8];
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    // In the mantissa of 2^15, a byte needs no conversion.
+    const uint32_t raised = __byte_perm(octet.codes >> i / 4 * 32, 0x47000000, 0x7404 | i % 4 << 4);
+    values[i] = fmaf(__uint_as_float(raised), grid.x, fmaf(grid.x, -0x1p15F, grid.y));
+  }
+  return pack_octet(values);
+}
 
 /// The keys or the values of one head in one page: every token's codes as a bit stream, and then their grids.
 class PackedTokens {
  public:
-  __device__ PackedTokens(const AttentionOp& op, void* page, int head, HeadKind kind) : dim_(op.kv.head_dim) {
+  __device__ PackedTokens(const AttentionOp& op, void* page, int head, HeadKind kind, Packing packing = Packing::any) : dim_(op.kv.head_dim) {
     const KvFormat& format = op.kv.format;
     const bool is_key = kind == HeadKind::key;
-    bits_ = is_key ? format.key_bits : format.value_bits;
-    centroids_ = !rotates(op.kv) ? nullptr : is_key ? op.turbo.key_centroids : op.turbo.value_centroids;
+    bits_ = packing == Packing::bytes ? 8 : is_key ? format.key_bits : format.value_bits;
+    centroids_ = packing == Packing::bytes || !rotates(op.kv) ? nullptr : is_key ? op.turbo.key_centroids : op.turbo.value_centroids;
     grid_shift_ = grid_shift(op.kv) - 3;
     grids_per_token_ = grids_per_token(op.kv);
     const int key_bytes = packed_bytes(op.kv, format.key_bits);
@@ -117,31 +132,23 @@ class PackedTokens {
     return {words[0] >> shift | words[1] << 1 << (63 - shift), grid};
   }
 
-  /// Two neighbouring octets of bytes, which always share their grid.
-  __device__ void load_two(int slot, int octet, PackedOctet (&octets)[2]) const {
-    const ulonglong2 codes = __ldcg(reinterpret_cast<const ulonglong2*>(codes_ + slot * dim_ + 8 * octet));
-    const uint32_t grid = __ldcg(grid_of(slot, octet));
-    octets[0] = {codes.x, grid};
-    octets[1] = {codes.y, grid};
+  /// Starts to copy two neighbouring octets of bytes and the grid that they always share, or else zeros.
+  __device__ void copy_two(int slot, int octet, bool present, void* codes, void* grid) const {
+    copy_async(codes, codes_ + slot * dim_ + 8 * octet, present);
+    copy_word_async(grid, grid_of(slot, octet), present);
   }
 
   /// Eight bfloat16. An octet of zeros gives zeros.
   template <bool kBytes>
   __device__ uint4 expand(const PackedOctet& octet) const {
-    const float2 grid = __half22float2(*reinterpret_cast<const __half2*>(&octet.grid));
+    if (kBytes) return expand_bytes(octet);
+    const float2 grid = octet.uniform_grid();
     float values[8];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      if constexpr (kBytes) {
-        // In the mantissa of 2^15, a byte needs no conversion.
-        const uint32_t raised = __byte_perm(octet.codes >> i / 4 * 32, 0x47000000, 0x7404 | i % 4 << 4);
-        values[i] = fmaf(__uint_as_float(raised), grid.x, fmaf(grid.x, -0x1p15F, grid.y));
-      } else {
-        const uint32_t code =
-            static_cast<uint32_t>(octet.codes >> i / 4 * 4 * bits_) >> i % 4 * bits_ & top_code();
-        values[i] = centroids_ != nullptr ? __ldg(centroids_ + code) * __uint_as_float(octet.grid)
-                                          : fmaf(code, grid.x, grid.y);
-      }
+      const uint32_t code = static_cast<uint32_t>(octet.codes >> i / 4 * 4 * bits_) >> i % 4 * bits_ & top_code();
+      values[i] = centroids_ != nullptr ? __ldg(centroids_ + code) * __uint_as_float(octet.grid)
+                                        : fmaf(code, grid.x, grid.y);
     }
     return pack_octet(values);
   }

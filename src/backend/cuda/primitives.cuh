@@ -141,10 +141,21 @@ __device__ inline void prefetch_line(const void* source) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
 }
 
+__device__ inline void prefetch_near(const void* source) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(source));
+}
+
 /// Starts to copy 16 bytes to shared memory, or to write zeros there without touching `source`.
 __device__ inline void copy_async(void* target, const void* source, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)), "l"(source),
                "r"(present ? 16 : 0)
+               : "memory");
+}
+
+/// The same for 4 bytes.
+__device__ inline void copy_word_async(void* target, const void* source, bool present) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(target)), "l"(source),
+               "r"(present ? 4 : 0)
                : "memory");
 }
 

@@ -23,6 +23,7 @@ void Recordings::replay(const ReplayKey& key, FunctionRef<void()> ops) {
   Entry& entry = found->second;
   if (!entry.graph || entry.scratch_version != device_.scratch_version()) {
     entry.graph = record([&] { run(ops, entry.weights); });
+    if (!entry.graph) return ops();
     entry.scratch_version = device_.scratch_version();
   }
   entry.last_use = ++clock_;
@@ -58,7 +59,12 @@ Recordings::Graph Recordings::record(FunctionRef<void()> ops) {
   check(cudaStreamEndCapture(device_.stream(), &graph), "record a step");
   const Captured captured(graph);
   cudaGraphExec_t runnable = nullptr;
-  check(cudaGraphInstantiate(&runnable, graph), "record a step");
+  const cudaError_t status = cudaGraphInstantiate(&runnable, graph);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return {};
+  }
+  check(status, "record a step");
   return Graph(runnable);
 }
 

@@ -27,6 +27,7 @@ class Recordings {
 
   /// Returns the weights that the ops read.
   std::vector<TileRange> run(FunctionRef<void()> ops, std::span<const TileRange> expected);
+  /// Null if the driver has no memory for it.
   Graph record(FunctionRef<void()> ops);
 
   Device& device_;

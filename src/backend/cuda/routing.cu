@@ -1,5 +1,4 @@
-#include "backend/cuda/epilogue.cuh"
-#include "backend/cuda/moe.h"
+#include "backend/cuda/router.cuh"
 #include "backend/cuda/row_norm.cuh"
 #include "core/arithmetic.h"
 
@@ -16,156 +15,32 @@ __device__ void await_and_admit() {
 }
 
 struct RouteArguments {
-  Routing routing;
-  Tensor logits;
+  RouterInput router;
   Slots slots;
-  int32_t* record;
-  const int32_t* forced;
   RawRows raw;
   ReadyRows input;
-};
-
-/// A warp routes a row. Lane l holds the experts l, l + 32 and so on.
-template <int kOwn>
-class Router {
- public:
-  __device__ explicit Router(const RouteArguments& args) : args_(args), routing_(args.routing) {}
-
-  __device__ void run(int row) {
-    float biases[kOwn];
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i)
-      biases[i] = routing_.selection_bias != nullptr && exists(i) ? routing_.selection_bias[expert(i)] : 0;
-    await_and_admit();
-    score(row_of<float>(args_.logits, row));
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i)
-      keys_[i] = exists(i) ? key_of(fmaxf(scores_[i] + biases[i], -INFINITY)) : kTaken;
-    if (routing_.groups > 1) keep_best_groups();
-
-    const int lane = lane_index();
-    const bool has_slot = lane < routing_.chosen;
-    const int slot = row * routing_.chosen + lane;
-    const int choice = args_.forced == nullptr ? choose() : has_slot ? args_.forced[slot] : 0;
-    float weight = 0;
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
-      const float score = __shfl_sync(kAllLanes, scores_[i], choice % kWarp);
-      if (has_slot && choice / kWarp == i) weight = score;
-    }
-    if (routing_.normalize) weight /= reduce_lanes(weight, Sum{}) + 1e-20F;
-    if (!has_slot) return;
-    const Slots& slots = args_.slots;
-    slots.groups[slot] = {choice, slot, 1};
-    slots.choices[slot] = slots.experts[slot] = choice;
-    slots.places[slot] = slot;
-    slots.rows[slot] = row;
-    if (args_.record != nullptr) args_.record[slot] = choice;
-    slots.weights[slot] =
-        weight * routing_.scale * (routing_.expert_scales == nullptr ? 1 : routing_.expert_scales[choice]);
-  }
-
- private:
-  static constexpr uint32_t kTaken = 0;
-
-  __device__ static int expert(int i) {
-    return i * kWarp + lane_index();
-  }
-  __device__ bool exists(int i) const {
-    return expert(i) < routing_.experts;
-  }
-
-  __device__ void score(const float* logits) {
-    float largest = -INFINITY;
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
-      scores_[i] = exists(i) ? logits[expert(i)] : -INFINITY;
-      largest = fmaxf(largest, scores_[i]);
-    }
-    if (routing_.score == Routing::Score::sigmoid) {
-#pragma unroll
-      for (float& score : scores_) score = sigmoid(score);
-      return;
-    }
-    largest = value_of(__reduce_max_sync(kAllLanes, key_of(largest)));
-    float total = 0;
-#pragma unroll
-    for (float& score : scores_) total += score = __expf(score - largest);
-    const float factor = __fdividef(1, reduce_lanes(total, Sum{}));
-#pragma unroll
-    for (float& score : scores_) score *= factor;
-  }
-
-  struct Best {
-    uint32_t key;
-    int expert;
-  };
-
-  template <typename Counts>
-  __device__ Best best_among(Counts counts) const {
-    Best own{kTaken, 0};
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
-      if (counts(expert(i)) && keys_[i] > own.key) own = {keys_[i], expert(i)};
-    }
-    const uint32_t key = __reduce_max_sync(kAllLanes, own.key);
-    return {key, __reduce_min_sync(kAllLanes, own.key == key ? own.expert : kMaxExperts)};
-  }
-
-  /// Lane g rates group g.
-  __device__ void keep_best_groups() {
-    const int size = routing_.experts / routing_.groups;
-    uint32_t rating = kTaken;
-    for (int group = 0; group < routing_.groups; ++group) {
-      const auto is_member = [&](int id) { return id >= group * size && id < (group + 1) * size; };
-      const Best first = best_among(is_member);
-      const Best second = best_among([&](int id) { return is_member(id) && id != first.expert; });
-      if (lane_index() == group) rating = key_of(value_of(first.key) + value_of(second.key));
-    }
-    for (int group = 0; group < routing_.groups; ++group) {
-      const uint32_t own = __shfl_sync(kAllLanes, rating, group);
-      const unsigned better =
-          __ballot_sync(kAllLanes, rating > own || (rating == own && lane_index() < group));
-      if (__popc(better) < routing_.chosen_groups) continue;
-#pragma unroll
-      for (int i = 0; i < kOwn; ++i) {
-        if (expert(i) >= group * size && expert(i) < (group + 1) * size) keys_[i] = key_of(0);
-      }
-    }
-  }
-
-  /// Gives lane c the choice c.
-  __device__ int choose() {
-    int choice = 0;
-    for (int turn = 0; turn < routing_.chosen; ++turn) {
-      const int best = best_among([](int) { return true; }).expert;
-      if (lane_index() == turn) choice = best;
-#pragma unroll
-      for (int i = 0; i < kOwn; ++i) {
-        if (expert(i) == best) keys_[i] = kTaken;
-      }
-    }
-    return choice;
-  }
-
-  const RouteArguments& args_;
-  const Routing& routing_;
-  float scores_[kOwn];
-  uint32_t keys_[kOwn];
 };
 
 /// The first blocks route a row with each warp, and the others normalise a row each.
 template <int kOwn>
 __global__ void __launch_bounds__(kNormThreads) route_rows(const __grid_constant__ RouteArguments args) {
-  const int routing_blocks = gridDim.x - args.logits.rows;
-  const int row = blockIdx.x * kNormWarps + warp_index();
-  if (blockIdx.x < routing_blocks) {
-    if (row < args.logits.rows) Router<kOwn>(args).run(row);
-    return;
+  __shared__ float exchange[kNormWarps];
+  const int rows = args.router.logits.rows;
+  if (const int row = blockIdx.x - (gridDim.x - rows); row >= 0) {
+    await_and_admit();
+    return normalize_row<float>(args.raw, row, exchange, args.input.row(row), args.input.stride);
   }
-  if (args.raw.norm.kind != Norm::Kind::none) prefetch_norm(args.raw);
-  await_and_admit();
-  normalize_row<float>(args.raw, blockIdx.x - routing_blocks, args.input);
+  const int row = blockIdx.x * kNormWarps + warp_index();
+  if (row >= rows) return;
+  const Choice choice = Router<kOwn>(args.router).run(row, await_and_admit);
+  const Slots& slots = args.slots;
+  if (lane_index() >= slots.chosen) return;
+  const int slot = row * slots.chosen + lane_index();
+  slots.groups[slot] = {choice.expert, slot, 1};
+  slots.choices[slot] = slots.experts[slot] = choice.expert;
+  slots.places[slot] = slot;
+  slots.rows[slot] = row;
+  slots.weights[slot] = choice.weight;
 }
 
 struct GroupArguments {
@@ -241,40 +116,30 @@ __global__ void copy_to_places(const __grid_constant__ GatherArguments args) {
 
 struct CombineArguments {
   Slots slots;
-  ExpertResults results;
-  Tensor output;
-  bool accumulate;
+  Tensor routed;
+  ExpertTotal total;
 };
 
 /// A thread adds up four columns, in the order of the choices.
 __global__ void __maxnreg__(48) add_results(const __grid_constant__ CombineArguments args) {
   constexpr int kInFlight = 8;
-  const ExpertResults& results = args.results;
   const int chosen = args.slots.chosen;
   const int row = blockIdx.x;
   const int first_column = 4 * (blockIdx.y * kThreads + threadIdx.x);
-  const int column = min(first_column, results.routed.stride - 4);
+  const int column = min(first_column, args.routed.stride - 4);
   const int slot = row * chosen + min(lane_index(), chosen - 1);
   admit_next_kernel();
   await_earlier_kernels();
   const int place = args.slots.places[slot];
   const float weight = lane_index() < chosen ? args.slots.weights[slot] : 0;
-  float* output = row_of<float>(args.output, row);
-  const float share =
-      results.shared_gate.data == nullptr ? 1 : sigmoid(*row_of<float>(results.shared_gate, row));
-  float sums[4] = {};
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (args.accumulate && first_column + i < args.output.cols) sums[i] = output[column + i];
-    if (results.shared.data != nullptr)
-      sums[i] = fmaf(share, row_of<float>(results.shared, row)[column + i], sums[i]);
-  }
+  float sums[4];
+  start_total(args.total, row, first_column, sums);
   for (int first = 0; first < chosen; first += kInFlight) {
     uint2 words[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i)
       words[i] = *reinterpret_cast<const uint2*>(
-          row_of<Bf16>(results.routed, __shfl_sync(kAllLanes, place, first + i)) + column);
+          row_of<Bf16>(args.routed, __shfl_sync(kAllLanes, place, first + i)) + column);
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const float factor = __shfl_sync(kAllLanes, weight, first + i);
@@ -285,23 +150,20 @@ __global__ void __maxnreg__(48) add_results(const __grid_constant__ CombineArgum
       for (int j = 0; j < 4; ++j) sums[j] = fmaf(factor, values[j], sums[j]);
     }
   }
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (first_column + i < args.output.cols) output[column + i] = sums[i];
-  }
+  store_total(args.total, row, first_column, sums);
 }
 
 }  // namespace
 
-void route(Device& device, const MoeOp& op, const Tensor& logits, const Slots& slots,
-           const ReadyRows& input) {
-  const int experts = op.routing.experts;
+void route(Device& device, const RouterInput& router, const RawRows& raw, const Slots& slots, const ReadyRows& input) {
+  const int experts = router.routing.experts;
+  const int rows = router.logits.rows;
   device.launch(
       experts <= 4 * kWarp   ? route_rows<4>
       : experts <= 8 * kWarp ? route_rows<8>
                              : route_rows<kMaxExperts / kWarp>,
-      {dim3(divide_up(logits.rows, kNormWarps) + logits.rows), kNormThreads},
-      {op.routing, logits, slots, op.record_choices, op.forced_choices, {op.input, nullptr, op.norm}, input});
+      {dim3(divide_up(rows, kNormWarps) + rows), kNormThreads},
+      {router, slots, raw, input});
 }
 
 void group_slots(Device& device, const Slots& slots, const ExpertGroups& grouping) {
@@ -312,9 +174,9 @@ void gather_rows(Device& device, const Slots& slots, const ReadyRows& source, co
   device.launch(copy_to_places, {dim3(slots.count / slots.chosen), kThreads}, {slots, source, target});
 }
 
-void combine(Device& device, const MoeOp& op, const Slots& slots, const ExpertResults& results) {
-  device.launch(add_results, {dim3(op.output.rows, divide_up(op.output.cols, 4 * kThreads)), kThreads},
-                {slots, results, op.output, op.accumulate});
+void combine(Device& device, const Slots& slots, const Tensor& routed, const ExpertTotal& total) {
+  device.launch(add_results, {dim3(total.output.rows, divide_up(total.output.cols, 4 * kThreads)), kThreads},
+                {slots, routed, total});
 }
 
 }  // namespace treadle::cuda

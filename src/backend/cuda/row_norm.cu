@@ -6,10 +6,6 @@ namespace {
 struct NormArguments {
   RawRows source;
   ReadyRows target;
-
-  __device__ uint16_t* target_row() const {
-    return target.data + static_cast<size_t>(blockIdx.x) * target.stride;
-  }
 };
 
 // So few registers fit beside two blocks of `multiply_few_rows`.
@@ -19,15 +15,16 @@ __global__ void __maxnreg__(32) weigh(const __grid_constant__ NormArguments args
   prefetch_norm(args.source);
   await_earlier_kernels();
   weigh_row<2>(args.source, blockIdx.x, squares,
-               [&](int index, uint2 values) { reinterpret_cast<uint2*>(args.target_row())[index] = values; });
+               [&](int index, uint2 values) { reinterpret_cast<uint2*>(args.target.row(blockIdx.x))[index] = values; });
   __syncthreads();
   if (threadIdx.x == 0) args.target.factors[blockIdx.x] = norm_factor(args.source, squares);
 }
 
 template <typename T>
 __global__ void __launch_bounds__(kNormThreads) normalize(const __grid_constant__ NormArguments args) {
+  __shared__ float exchange[kNormWarps];
   admit_next_kernel();
-  normalize_row<T>(args.source, blockIdx.x, args.target);
+  normalize_row<T>(args.source, blockIdx.x, exchange, args.target.row(blockIdx.x), args.target.stride);
 }
 
 }  // namespace

@@ -52,11 +52,15 @@ __device__ void weigh_row(const RawRows& rows, int row, float* squares, Store st
   if (lane_index() == 0) squares[threadIdx.x / kWarp] = sum;
 }
 
-__device__ inline float norm_factor(const RawRows& rows, const float* squares) {
+__device__ inline float sum_of_warps(const float* sums) {
   float sum = 0;
 #pragma unroll
-  for (int warp = 0; warp < kNormWarps; ++warp) sum += squares[warp];
-  return rsqrtf(__fadd_rn(__fdividef(sum, static_cast<float>(rows.tensor.cols)), rows.norm.epsilon));
+  for (int warp = 0; warp < kNormWarps; ++warp) sum += sums[warp];
+  return sum;
+}
+
+__device__ inline float norm_factor(const RawRows& rows, const float* squares) {
+  return rsqrtf(__fadd_rn(__fdividef(sum_of_warps(squares), static_cast<float>(rows.tensor.cols)), rows.norm.epsilon));
 }
 
 /// Four values from `first` on; those from `count` on read as `padding`.
@@ -73,11 +77,16 @@ __device__ float4 load_four(const T* values, int first, int count, float padding
   return {load(0), load(1), load(2), load(3)};
 }
 
-/// Called by kNormThreads threads. Waits for earlier kernels, and applies any norm in full.
+/// A barrier for the first kNormThreads threads of a block.
+__device__ inline void sync_norm_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kNormThreads) : "memory");
+}
+
+/// Called by the first kNormThreads threads. Waits for earlier kernels, applies any norm in full, and pads the
+/// row with zeros to `width`. `exchange` is shared memory with a float for each warp.
 template <typename T>
-__device__ void normalize_row(const RawRows& source, int row, const ReadyRows& target) {
+__device__ void normalize_row(const RawRows& source, int row, float* exchange, uint16_t* target, int width) {
   constexpr int kStride = 4 * kNormThreads;
-  __shared__ float exchange[kNormWarps];
   const Norm& norm = source.norm;
   const int count = source.tensor.cols;
   if (norm.kind != Norm::Kind::none) prefetch_norm(source);
@@ -85,21 +94,28 @@ __device__ void normalize_row(const RawRows& source, int row, const ReadyRows& t
   const T* values = static_cast<const T*>(source.tensor.data) + row_offset(source, row);
 
   float mean = 0;
-  const auto average = [&](auto term) {
+  const float share = __frcp_rn(static_cast<float>(count));
+  const auto average = [&](auto add) {
     float sum = 0;
 #pragma unroll 4
     for (int i = 4 * threadIdx.x; i < count; i += kStride) {
       const float4 x = load_four(values, i, count, mean);
-      sum += term(x.x - mean) + term(x.y - mean) + term(x.z - mean) + term(x.w - mean);
+      sum = add(x.x - mean, add(x.y - mean, add(x.z - mean, add(x.w - mean, sum))));
     }
-    return reduce_block(sum, 0.0F, exchange, Sum{}) / static_cast<float>(count);
+    sum = reduce_lanes(sum, Sum{});
+    if (lane_index() == 0) exchange[threadIdx.x / kWarp] = sum;
+    sync_norm_threads();
+    return __fmul_rn(sum_of_warps(exchange), share);
   };
-  if (norm.kind == Norm::Kind::layer) mean = average([](float x) { return x; });
+  if (norm.kind == Norm::Kind::layer) {
+    mean = average(Sum{});
+    sync_norm_threads();
+  }
   const float factor =
-      norm.kind == Norm::Kind::none ? 1 : rsqrtf(average([](float x) { return x * x; }) + norm.epsilon);
+      norm.kind == Norm::Kind::none ? 1 : rsqrtf(average([](float x, float sum) { return fmaf(x, x, sum); }) + norm.epsilon);
 
 #pragma unroll 4
-  for (int i = 4 * threadIdx.x; i < target.stride; i += kStride) {
+  for (int i = 4 * threadIdx.x; i < width; i += kStride) {
     float4 x = load_four(values, i, count);
     if (norm.kind != Norm::Kind::none) {
       const float4 w = load_four(norm.weight, i, count);
@@ -107,7 +123,7 @@ __device__ void normalize_row(const RawRows& source, int row, const ReadyRows& t
       x = {(x.x - mean) * factor * w.x + b.x, (x.y - mean) * factor * w.y + b.y,
            (x.z - mean) * factor * w.z + b.z, (x.w - mean) * factor * w.w + b.w};
     }
-    *reinterpret_cast<uint2*>(target.data + static_cast<size_t>(row) * target.stride + i) = {pack(x.x, x.y),
+    *reinterpret_cast<uint2*>(target + i) = {pack(x.x, x.y),
                                                                                              pack(x.z, x.w)};
   }
 }

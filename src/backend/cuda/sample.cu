@@ -56,19 +56,32 @@ struct Arguments {
   }
 };
 
-/// A warp calls `visit(token, logit)` for each token of a segment, or with -infinity beyond the last token.
-/// Tokens come in rising order of call and then of lane.
+/// A lane's share of kStride tokens, with -infinity beyond the last token.
+struct Stretch {
+  int first;
+  float values[kLaneLogits];
+
+  Stretch() = default;
+  __device__ Stretch(const Arguments& args, const float* logits, int start) : first(start + lane_index()) {
+    const float* own = logits + first;
+    const int left = args.logits.cols - first;
+#pragma unroll
+    for (int i = 0; i < kLaneLogits; ++i) values[i] = i * kWarp < left ? own[i * kWarp] : -INFINITY;
+  }
+
+  /// Calls `use(token, logit)`. Tokens come in rising order of call and then of lane.
+  template <typename Use>
+  __device__ void visit(Use use) const {
+#pragma unroll
+    for (int i = 0; i < kLaneLogits; ++i) use(first + i * kWarp, values[i]);
+  }
+};
+
+/// A warp visits the stretches of a segment in turn.
 template <typename Visit>
 __device__ void visit_segment(const Arguments& args, const float* logits, int segment, Visit visit) {
-  for (int offset = lane_index(); offset < args.segment_size; offset += kStride) {
-    const int first = segment * args.segment_size + offset;
-    float values[kLaneLogits];
-#pragma unroll
-    for (int i = 0; i < kLaneLogits; ++i)
-      values[i] = first + i * kWarp < args.logits.cols ? logits[first + i * kWarp] : -INFINITY;
-#pragma unroll
-    for (int i = 0; i < kLaneLogits; ++i) visit(first + i * kWarp, values[i]);
-  }
+  for (int offset = 0; offset < args.segment_size; offset += kStride)
+    Stretch(args, logits, segment * args.segment_size + offset).visit(visit);
 }
 
 __global__ void summarize(const __grid_constant__ Arguments args) {
@@ -86,6 +99,12 @@ __global__ void summarize(const __grid_constant__ Arguments args) {
                 [&](int, float logit) { total += logit > -INFINITY ? __expf(logit - largest) : 0; });
   total = reduce_lanes(total, Sum{});
   if (lane_index() == 0) args.summaries[blockIdx.x * args.segments + segment] = {largest, total};
+}
+
+/// Of masses below 2^48.
+__device__ Mass lane_sum(Mass value) {
+  return (Mass{__reduce_add_sync(kAllLanes, static_cast<unsigned>(value >> 24))} << 24) +
+         __reduce_add_sync(kAllLanes, static_cast<unsigned>(value) & 0xffffff);
 }
 
 __device__ Mass running_lane_sum(Mass value) {
@@ -121,7 +140,8 @@ class RowSampler {
         logits_(args.row_logits(blockIdx.x)),
         summaries_(args.summaries + blockIdx.x * args.segments),
         adjustments_(const_cast<LogitAdjustment*>(row_.adjustments.data())),
-        adjustment_count_(static_cast<int>(row_.adjustments.size())) {}
+        adjustment_count_(static_cast<int>(row_.adjustments.size())),
+ sharpness_(kLog2E / row_.temperature) {}
 
   /// Leaves the result in shared memory.
   __device__ void run() {
@@ -156,7 +176,7 @@ class RowSampler {
                 ? expf(score)
                 : static_cast<float>(kept_total_ == 0
                                          ? 1
-                                         : static_cast<double>(weight(key_of(logits_[token]))) / kept_total_);
+                                         : static_cast<double>(weight(logits_[token])) / kept_total_);
       }
     }
   }
@@ -263,10 +283,9 @@ class RowSampler {
     return best_segment();
   }
 
-  __device__ Mass weight(Key key) const {
-    return key == top_ ? static_cast<Mass>(kUnitWeight)
-                       : __float2ull_rn(kUnitWeight *
-                                        __expf(__fdividef(value_of(key) - value_of(top_), row_.temperature)));
+  __device__ Mass weight(float logit) const {
+    const float top = value_of(top_);
+    return __float2ull_rn(logit == top ? kUnitWeight : kUnitWeight * fast_exp2((logit - top) * sharpness_));
   }
 
   /// The least key that weighs at least `share` of the likeliest.
@@ -274,16 +293,37 @@ class RowSampler {
     return min(top_, key_of(__double2float_ru(value_of(top_) + row_.temperature * log(share))));
   }
 
-  /// Calls `visit(key)` on some thread for each token with a key from `low` to `high`.
-  template <typename Visit>
-  __device__ void for_tokens(Key low, Key high, Visit visit) const {
+  /// Calls `use(segment, stretch)` on one warp for the stretches of each segment that reaches `low`. Each loads
+  /// while the one before is used, since a flat distribution leaves dozens to every warp.
+  template <typename Use>
+  __device__ void for_stretches(Key low, Use use) const {
+    int loaded = -1;
+    Stretch stretch;
     for_segments([&](int segment) { return shared_.tops[segment] >= low; },
                  [&](int segment) {
-                   visit_segment(args_, logits_, segment, [&](int token, float logit) {
-                     const Key key = key_of(logit);
-                     if (key >= low && key <= high && token < args_.logits.cols) visit(key);
-                   });
+                   for (int offset = 0; offset < args_.segment_size; offset += kStride) {
+                     const Stretch next(args_, logits_, segment * args_.segment_size + offset);
+                     if (loaded >= 0) use(loaded, stretch);
+                     loaded = segment;
+                     stretch = next;
+                   }
                  });
+    if (loaded >= 0) use(loaded, stretch);
+  }
+
+  /// Calls `visit(key, logit)` on some thread for each token with a key from `low` to `high`.
+  template <typename Visit>
+  __device__ void for_tokens(Key low, Key high, Visit visit) const {
+    for_stretches(low, [&](int, const Stretch& stretch) {
+      // Later rounds of a search want few tokens, and floats are quicker to compare than to turn into keys.
+      bool near = false;
+      stretch.visit([&](int, float logit) { near |= !(logit < value_of(low)) && !(logit > value_of(high)); });
+      if (!near) return;
+      stretch.visit([&](int token, float logit) {
+        const Key key = key_of(logit);
+        if (key - low <= high - low && token < args_.logits.cols) visit(key, logit);
+      });
+    });
   }
 
   __device__ void clear_bins() {
@@ -362,18 +402,18 @@ class RowSampler {
           bar);
     }
     return search(
-        low, [&](Key from, Key to, auto add) { for_tokens(from, to, [&](Key key) { add(key, 1); }); }, bar);
+        low, [&](Key from, Key to, auto add) { for_tokens(from, to, [&](Key key, float) { add(key, 1); }); }, bar);
   }
 
   /// The key of the least likely token whose share exceeds the threshold; else of the likeliest.
   __device__ Key xtc_limit(Key low) {
     Mass total = 0;
-    for_tokens(low, top_, [&](Key key) { total += weight(key); });
+    for_tokens(low, top_, [&](Key, float logit) { total += weight(logit); });
     const double bar =
         static_cast<double>(row_.xtc_threshold) * reduce_block(total, Mass{0}, shared_.exchange, Sum{});
     Mass depth = 0;
-    for_tokens(low, top_, [&](Key key) {
-      if (weight(key) > bar) depth = max(depth, Mass{top_ - key});
+    for_tokens(low, top_, [&](Key key, float logit) {
+      if (weight(logit) > bar) depth = max(depth, Mass{top_ - key});
     });
     return top_ - reduce_block(depth, Mass{0}, shared_.exchange, Max{});
   }
@@ -385,7 +425,7 @@ class RowSampler {
     if (row_.top_p < 1) {
       low = search(
           low,
-          [&](Key from, Key to, auto add) { for_tokens(from, to, [&](Key key) { add(key, weight(key)); }); },
+          [&](Key from, Key to, auto add) { for_tokens(from, to, [&](Key key, float logit) { add(key, weight(logit)); }); },
           [&](Mass total) { return __double2ull_ru(static_cast<double>(row_.top_p) * total); });
     }
     if (row_.min_p > 0) {
@@ -402,20 +442,24 @@ class RowSampler {
     const auto kept_weight = [&](int token, float logit) -> Mass {
       const Key key = key_of(logit);
       if (key < low || token >= args_.logits.cols) return 0;
-      if (key <= high) return weight(key);
+      if (key <= high) return weight(logit);
       const LogitAdjustment* change = find_adjustment(token);
-      return change != nullptr && change->xtc_exempt ? weight(key) : 0;
+      return change != nullptr && change->xtc_exempt ? weight(logit) : 0;
     };
+    // Without XTC that needs no branch, and below a finite top the padding weighs nothing.
+    const bool is_plain = high == top_ && isfinite(value_of(top_));
 
     clear_bins();
-    for_segments([&](int segment) { return shared_.tops[segment] >= low; },
-                 [&](int segment) {
-                   Mass mass = 0;
-                   visit_segment(args_, logits_, segment,
-                                 [&](int token, float logit) { mass += kept_weight(token, logit); });
-                   mass = reduce_lanes(mass, Sum{});
-                   if (lane_index() == 0) shared_.bins[segment] = mass;
-                 });
+    for_stretches(low, [&](int segment, const Stretch& stretch) {
+      Mass mass = 0;
+      if (is_plain) {
+        stretch.visit([&](int, float logit) { mass += weight(logit >= value_of(low) ? logit : -INFINITY); });
+      } else {
+        stretch.visit([&](int token, float logit) { mass += kept_weight(token, logit); });
+      }
+      mass = lane_sum(mass);
+      if (lane_index() == 0) shared_.bins[segment] += mass;
+    });
     const double uniform = philox_uniform(row_.seed, row_.position, kTokenStream);
     const Crossing crossing = find_crossing([&](Mass total) {
       kept_total_ = total;
@@ -440,6 +484,7 @@ class RowSampler {
   const Summary* summaries_;
   LogitAdjustment* adjustments_;
   int adjustment_count_;
+  float sharpness_;
   Key top_ = 0;          ///< The largest adjusted logit.
   Mass bar_ = 0;         ///< Of the latest crossing.
   Mass kept_total_ = 0;  ///< Of the tokens that were drawn from.

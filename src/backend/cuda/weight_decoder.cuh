@@ -17,6 +17,8 @@ constexpr int kBlockSteps = kBlockColumns / 16;
 /// Codes are split into a low and a high plane of 1, 2 or 4 bits, so that no field straddles a word. A
 /// lane has `width` words of a plane. Their low halves form a bit stream of the pairs' first members, in
 /// the order (half, run), and their high halves one of the second members.
+/// 3-bit codes fill their three words differently, to save instructions. Word s has a nibble for each weight
+/// of step s, in the same order, and the nibbles' top bits hold bit s of those of the fourth step.
 constexpr int low_plane_bits(int bits) {
   return bits < 4 ? 2 : 4;
 }
@@ -31,6 +33,13 @@ struct alignas(kCount == 0 ? 4 : 4 * kCount) Words {
 
 constexpr uint32_t twice(uint32_t half) {
   return half * 0x10001;
+}
+
+/// `base` with the bits of `word` that `mask` picks, in one instruction.
+__device__ inline uint32_t merge_bits(uint32_t word, uint32_t mask, uint32_t base) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(base));
+  return result;
 }
 
 /// A lane's share of a block of codes, as it is stored.
@@ -57,12 +66,7 @@ class BlockShare {
   __device__ static uint32_t insert(const Words<kWidth>& plane, int index, int place, uint32_t base) {
     const uint32_t word = plane.word[index * kWidth / 16];
     const int shift = index * kWidth % 16 - place;
-    uint32_t result;
-    asm("lop3.b32 %0, %1, %2, %3, 0xea;"  // (a & b) | c
-        : "=r"(result)
-        : "r"(shift >= 0 ? word >> shift : word << -shift), "r"(twice(((1 << kWidth) - 1) << place)),
-          "r"(base));
-    return result;
+    return merge_bits(shift >= 0 ? word >> shift : word << -shift, twice(((1 << kWidth) - 1) << place), base);
   }
 
   Words<kLow> low_;
@@ -93,12 +97,16 @@ class BlockDecoder : public BlockShare<kBits> {
 
   /// Whether `raise` works: the codes must fit a mantissa.
   static constexpr bool kCanRaise = kBits < 8;
-  static constexpr float kRaisedMiddle = 128 + (1 << (kBits - 1));
+  /// What `raise` gives for a pair of middle codes in this run.
+  static constexpr uint32_t raised_middle(int run) {
+    return power(place_of(run)) | twice(1 << (kBits - 1 + place_of(run)));
+  }
 
-  /// Like `decode`, but gives 128 + code, in half the instructions. The caller applies the grid to the sums.
+  /// Like `decode`, but gives a power of two plus the code, in half the instructions. The caller applies the
+  /// grid to the sums.
   __device__ void raise(int step, uint32_t (&fragment)[4]) const {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) fragment[i] = raised_codes(i % 2 * kRuns + 2 * step + i / 2, 0);
+    for (int i = 0; i < 4; ++i) fragment[i] = raised_codes(i % 2 * kRuns + 2 * step + i / 2);
   }
 
   /// The scale and centre of row 2 * group + half, in a block with one grid.
@@ -112,11 +120,27 @@ class BlockDecoder : public BlockShare<kBits> {
     return twice((127 + 7 - place) << 7);
   }
 
+  /// Two narrow fields fit a mantissa side by side, so one shift serves both.
+  static constexpr int place_of(int run) {
+    return kBits < 4 ? run % 2 * 2 * (kBits - 1) : 0;
+  }
+
+  /// Of 3-bit codes.
+  __device__ uint32_t nibbles(int step) const {
+    if (step < 3) return step < 2 ? low_.word[step] : high_.word[0];
+    return merge_bits(high_.word[0] >> 1, 0x44444444,
+                      merge_bits(low_.word[1] >> 2, 0x22222222, low_.word[0] >> 3 & 0x11111111));
+  }
+
   /// 2^(7 - place) + code. Written into the mantissa of a power of two, a code is added with no conversion.
-  __device__ uint32_t raised_codes(int index, int place) const {
-    uint32_t codes = insert(low_, index, place, power(place));
-    if constexpr (kHigh > 0) codes = insert(high_, index, place + kLow, codes);
-    return codes;
+  __device__ uint32_t raised_codes(int index) const {
+    const int place = place_of(index);
+    if constexpr (kBits == 3) {
+      return merge_bits(nibbles(index % kRuns / 2) >> index / kRuns * 8, twice(7 << place), power(place));
+    } else {
+      const uint32_t codes = insert(low_, index, place, power(place));
+      return kHigh > 0 ? insert(high_, index, kLow, codes) : codes;
+    }
   }
 
   /// Exact.
@@ -127,10 +151,7 @@ class BlockDecoder : public BlockShare<kBits> {
       return __hadd2(__hfma2(high, as_pair(twice(0x4180)), as_pair(twice(0xc510))),
                      as_pair(insert(low_, index, 0, power(0))));
     } else {
-      // Narrow fields stay where they are in the mantissa, under a smaller power, which saves shifts.
-      const int place = kLow == 2 ? index * kLow % 16 % 6 : 0;
-      return __hsub2(as_pair(raised_codes(index, place)),
-                     as_pair(power(place) | twice(1 << (kBits - 1 + place))));
+      return __hsub2(as_pair(raised_codes(index)), as_pair(raised_middle(index)));
     }
   }
 };
@@ -198,7 +219,7 @@ class BlockDecoder<kDenseBits> {
 
 /// Calls `use(std::type_identity<Decoder>)` with the decoder of these weights.
 template <typename Use>
-void with_decoder(const PackedWeights& weights, Use use) {
+constexpr void with_decoder(const PackedWeights& weights, Use use) {
   if (weights.float_codes) {
     return weights.bits == 4 ? use(std::type_identity<FloatDecoder<4>>{})
                              : use(std::type_identity<FloatDecoder<8>>{});
@@ -223,7 +244,7 @@ void with_decoder(const PackedWeights& weights, Use use) {
 
 /// The same, with the number of grids as a second argument, a `std::integral_constant`.
 template <typename Use>
-void with_decoder_and_grids(const PackedWeights& weights, Use use) {
+constexpr void with_decoder_and_grids(const PackedWeights& weights, Use use) {
   with_decoder(weights, [&](auto decoder) {
     constexpr int kMaxGrids = decltype(decoder)::type::kMaxGrids;
     if constexpr (kMaxGrids == 2) {

@@ -100,6 +100,28 @@ __device__ void write_plane(uint8_t* plane, int width, const Share& share, int m
   }
 }
 
+/// `codes` are those of one member of a share's pairs.
+__device__ void write_planes(uint8_t* block, int bits, const Share& share, int member, const uint32_t (&codes)[kRuns]) {
+  const int low_bits = low_plane_bits(bits);
+  uint32_t low = 0;
+  uint32_t high = 0;
+  for (int run = 0; run < kRuns; ++run) {
+    low |= (codes[run] & ((1 << low_bits) - 1)) << run * low_bits;
+    high |= codes[run] >> low_bits << run * (bits - low_bits);
+  }
+  write_plane(block, low_bits, share, member, low);
+  write_plane(block + plane_bytes(low_bits), bits - low_bits, share, member, high);
+}
+
+/// The same for 3 bits.
+__device__ void write_nibbles(uint8_t* block, const Share& share, int member, const uint32_t (&codes)[kRuns]) {
+  for (int step = 0; step < 3; ++step) {
+    const auto nibble = [&](int i) { return codes[2 * step + i] | (codes[6 + i] >> step & 1) << 3; };
+    const int word = step < 2 ? 2 * share.lane + step : 2 * kWarp + share.lane;
+    block[4 * word + 2 * member + share.half] = static_cast<uint8_t>(nibble(0) | nibble(1) << 4);
+  }
+}
+
 __global__ void repack_rows(const __grid_constant__ Repack job) {
   const StoredRow source{job, static_cast<int>(blockIdx.x)};
   const int stacked_row = job.first_row + source.row;
@@ -118,19 +140,14 @@ __global__ void repack_rows(const __grid_constant__ Repack job) {
     return;
   }
 
-  const int low_bits = low_plane_bits(bits);
   for (int member = 0; member < 2; ++member) {
-    uint32_t low = 0;
-    uint32_t high = 0;
+    uint32_t codes[kRuns];
     for (int run = 0; run < kRuns; ++run) {
       const int column = share.first_column + 8 * run + member;
-      const uint32_t code =
+      codes[run] =
           job.target.float_codes ? source.code(column) : source.centred_code(column) + (1 << (bits - 1));
-      low |= (code & ((1 << low_bits) - 1)) << run * low_bits;
-      high |= code >> low_bits << run * (bits - low_bits);
     }
-    write_plane(block, low_bits, share, member, low);
-    write_plane(block + plane_bytes(low_bits), bits - low_bits, share, member, high);
+    bits == 3 ? write_nibbles(block, share, member, codes) : write_planes(block, bits, share, member, codes);
   }
   if (const int index = share.lane % 4; index < job.target.grids) {
     const int first = share.block * kBlockColumns;

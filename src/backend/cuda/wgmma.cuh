@@ -52,7 +52,8 @@ __device__ void await_products() {
 }
 
 // clang-format off
-#define TREADLE_NAMES_4 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define TREADLE_NAMES_2 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define TREADLE_NAMES_4 TREADLE_NAMES_2 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define TREADLE_NAMES_8 TREADLE_NAMES_4                                                                      \
   ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define TREADLE_NAMES_10 TREADLE_NAMES_8 ", %32, %33, %34, %35, %36, %37, %38, %39"
@@ -64,9 +65,10 @@ __device__ void await_products() {
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"             \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define TREADLE_SUMS_1(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define TREADLE_SUMS_4(i) TREADLE_SUMS_1(i), TREADLE_SUMS_1(i + 1), TREADLE_SUMS_1(i + 2), TREADLE_SUMS_1(i + 3)
+#define TREADLE_SUMS_2(i) TREADLE_SUMS_1(i), TREADLE_SUMS_1(i + 1)
+#define TREADLE_SUMS_4(i) TREADLE_SUMS_2(i), TREADLE_SUMS_2(i + 2)
 #define TREADLE_SUMS_8(i) TREADLE_SUMS_4(i), TREADLE_SUMS_4(i + 4)
-#define TREADLE_SUMS_10(i) TREADLE_SUMS_8(i), TREADLE_SUMS_1(i + 8), TREADLE_SUMS_1(i + 9)
+#define TREADLE_SUMS_10(i) TREADLE_SUMS_8(i), TREADLE_SUMS_2(i + 8)
 #define TREADLE_SUMS_16(i) TREADLE_SUMS_8(i), TREADLE_SUMS_8(i + 8)
 #define TREADLE_SUMS_32(i) TREADLE_SUMS_16(i), TREADLE_SUMS_16(i + 16)
 #define TREADLE_PRODUCT(octets, shape, operands)                                                             \
@@ -80,6 +82,7 @@ __device__ void await_products() {
   }
 
 // sums (64 x 8 * octets) += left (64 x 16) * right. A warp holds 16 rows, laid out as for `multiply_add`.
+TREADLE_PRODUCT(2, "m64n16k16", "{%8, %9, %10, %11}, %12, %13, 1, 1, %14")
 TREADLE_PRODUCT(4, "m64n32k16", "{%16, %17, %18, %19}, %20, %21, 1, 1, %22")
 TREADLE_PRODUCT(8, "m64n64k16", "{%32, %33, %34, %35}, %36, %37, 1, 1, %38")
 TREADLE_PRODUCT(10, "m64n80k16", "{%40, %41, %42, %43}, %44, %45, 1, 1, %46")
