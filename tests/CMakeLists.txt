@@ -48,6 +48,9 @@ add_executable(conversation_driver drivers/conversation_driver.cpp)
 target_include_directories(conversation_driver PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(conversation_driver PRIVATE treadle_api)
 
+add_executable(speech_driver drivers/speech_driver.cpp)
+target_link_libraries(speech_driver PRIVATE treadle_api)
+
 add_executable(grammar_driver drivers/grammar_driver.cpp)
 target_compile_options(grammar_driver PRIVATE -O1) # it takes millions of steps
 target_link_libraries(grammar_driver PRIVATE treadle_text)

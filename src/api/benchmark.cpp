@@ -6,6 +6,7 @@
 
 #include "api/denoising.h"
 #include "api/plain_passes.h"
+#include "api/speech/benchmark.h"
 #include "backend/inspect.h"
 #include "core/error.h"
 #include "core/philox.h"
@@ -113,6 +114,7 @@ Trial run_denoising_trial(Model& model, const Workload& work, const Sampling& sa
 }  // namespace
 
 Trial run_trial(Model& model, const Workload& work, const Sampling& sampling) {
+  if (model.info().speech_rate > 0) return run_speech_trial(model, work, sampling);
   const int length = prompt_length(work);
   if (length + work.generation_tokens >= model.stats().longest_sequence) {
     fail("the workload needs {} tokens, but the context holds {}", length + work.generation_tokens + 1,
@@ -173,6 +175,19 @@ Verdict verify_kernels(ModelSource source, const LoadOptions& options, const Wor
   source.max_layers = kVerifiedLayers;
   source.routing = std::make_shared<RoutingLog>();
   Model tested = load_model(source, options);
+  const ModelInfo& info = tested.info();
+  const bool int8_activations = info.device == "cpu" && info.weight_bytes < info.parameters * 3 / 2;
+  Verdict verdict{.bound = int8_activations ? 5e-2 : 2e-2};
+  const auto load_reference = [&] {
+    LoadOptions plain = options;
+    plain.device = "reference";
+    plain.kernels.clear();
+    plain.memory_limit = 0;
+    source.routing->replay = true;
+    return load_model(source, plain);
+  };
+  if (info.speech_rate > 0) return {speech_error(tested, load_reference, work), verdict.bound};
+
   // The last stream stands for all: it is the one furthest into the batch. Its prompt's logits are kept, and
   // then those of a few decoding steps, which start from one more token so that no row is computed twice.
   // Of a diffusion model, those of one denoising step are.
@@ -195,21 +210,14 @@ Verdict verify_kernels(ModelSource source, const LoadOptions& options, const Wor
   if (!plan) read_prompts(tested, work, settings, requests.back());
   run_all(tested, std::move(requests));
 
-  const ModelInfo& info = tested.info();
-  const bool int8_activations = info.device == "cpu" && info.weight_bytes < info.parameters * 3 / 2;
-  Verdict verdict{.bound = int8_activations ? 5e-2 : 2e-2};
   Request replayed = random_requests(tested, work.streams, length, tokens_in_all, settings).back();
+
   replayed.on_logits = [&](std::span<const int32_t> before, std::span<float> logits) {
     verdict.error = std::max(verdict.error, relative_error(seen.at(before.size()), logits));
     if (before.size() < text.size())
       logits[text[before.size()]] = 1e30F;  // Makes the reference follow the same text.
   };
-  LoadOptions plain = options;
-  plain.device = "reference";
-  plain.kernels.clear();
-  plain.memory_limit = 0;
-  source.routing->replay = true;
-  load_model(source, plain).generate(std::move(replayed));
+  load_reference().generate(std::move(replayed));
   return verdict;
 }
 

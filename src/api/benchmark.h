@@ -21,6 +21,7 @@ struct Trial {
   double pass_seconds = 0;     ///< Of a diffusion model: a causal pass with logits over such a step's rows.
   double drafts_per_step = 0;  ///< For one stream.
   double accepted_per_step = 0;
+  double first_sound_seconds = 0;  ///< Of speech: until every stream has some.
 };
 
 /// Times the real engine on random tokens: first the prompts, then all streams generating together.

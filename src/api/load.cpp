@@ -5,6 +5,8 @@
 #include "api/denoising.h"
 #include "api/drafting.h"
 #include "api/model_state.h"
+#include "api/speech/clips.h"
+#include "api/speech/load_codec.h"
 #include "backend/devices.h"
 #include "backend/planning_backend.h"
 #include "checkpoint/generation_config.h"
@@ -49,7 +51,10 @@ struct Source {
 
 Source open_source(const ModelSource& source, const LoadOptions& options) {
   const std::optional<Quantisation> quantisation = quantisation_of(options);
-  if (source.random) return {"", config_of_shape(source.name), std::make_unique<RandomWeights>(quantisation)};
+  if (source.random) {
+    const Config config = config_of_shape(source.name);
+    return {"", config, std::make_unique<RandomWeights>(quantisation, quantisation_rules(config))};
+  }
 
   const std::string folder = resolve_model(source.name, [&](const DownloadProgress& progress) {
     if (options.on_download) options.on_download(progress.file, progress.done, progress.total);
@@ -147,6 +152,7 @@ void plan_steps(Model::State& state, const LoadedNetwork& plan, const LoadOption
 void plan_model(Model::State& state, const Source& source, Drafting& drafting, const LoadOptions& options) {
   PlanningBackend planner(*state.backend);
   LoadedNetwork plan(source.config, *source.store, planner, state.cache_settings);
+  load_codec(plan, planner, source.folder, source.config);
   const NetworkShape shape = plan.network->shape();
   ModelInfo& info = state.info;
   info.folder = source.folder;
@@ -177,6 +183,7 @@ void plan_model(Model::State& state, const Source& source, Drafting& drafting, c
       options.memory_limit > 0 ? options.memory_limit : available + state.backend->allocated_bytes();
   const size_t room = memory.total - std::min(memory.total, info.weight_bytes);
   plan_steps(state, plan, options, room);
+  describe_speech(plan, info);
   memory.fixed = info.weight_bytes + info.scratch_bytes;
   // Host memory is shared with everything else that the user runs, so old prefixes get only part of it.
   const bool owns_memory = options.memory_limit > 0 || state.backend->runs_ahead();
@@ -259,8 +266,11 @@ std::unique_ptr<Model::State> prepare(const ModelSource& which, const LoadOption
     state->network =
         std::make_unique<LoadedNetwork>(source.config, *source.store, *state->backend, state->cache_settings);
     drafting.attach(*state->network, *state->backend);
+    load_codec(*state->network, *state->backend, source.folder, source.config);
     state->settings.memory.fixed = state->backend->allocated_bytes() + state->info.scratch_bytes;
     state->worker = std::make_unique<Worker>(*state->backend, *state->network, state->settings);
+    if (state->network->codec)
+      state->clips = std::make_shared<ClipEncoder>(*state->worker, *state->backend, *state->network->codec);
     if (!options.cache_dir.empty()) {
       state->worker->call([&](Engine& engine) {
         engine.cache().open_disk({options.cache_dir, disk_limit_of(options), state->cache_identity()});

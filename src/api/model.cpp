@@ -1,4 +1,5 @@
 #include "api/model_state.h"
+#include "api/speech/clips.h"
 #include "core/error.h"
 #include "core/system.h"
 
@@ -91,6 +92,7 @@ void Model::reset_peak_memory() {
 }
 
 void Model::clear_cache() {
+  if (state_->clips) state_->clips->forget();
   state_->worker->call([](Engine& engine) { engine.cache().clear(); });
 }
 

@@ -8,6 +8,8 @@
 
 namespace treadle {
 
+class ClipEncoder;
+
 /// Members are in order of dependence, so the worker stops first and the back end goes last.
 struct Model::State {
   ModelInfo info;
@@ -25,7 +27,8 @@ struct Model::State {
   EngineSettings settings;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<LoadedNetwork> network;
-  std::optional<MediaCodec> media;  ///< Present whenever the text and the network are.
+  std::optional<MediaCodec> media;     ///< Present whenever the text and the network are.
+  std::shared_ptr<ClipEncoder> clips;  ///< Of a speech model.
   std::unique_ptr<Worker> worker;
 
   const TextCodec& codec() const;
@@ -50,6 +53,11 @@ inline const Chat* chat_with_media(const Prompt& prompt) {
   const auto* chat = std::get_if<Chat>(&prompt);
   return chat != nullptr && !chat->media.empty() ? chat : nullptr;
 }
+
+/// -1 for the base model.
+int adapter_of(const Request& request, const ModelInfo& info);
+
+uint64_t fresh_seed();
 
 /// Requests share cached prefixes only if this is equal.
 std::string cache_key_of(const Request& request, const Model::State& model);

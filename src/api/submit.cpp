@@ -2,17 +2,14 @@
 #include <random>
 
 #include "api/denoising.h"
+#include "api/event_queue.h"
 #include "api/event_stream.h"
+#include "api/generation_state.h"
 #include "api/model_state.h"
 #include "core/error.h"
 #include "core/utf8.h"
 
 namespace treadle {
-
-struct Generation::State {
-  std::shared_ptr<Mailbox> mailbox;
-  std::vector<std::weak_ptr<Sequence>> sequences;  // Touched only on the engine's thread.
-};
 
 namespace {
 
@@ -22,10 +19,7 @@ Sampling with_defaults(Sampling sampling, const Sampling& defaults) {
   if (!sampling.top_p) sampling.top_p = defaults.top_p;
   if (!sampling.min_p) sampling.min_p = defaults.min_p;
   if (!sampling.repetition_penalty) sampling.repetition_penalty = defaults.repetition_penalty;
-  if (!sampling.seed) {
-    std::random_device entropy;
-    sampling.seed = uint64_t{entropy()} << 32 | entropy();
-  }
+  if (!sampling.seed) sampling.seed = fresh_seed();
   return sampling;
 }
 
@@ -36,18 +30,9 @@ void check_ids(std::span<const int32_t> ids, std::string_view name, int vocabula
   }
 }
 
-/// -1 for the base model.
-int adapter_of(const Request& request, const ModelInfo& info) {
-  if (request.adapter.empty()) return -1;
-  std::string known;
-  for (size_t index = 0; index < info.adapters.size(); ++index) {
-    if (info.adapters[index] == request.adapter) return static_cast<int>(index);
-    known += (index > 0 ? ", " : "") + info.adapters[index];
-  }
-  fail("adapter '{}' is not loaded; this model has {}", request.adapter, known.empty() ? "none" : known);
-}
-
 void check_request(const Request& request, const ModelInfo& info) {
+  if (info.speech_rate > 0)
+    fail("model {} speaks and cannot write text; use 'treadle speak' or /v1/audio/speech", info.name);
   if (request.max_tokens == 0 && !request.prefill_only) fail("max_tokens must not be 0; use -1 for no limit");
   const int most = std::min(kMaxTopLogprobs, info.vocabulary);
   if (request.top_logprobs < -1 || request.top_logprobs > most)
@@ -130,28 +115,22 @@ Job make_job(const Request& request, size_t index, const Model::State& model,
   return job;
 }
 
-/// Carries events from the engine's thread to one that waits for them.
-class EventQueue {
- public:
-  void push(const Event& event) {
-    const std::lock_guard lock(mutex_);
-    events_.push_back(event);
-    arrived_.notify_one();
-  }
-
-  std::vector<Event> take() {
-    std::unique_lock lock(mutex_);
-    arrived_.wait(lock, [this] { return !events_.empty(); });
-    return std::exchange(events_, {});
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable arrived_;
-  std::vector<Event> events_;
-};
-
 }  // namespace
+
+int adapter_of(const Request& request, const ModelInfo& info) {
+  if (request.adapter.empty()) return -1;
+  std::string known;
+  for (size_t index = 0; index < info.adapters.size(); ++index) {
+    if (info.adapters[index] == request.adapter) return static_cast<int>(index);
+    known += (index > 0 ? ", " : "") + info.adapters[index];
+  }
+  fail("adapter '{}' is not loaded; this model has {}", request.adapter, known.empty() ? "none" : known);
+}
+
+uint64_t fresh_seed() {
+  std::random_device entropy;
+  return uint64_t{entropy()} << 32 | entropy();
+}
 
 std::string cache_key_of(const Request& request, const Model::State& model) {
   const int adapter = adapter_of(request, model.info);
@@ -193,7 +172,7 @@ Generation Model::submit(std::vector<Request> requests, std::function<void(const
 std::vector<Reply> Model::generate_batch(std::vector<Request> requests,
                                          const std::function<bool(const Event&)>& on_event) {
   std::vector<Reply> replies(requests.size());
-  const auto queue = std::make_shared<EventQueue>();
+  const auto queue = std::make_shared<EventQueue<Event>>();
   const Generation generation =
       submit(std::move(requests), [queue](const Event& event) { queue->push(event); });
   // Even after an exception every request is seen to its end, since its callbacks may use the caller's stack.

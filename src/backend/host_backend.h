@@ -2,6 +2,7 @@
 
 #include "backend/backend.h"
 #include "backend/host_shortlist.h"
+#include "backend/host_speech_ops.h"
 #include "backend/huge_page_heap.h"
 #include "core/thread_pool.h"
 
@@ -10,7 +11,10 @@ namespace treadle {
 /// What the back ends that compute in the host's memory share.
 class HostBackend : public Backend {
  public:
-  explicit HostBackend(int threads) : pool_(threads) { offer<ShortlistOps>(shortlist_); }
+  explicit HostBackend(int threads) : pool_(threads) {
+    offer<ShortlistOps>(shortlist_);
+    offer<SpeechOps>(speech_);
+  }
 
   size_t free_bytes() const override;
   void upload(void* target, const void* source, size_t bytes) override;
@@ -29,6 +33,7 @@ class HostBackend : public Backend {
   HugePageHeap heap_;
   ThreadPool pool_;
   HostShortlist shortlist_;
+  HostSpeechOps speech_{pool_};
 };
 
 /// Completes a row's sample with its guess, and stores its token.

@@ -2,6 +2,7 @@
 
 #include "backend/backend.h"
 #include "backend/shortlist_ops.h"
+#include "backend/speech_ops.h"
 
 namespace treadle {
 
@@ -9,7 +10,10 @@ namespace treadle {
 /// checks every tensor and tells what the model needs before any weight is read.
 class PlanningBackend : public Backend {
  public:
-  explicit PlanningBackend(const Backend& target) : target_(target) { offer<ShortlistOps>(shortlist_); }
+  explicit PlanningBackend(const Backend& target) : target_(target) {
+    offer<ShortlistOps>(shortlist_);
+    offer<SpeechOps>(speech_);
+  }
 
   std::string name() const override { return target_.name(); }
   std::string description() const override { return target_.description(); }
@@ -49,6 +53,7 @@ class PlanningBackend : public Backend {
 
   const Backend& target_;
   NoShortlist shortlist_;
+  PlanningSpeechOps speech_;
 };
 
 }  // namespace treadle

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/drama_rs.h"
 #include "checkpoint/module_name.h"
 #include "checkpoint/stored_matrix.h"
 #include "core/error.h"
@@ -11,6 +12,7 @@ namespace treadle {
 namespace {
 
 Config read_config(const std::string& folder) {
+  if (is_drama_rs_folder(folder)) return read_drama_rs_config(folder);
   const std::string path = folder + "/config.json";
   if (!path_exists(path)) fail("{} is missing; give a model folder in Hugging Face or MLX layout", path);
   return Config::of_model(read_json_file(path), path);
@@ -22,7 +24,7 @@ Checkpoint::Checkpoint(const std::string& folder)
     : folder_(folder),
       config_(read_config(folder)),
       foreign_scheme_(ForeignScheme::of(config_)),
-      shards_(read_shards(folder)) {
+      shards_(is_drama_rs_folder(folder) ? read_drama_rs_shards(folder, config_) : read_shards(folder)) {
   if (foreign_scheme_) rename([](const std::string& name) { return ForeignScheme::unified_name(name); });
 }
 

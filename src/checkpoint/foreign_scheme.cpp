@@ -124,10 +124,10 @@ std::optional<ForeignScheme> ForeignScheme::of(const Config& model) {
   const Config config = model.child(model.spelling({"quantization_config", "compression_config"}));
   if (model.has("quantization") || !config.has("quant_method")) return std::nullopt;
   const std::string method =
-      choice(config, "quant_method", {"awq", "compressed-tensors", "fp8", "gptq", "mxfp4"});
+      choice(config, "quant_method", {"awq", "bsgemm-moe", "compressed-tensors", "fp8", "gptq", "mxfp4"});
   if (method == "awq") return awq(config);
   if (method == "compressed-tensors") return compressed_tensors(config);
-  if (method == "fp8") return fp8(config);
+  if (method == "fp8" || method == "bsgemm-moe") return fp8(config);
   if (method == "gptq") return gptq(config);
   return std::nullopt;  // Its tensors are MLX's.
 }

@@ -77,7 +77,10 @@ void check_is_model(const HubFiles& files, const std::string& snapshot) {
   if (weight_files(files, snapshot).empty()) {
     fail("it has no .safetensors weights; choose a copy in that format (not GGUF, ONNX or .bin)");
   }
-  if (std::ranges::find(files, "config.json", &HubFile::name) == files.end()) fail("it has no config.json");
+  const auto is_config = [](const HubFile& file) {
+    return file.name == "config.json" || file.name == "drama.json";
+  };
+  if (std::ranges::none_of(files, is_config)) fail("it has no config.json");
 }
 
 /// Brings the latest commit into the cache. Files that an older commit shares are not fetched again, and

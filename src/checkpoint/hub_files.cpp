@@ -15,20 +15,25 @@ namespace {
 
 constexpr std::string_view kIndex = "model.safetensors.index.json";
 constexpr std::string_view kSingleWeights = "model.safetensors";
-constexpr std::array<std::string_view, 10> kCompanions = {"config.json",
-                                                          "generation_config.json",
-                                                          "tokenizer.json",
-                                                          "tokenizer_config.json",
-                                                          "special_tokens_map.json",
-                                                          "chat_template.jinja",
-                                                          "chat_template.json",
-                                                          "preprocessor_config.json",
-                                                          "processor_config.json",
-                                                          kIndex};
+constexpr std::string_view kCompanions[] = {"config.json",
+                                            "drama.json",
+                                            "generation_config.json",
+                                            "tokenizer.json",
+                                            "tokenizer_config.json",
+                                            "special_tokens_map.json",
+                                            "chat_template.jinja",
+                                            "chat_template.json",
+                                            "preprocessor_config.json",
+                                            "processor_config.json",
+                                            kIndex};
 
 /// Subfolders hold other formats and second copies.
 bool is_top_level_weights(std::string_view name) {
   return name.ends_with(".safetensors") && name.find('/') == std::string_view::npos;
+}
+
+bool is_codec(const HubFile& file) {
+  return file.name == "codec.pth" || file.name == "codec.safetensors";
 }
 
 /// N for a name such as model-00001-of-0000N.safetensors, else 0.
@@ -95,7 +100,12 @@ HubFiles companion_files(const HubFiles& files) {
 HubFiles weight_files(const HubFiles& files, const std::string& snapshot) {
   const std::set<std::string> names = indexed_names(snapshot);
   HubFiles indexed = indexed_weights(files, names);
-  return !names.empty() && indexed.size() == names.size() ? indexed : weights_by_name(files);
+  HubFiles weights = !names.empty() && indexed.size() == names.size() ? indexed : weights_by_name(files);
+  // A speech model's codec is in no index.
+  const auto codec = std::ranges::find_if(files, is_codec);
+  if (codec != files.end() && !weights.empty() && std::ranges::none_of(weights, is_codec))
+    weights.push_back(*codec);
+  return weights;
 }
 
 bool looks_complete(const std::string& snapshot) {

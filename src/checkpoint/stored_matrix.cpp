@@ -1,5 +1,6 @@
 #include "checkpoint/stored_matrix.h"
 
+#include "checkpoint/drama_rs.h"
 #include "checkpoint/foreign_matrix.h"
 #include "core/error.h"
 
@@ -108,6 +109,7 @@ DType float_type_of(const StoredTensor& tensor, const std::string& name) {
 }
 
 SharedSource stored_matrix(const Checkpoint& checkpoint, const std::string& module, const Shape& shape) {
+  if (SharedSource source = drama_rs_matrix(checkpoint, module, shape)) return source;
   const std::string weight = module + ".weight";
   const bool has_scales = checkpoint.has(module + ".scales");
   if (const auto& scheme = checkpoint.foreign_scheme(); scheme && has_scales)

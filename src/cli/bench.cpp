@@ -15,12 +15,14 @@ namespace {
 constexpr int kWarmUpTokens = 4;
 // The length of the timed round, if the user has left it to adapt.
 constexpr int kTimedDrafts = 3;
+constexpr int kSpeechPromptRows = 100;
 
 struct Plan {
   ModelSource source;
   LoadOptions options;
   Workload work;
-  Sampling sampling{.temperature = 0, .top_k = 0, .top_p = 1, .min_p = 0, .repetition_penalty = 1, .seed = 0};
+  Sampling sampling{.min_p = 0, .repetition_penalty = 1, .seed = 0};
+  bool prompt_given = false;
   int trials = 3;
   double delay = 0;
   bool json = false;
@@ -48,12 +50,23 @@ std::vector<Trial> run_trials(Model& model, const Plan& plan,
   return trials;
 }
 
-Json measure(const Plan& plan, std::vector<Trial>& trials) {
+/// Text is greedy unless the flags say otherwise, and speech is drawn as usual.
+void fill_in_defaults(Plan& plan, const ModelInfo& info) {
+  Sampling& sampling = plan.sampling;
+  if (info.speech_rate > 0 && !plan.prompt_given) plan.work.prompt_tokens = kSpeechPromptRows;
+  if (info.speech_rate > 0) return;
+  sampling.temperature = sampling.temperature.value_or(0);
+  sampling.top_k = sampling.top_k.value_or(0);
+  sampling.top_p = sampling.top_p.value_or(1);
+}
+
+Json measure(Plan& plan, std::vector<Trial>& trials) {
   const auto say = [&](const std::string& line) { print(plan.json ? "" : line + "\n"); };
   const double start = seconds_now();
   Model model = load_model(plan.source, plan.options);
   const double load_seconds = seconds_now() - start;
   const ModelInfo& info = model.info();
+  fill_in_defaults(plan, info);
   const Workload& work = plan.work;
   say(fmt::format("{}: {} of weights on {} ({})", info.name, format_bytes(info.weight_bytes), info.device,
                   info.device_description));
@@ -87,6 +100,10 @@ Json measure(const Plan& plan, std::vector<Trial>& trials) {
   if (const double pass = median(trials, &Trial::pass_seconds); pass > 0) {
     result.set("denoising_step_ms", 1e3 * median(trials, &Trial::step_seconds));
     result.set("plain_pass_ms", 1e3 * pass);
+  }
+  if (info.speech_rate > 0) {
+    result.set("frames_per_s", median(trials, &Trial::generation_rate));
+    result.set("first_audio_ms", 1e3 * median(trials, &Trial::first_sound_seconds));
   }
   return result;
 }
@@ -127,7 +144,10 @@ void print_drafts(const Json& drafts) {
 void print_summary(const Json& result) {
   const auto number = [&](std::string_view key) { return result[key].as_number(); };
   print(fmt::format("Prompt:      {:.1f} tokens/s\n", number("prompt_tps")));
-  if (!result["plain_pass_ms"].is_null()) {
+  if (!result["frames_per_s"].is_null()) {
+    print(fmt::format("Generation:  {:.1f} frames/s, with the first audio after {:.1f} ms\n",
+                      number("frames_per_s"), number("first_audio_ms")));
+  } else if (!result["plain_pass_ms"].is_null()) {
     print(fmt::format(
         "Generation:  {:.1f} tokens/s, in denoising steps of {:.3f} ms, {:.2f} times a plain forward pass\n",
         number("generation_tps"), number("denoising_step_ms"),
@@ -146,7 +166,7 @@ void print_summary(const Json& result) {
                     number("verify_bound")));
 }
 
-int benchmark(const Plan& plan) {
+int benchmark(Plan plan) {
   std::vector<Trial> trials;
   Json result = measure(plan, trials);
   if (!result["draft_kind"].is_null() && plan.work.generation_tokens > 0)
@@ -190,8 +210,9 @@ int run_bench(Arguments arguments) {
   flags.add("--model NAME", plan.source.name, "A folder or a Hugging Face id");
   flags.add("--shape NAME", plan.source.name,
             "Random weights instead, shaped as qwen3-0.6b, qwen3-8b, qwen3-30b-a3b, qwen3.5-0.8b, "
-            "qwen3.5-35b-a3b, gemma4-26b-a4b, llada2-mini or diffusiongemma-26b-a4b");
-  flags.add_count("--prompt-tokens, -p N", plan.work.prompt_tokens, 0, "Default: 512");
+            "qwen3.5-35b-a3b, gemma4-26b-a4b, llada2-mini, diffusiongemma-26b-a4b or drama-3");
+  flags.add_count("--prompt-tokens, -p N", plan.work.prompt_tokens, 0,
+                  "Default: 512, and 100 for a speech model");
   flags.add_count("--generation-tokens, -g N", plan.work.generation_tokens, 0,
                   "Generated after the prompt (default: 128)");
   flags.add_count("--batch-size, -b N", plan.work.streams, 1, "Streams (default: 1)");
@@ -212,6 +233,7 @@ int run_bench(Arguments arguments) {
   if (timed == 0) fail("-p and -g are both 0, which leaves nothing to time");
   if (timed + plan.work.depth > 1 << 28) fail("-p, -g and --depth come to more than any context holds");
   check_before_loading({.sampling = plan.sampling});
+  plan.prompt_given = flags.given("--prompt-tokens");
   plan.source.random = flags.given("--shape");
   plan.options = keeping_all_cache(load.options());
   if (plan.options.max_sequences == 0) plan.options.max_sequences = plan.work.streams;

@@ -18,6 +18,7 @@ int run_generate(Arguments arguments);
 int run_info(Arguments arguments);
 int run_serve(Arguments arguments);
 int run_image_bench(Arguments arguments);
+int run_speak(Arguments arguments);
 int run_url_bench(Arguments arguments);
 
 }  // namespace treadle

@@ -42,6 +42,9 @@ void print_model(const ModelInfo& info) {
   const char* verdict = info.chat_template.empty() ? "broken; 'treadle chat' says where" : "yes";
   print_row("Chat template:", info.has_chat_template ? verdict : "none");
   print_row("End tokens:", fmt::to_string(fmt::join(info.end_tokens, ", ")));
+  if (info.speech_rate > 0)
+    print_row("Speech:", fmt::format("{} Hz, in frames of {} samples and {} codes", info.speech_rate,
+                                     info.frame_samples, info.frame_codes));
   print_row("Device:", fmt::format("{} ({})", info.device, info.device_description));
   print_row("Memory needed:", format_bytes(info.weight_bytes + info.scratch_bytes + info.context_bytes) +
                                   " with one full context");

@@ -19,6 +19,7 @@ struct Command {
 constexpr Command kCommands[] = {
     {"generate", run_generate, "Answer a prompt, or a file of them"},
     {"chat", run_chat, "Hold a conversation in the terminal"},
+    {"speak", run_speak, "Turn text into speech"},
     {"cache-prompt", run_cache_prompt, "Save the cache of a long prompt for later"},
     {"convert", run_convert, "Quantise or dequantise a checkpoint"},
     {"fuse", run_fuse, "Fold a LoRA adapter into its model"},

@@ -99,19 +99,25 @@ void Engine::step() {
     // If planning itself failed, any of the running sequences may be the cause. A suspect is planned alone.
     if (plan.spans.empty()) {
       for (const SharedSequence& sequence : scheduler_.running()) plan.spans.push_back({sequence});
-      const auto suspect = std::ranges::find_if(plan.spans, [](const auto& span) { return span.sequence->suspect; });
+      const auto suspect =
+          std::ranges::find_if(plan.spans, [](const auto& span) { return span.sequence->suspect; });
       if (suspect != plan.spans.end()) plan.spans = {*suspect};
     }
     recover(plan.spans, current_error());
   }
   if (plan.too_big) {
     const int tokens = plan.too_big->length();
-    const bool within_budget = cache_.layout().bytes_for(tokens + kPageTokens, settings_.scheduler.step_rows) <= cache_.capacity();
+    const bool within_budget =
+        cache_.layout().bytes_for(tokens + kPageTokens, settings_.scheduler.step_rows) <= cache_.capacity();
     const Error error(
         ErrorKind::out_of_memory,
-        within_budget ? fmt::format("out of {} memory: another program holds what {} tokens need; stop it, or try again later", backend_.name(), tokens) :
-        fmt::format("out of memory: {} tokens do not fit the {} left for the cache; raise the memory limit",
-                    tokens, format_bytes(cache_.capacity())));
+        within_budget
+            ? fmt::format(
+                  "out of {} memory: another program holds what {} tokens need; stop it, or try again later",
+                  backend_.name(), tokens)
+            : fmt::format(
+                  "out of memory: {} tokens do not fit the {} left for the cache; raise the memory limit",
+                  tokens, format_bytes(cache_.capacity())));
     delivery_.end(plan.too_big, JobEnd::failed, error);
     delivery_.release_ended();
   }

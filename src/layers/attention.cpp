@@ -17,7 +17,9 @@ std::vector<Linear::Part> kv_parts(const AttentionShape& shape, const Weights& w
 std::vector<Linear::Part> qkv_parts(const AttentionShape& shape, const Weights& weights,
                                     const Attention::Options& options) {
   const int queries = shape.query_width();
-  if (!options.fused_qkv.empty()) return {{weights[options.fused_qkv], queries + 2 * shape.kv_width()}};
+  const int gate = options.gate == Attention::Gate::none ? 0 : queries;
+  if (!options.fused_qkv.empty())
+    return {{weights[options.fused_qkv], queries + gate + 2 * shape.kv_width()}};
   std::vector<Linear::Part> parts = {{weights["q_proj"], queries}};
   if (options.gate == Attention::Gate::in_queries) {
     parts[0].outputs *= 2;

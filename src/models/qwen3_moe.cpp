@@ -10,6 +10,7 @@
 #include "models/encoders/towers.h"
 #include "models/family.h"
 #include "models/names.h"
+#include "models/qwen3_5.h"
 
 namespace treadle {
 
@@ -54,34 +55,34 @@ std::unique_ptr<Network> build_moe(const Config& config, const Weights& weights,
   });
 }
 
-template <GatedDeltaNet::Inputs kInputs>
-std::unique_ptr<Network> build_hybrid(const Config& config, const Weights& weights, CacheLayout& cache) {
-  const Decoder decoder(config, weights);
+std::vector<Block> hybrid_blocks(const Config& config, const Decoder& decoder, CacheLayout& cache,
+                                 GatedDeltaNet::Inputs inputs) {
   const Rope rope = decoder.rope();
   const auto mixer = [&](const Weights& layer, int index) -> Branch {
     if (has_layer_type(config, index, "linear_attention"))
-      return {GatedDeltaNet(config, layer["linear_attn"], cache, decoder.norm(layer["input_layernorm"]),
-                            kInputs)};
+      return {
+          GatedDeltaNet(config, layer["linear_attn"], cache, decoder.norm(layer["input_layernorm"]), inputs)};
     Attention::Options options = attention_options(config, decoder, layer, rope);
-    options.gate = Attention::Gate::in_queries;
+    options.gate =
+        layer.has("self_attn.gate_proj.weight") ? Attention::Gate::separate : Attention::Gate::in_queries;
     return {Attention(decoder.heads(), layer["self_attn"], cache, options)};
   };
-  return decoder.network([&](const Weights& layer, int index) {
+  return decoder.blocks([&](const Weights& layer, int index) {
     return Block{mixer(layer, index), feed_forward(config, decoder, layer, index)};
   });
 }
 
+template <GatedDeltaNet::Inputs kInputs>
+std::unique_ptr<Network> build_hybrid(const Config& config, const Weights& weights, CacheLayout& cache) {
+  const Decoder decoder(config, weights);
+  const Vocabulary vocabulary = decoder.vocabulary();
+  return std::make_unique<Transformer>(decoder.shape(), vocabulary,
+                                       hybrid_blocks(config, decoder, cache, kInputs));
+}
+
 void adapt_hybrid(Checkpoint& checkpoint) {
   adapt_llama_names(checkpoint);
-  if (!adapt_convolutions(checkpoint, ".conv1d.weight")) return;
-  // Hugging Face's norms multiply by 1 + weight, all but the delta net's own. MLX stores the sum.
-  for (const auto& [name, stored] : checkpoint.tensors()) {
-    if (!name.ends_with("norm.weight") || name.ends_with("linear_attn.norm.weight") || is_tower(name))
-      continue;
-    checkpoint.define(name, stored, [](std::vector<float>& values) {
-      for (float& value : values) value += 1;
-    });
-  }
+  if (adapt_convolutions(checkpoint, ".conv1d.weight")) add_one_to_norms(checkpoint);
 }
 
 void adapt_qwen3_5(Checkpoint& checkpoint) {
@@ -134,6 +135,20 @@ Config complete_qwen3_5_moe(const Config& given) {
 constexpr QuantisationRules kRules{.routers = {".mlp.gate", ".shared_expert_gate"}, .never_cast = ".A_log"};
 
 }  // namespace
+
+std::vector<Block> qwen3_5_blocks(const Config& config, const Decoder& decoder, CacheLayout& cache) {
+  return hybrid_blocks(config, decoder, cache, GatedDeltaNet::Inputs::separate);
+}
+
+void add_one_to_norms(Checkpoint& checkpoint) {
+  for (const auto& [name, stored] : checkpoint.tensors()) {
+    if (!name.ends_with("norm.weight") || name.ends_with("linear_attn.norm.weight") || is_tower(name))
+      continue;
+    checkpoint.define(name, stored, [](std::vector<float>& values) {
+      for (float& value : values) value += 1;
+    });
+  }
+}
 
 const Family kQwen3Moe{build_moe, adapt_llama_names, complete_moe, kRules};
 const Family kQwen3Next{build_hybrid<GatedDeltaNet::Inputs::per_key_head>, adapt_hybrid, complete_next,

@@ -21,6 +21,7 @@ constexpr Entry kRegistry[] = {
     {"apertus", "ApertusForCausalLM", &kApertus},
     {"bailing_moe_linear", "BailingMoeLinearV2ForCausalLM", &kBailingMoeLinear},
     {"diffusion_gemma", "DiffusionGemmaForBlockDiffusion", &kDiffusionGemma},
+    {"fish_omni", "FishOmniModel", &kFishOmni},
     {"gemma3", "Gemma3ForConditionalGeneration", &kGemma3},
     {"gemma3_text", "Gemma3ForCausalLM", &kGemma3},
     {"gemma4", "Gemma4ForConditionalGeneration", &kGemma4},

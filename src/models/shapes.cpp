@@ -30,6 +30,17 @@ constexpr std::pair<std::string_view, std::string_view> kShapes[] = {
       "linear_num_key_heads": 16, "linear_num_value_heads": 32, "full_attention_interval": 4,
       "num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 256, "vocab_size": 248320,
       "tie_word_embeddings": false, "rope_theta": 1e7, "max_position_embeddings": 262144})"},
+    {"drama-3", R"({
+      "model_type": "fish_omni", "num_hidden_layers": 40, "hidden_size": 2048, "moe_intermediate_size": 512,
+      "num_experts": 256, "num_experts_per_tok": 8, "shared_expert_intermediate_size": 512,
+      "linear_num_key_heads": 16, "linear_num_value_heads": 32, "full_attention_interval": 4,
+      "num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 256, "vocab_size": 252288,
+      "rope_theta": 1e7, "max_position_embeddings": 262144, "eos_token_id": 248046,
+      "semantic_start_token_id": 248099, "semantic_end_token_id": 252194,
+      "audio_decoder_config": {
+        "dim": 2048, "n_head": 16, "n_local_heads": 2, "head_dim": 256, "intermediate_size": 6144,
+        "norm_eps": 1e-6, "rope_base": 1e7, "rotary_percent": 0.25, "vocab_size": 4096, "num_codebooks": 10,
+        "shared_enrichment_layers": 4, "vq_backbone_codebooks": 1}})"},
     {"gemma4-26b-a4b", R"({
       "model_type": "gemma4_text", "num_hidden_layers": 30, "hidden_size": 2816, "intermediate_size": 2112,
       "enable_moe_block": true, "num_experts": 128, "top_k_experts": 8, "moe_intermediate_size": 704,

@@ -195,7 +195,8 @@ TEST_P(Moe, RoutersChooseAsTheReferenceDoesButForNearTies) {
 TEST_P(Moe, ARowsBitsDependOnNothingElse) {
   const auto many_threads = GetParam().open(3, true);
   const auto one_thread = GetParam().open(1, true);
-  for (Case test : {Case{.shared_inner = 64, .shared_gate = true}, Case{.format = kBf16, .adapters = true}, kWideExperts}) {
+  for (Case test : {Case{.shared_inner = 64, .shared_gate = true}, Case{.format = kBf16, .adapters = true},
+                    kWideExperts}) {
     const std::vector<float> all = run(*many_threads, test, 150).output;
     test.first_row = 4;
     for (const int rows : {1, 5, 40}) {

@@ -16,7 +16,8 @@ constexpr bool packs(const KvShape& shape) {
 constexpr bool rotates(const KvShape& shape) {
   return shape.format.scheme == KvFormat::Scheme::turboquant;
 }
-/// Kernels are compiled for each. Uniform 8-bit codes in heads without padding are common, and need little code.
+/// Kernels are compiled for each. Uniform 8-bit codes in heads without padding are common, and need little
+/// code.
 enum class Packing : uint8_t { none, bytes, any };
 
 /// For a kernel whose heads are `width` wide.

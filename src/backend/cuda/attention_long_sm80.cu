@@ -84,13 +84,14 @@ __global__ void __launch_bounds__(kThreads, 2) attend(const __grid_constant__ Fl
   const SwizzledRows<kDim> values = keys.from(kPageTokens);
   const SwizzledRows<kDim> queries = values.from(kPageTokens);
   const auto load_page = [&](HeadKind kind, int first, SwizzledRows<kDim> target) {
-    load_tokens<kPageTokens, kThreads, kPacking>(op, tile.span, tile.kv_head, kind, first, tile.seen(), target, threadIdx.x);
+    load_tokens<kPageTokens, kThreads, kPacking>(op, tile.span, tile.kv_head, kind, first, tile.seen(),
+                                                 target, threadIdx.x);
     commit_copies();
   };
   const auto await_page = [&](int first, SwizzledRows<kDim> target) {
     await_copies<0>();
     if (arrive_as_bytes<kPacking>(op, first, kPageTokens, tile.seen()))
- ByteTokens<kPageTokens, kThreads, SwizzledRows<kDim>>(target, threadIdx.x).expand();
+      ByteTokens<kPageTokens, kThreads, SwizzledRows<kDim>>(target, threadIdx.x).expand();
     __syncthreads();
   };
 
@@ -134,7 +135,8 @@ void attend_long_spans_sm80(Device& device, const AttentionOp& op, const uint16_
     constexpr int kDim = width();
     constexpr int kBytes = (2 * kPageTokens + tile_queries(kDim)) * kDim * sizeof(Bf16);
     with_packing<kDim>(op.kv, [&](auto packing) {
-      launch_flash(device, op, queries, attend<kDim, packing()>, tile_queries(kDim), {.threads = kThreads, .shared_bytes = kBytes});
+      launch_flash(device, op, queries, attend<kDim, packing()>, tile_queries(kDim),
+                   {.threads = kThreads, .shared_bytes = kBytes});
     });
   });
 }

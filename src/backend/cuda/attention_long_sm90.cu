@@ -102,7 +102,8 @@ class Consumer {
   }
 
  private:
-  /// The warpgroups take turns to start their products, so that one's softmax runs beside the other's products.
+  /// The warpgroups take turns to start their products, so that one's softmax runs beside the other's
+  /// products.
   __device__ void await_turn() const {
     if (tile_.args.xp) return;  // XP
     asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup_), "n"(kConsumerWarps * kWarp) : "memory");

@@ -282,7 +282,8 @@ class BlockAttention {
     return {op_.pinned, work_.begin, has_fresh() ? work_.span.past : work_.end};
   }
 
-  /// Packed chunks are small or read with ordinary loads, so too few are on their way to wait for main memory.
+  /// Packed chunks are small or read with ordinary loads, so too few are on their way to wait for main
+  /// memory.
   __device__ void prefetch_chunk(int piece, int turn) const {
     const int first = chunk_start(piece, turn);
     if (first >= piece_end(piece) || !is_in_packed_page(op_, first) ||
@@ -290,7 +291,8 @@ class BlockAttention {
       return;
 #pragma unroll
     for (int kind = 0; kind < 2; ++kind) {
-      PackedTokens(op_, work_.span.pages[first / kPageTokens], work_.kv_head, static_cast<HeadKind>(kind), kPacking)
+      PackedTokens(op_, work_.span.pages[first / kPageTokens], work_.kv_head, static_cast<HeadKind>(kind),
+                   kPacking)
           .prefetch(first % kPageTokens, kChunk);
     }
   }
@@ -311,8 +313,9 @@ class BlockAttention {
   /// Once the chunk has arrived.
   __device__ void expand_chunk(int piece, int turn) {
     if constexpr (kPacking == Packing::bytes) {
-    const int first = chunk_start(piece, turn);
-      if (first >= piece_end(piece) || !arrive_as_bytes<kPacking>(op_, first, kChunk, cached_tokens())) return;
+      const int first = chunk_start(piece, turn);
+      if (first >= piece_end(piece) || !arrive_as_bytes<kPacking>(op_, first, kChunk, cached_tokens()))
+        return;
 #pragma unroll 1
       for (int kind = 0; kind < 2; ++kind) {
         const SwizzledRows<kDim> rows = shared_.stage(warp_, turn % kStages).from(kind * kChunk);
@@ -354,11 +357,11 @@ class BlockAttention {
         void* page = span.pages[(span.past + row) / kPageTokens];
         await_earlier_kernels();
         finish_packed_head<kPacking>(op_, preparer, preparer.load(span.first_row + row, head),
-                           reinterpret_cast<float*>(shared_.running) + warp_ * kDim, kind, span, page, head,
-                           span.past + row, caches, [&](int index, uint4 octet) {
-                             if (index < kPieces)
-                               *reinterpret_cast<uint4*>(target.piece(place, index)) = octet;
-                           });
+                                     reinterpret_cast<float*>(shared_.running) + warp_ * kDim, kind, span,
+                                     page, head, span.past + row, caches, [&](int index, uint4 octet) {
+                                       if (index < kPieces)
+                                         *reinterpret_cast<uint4*>(target.piece(place, index)) = octet;
+                                     });
       } else {
         const bool copies = caches && lane_index() * 8 < stored_dim(op_.kv);
         auto* slot =

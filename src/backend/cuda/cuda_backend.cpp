@@ -16,6 +16,7 @@
 #include "backend/cuda/recurrent.h"
 #include "backend/cuda/sample.h"
 #include "backend/cuda/shortlist.h"
+#include "backend/cuda/speech.h"
 #include "backend/cuda/upload_ring.h"
 #include "backend/devices.h"
 #include "core/error.h"
@@ -103,6 +104,7 @@ class CudaBackend : public GpuMemory {
     offer<CodecOps>(codec_);
     offer<DenoisingOps>(denoising_);
     offer<ShortlistOps>(shortlist_);
+    offer<SpeechOps>(speech_);
   }
 
   ~CudaBackend() override { cudaStreamSynchronize(stream()); }
@@ -248,6 +250,7 @@ class CudaBackend : public GpuMemory {
   Codec codec_{*this, device_};
   Denoising denoising_{device_};
   Shortlist shortlist_{device_};
+  GpuSpeechOps speech_{device_};
   size_t page_offset_ = kNoOffset;  ///< Of the latest attention op.
 
   Buffer adjustments_;

@@ -62,9 +62,11 @@ inline Ending choose_ending(const Epilogue& epilogue) {
   const Tensor& output = epilogue.output;
   if (epilogue.addends) return Ending::other;
   if (epilogue.gated) {
-    return SigmoidGate::covers(epilogue.activation) && output.dtype == DType::bf16 ? Ending::gate : Ending::other;
+    return SigmoidGate::covers(epilogue.activation) && output.dtype == DType::bf16 ? Ending::gate
+                                                                                   : Ending::other;
   }
-  const bool whole_pairs = output.cols % 2 == 0 && output.stride % 2 == 0 && reinterpret_cast<uintptr_t>(output.data) % 8 == 0;
+  const bool whole_pairs =
+      output.cols % 2 == 0 && output.stride % 2 == 0 && reinterpret_cast<uintptr_t>(output.data) % 8 == 0;
   if (!whole_pairs || epilogue.activation != Activation::none) return Ending::other;
   if (epilogue.accumulate) return Ending::add;
   return output.dtype == DType::bf16 ? Ending::store : Ending::other;

@@ -31,7 +31,7 @@ struct Arguments {
   int input_bytes;
   RawRows raw;        ///< For the way up.
   ExpertTotal total;  ///< For the way down.
-  int xp;  // XP
+  int xp;             // XP
 };
 
 /// This block's row and tasks. On the way down it has all choices of its tiles, so that it can add them up.
@@ -138,7 +138,8 @@ __global__ void __maxnreg__(56) go_up(const __grid_constant__ Arguments args) {
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const Work<Phase::up> work(args, shared);
   if (const int warp = warp_index(); warp < kNormWarps) {
-    normalize_row<float>(args.raw, work.row(), shared.exchange, work.inputs(), args.input_bytes / sizeof(Bf16));
+    normalize_row<float>(args.raw, work.row(), shared.exchange, work.inputs(),
+                         args.input_bytes / sizeof(Bf16));
   } else if (warp == kNormWarps) {
     route_row(args.router, work.row(), shared, await_earlier_kernels);
   }
@@ -147,9 +148,9 @@ __global__ void __maxnreg__(56) go_up(const __grid_constant__ Arguments args) {
   // The next kernel fetches at once. Started any sooner, it would take bandwidth from this one.
   multiply_tasks(args, work, shared, [&](const auto& ring) {
     if ((args.xp & 3) == 0)  // XP
-    ring.await_stage();
+      ring.await_stage();
     if ((args.xp & 3) != 2)  // XP
-    admit_next_kernel();
+      admit_next_kernel();
   });
   admit_next_kernel();  // XP
   for (int index = threadIdx.x; index < work.tasks() * kTileRows / 2; index += kThreads) {
@@ -180,7 +181,8 @@ __global__ void __maxnreg__(64) go_down(const __grid_constant__ Arguments args) 
   multiply_tasks(args, work, shared, [&](const auto& /*ring*/) {
     await_earlier_kernels();
     if (finishes) start_total(args.total, work.row(), 2 * pair, sums);
-    const auto* source = reinterpret_cast<const uint4*>(args.matmul.input.data) + work.row() * args.input_bytes / 16;
+    const auto* source =
+        reinterpret_cast<const uint4*>(args.matmul.input.data) + work.row() * args.input_bytes / 16;
 #pragma unroll 2
     for (int i = threadIdx.x; i < args.input_bytes / 16; i += kThreads)
       reinterpret_cast<uint4*>(work.inputs())[i] = __ldcg(source + i);

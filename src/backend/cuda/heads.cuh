@@ -135,7 +135,9 @@ class ByteTokens {
   static constexpr int kTurnRows = kThreads / kRowThreads;
   static constexpr int kTurns = kRows / kTurnRows;
 
-  __device__ int row(int turn) const { return row_ + turn * kTurnRows; }
+  __device__ int row(int turn) const {
+    return row_ + turn * kTurnRows;
+  }
   __device__ uint4* place(int turn, int half) const {
     return reinterpret_cast<uint4*>(rows_.piece(row(turn), piece_ + half));
   }
@@ -163,7 +165,8 @@ __device__ void load_tokens(const AttentionOp& op, const Span& span, int head, H
   } else if constexpr (kPacking == Packing::any) {
     constexpr int kInFlight = Rows::kPieces == 8 ? 4 : 8;
     if (tokens.has_bytes())
-      return expand_tokens<kRows, kThreads, kInFlight, true>(tokens, op.kv.head_dim, first, seen, target, thread);
+      return expand_tokens<kRows, kThreads, kInFlight, true>(tokens, op.kv.head_dim, first, seen, target,
+                                                             thread);
     expand_tokens<kRows, kThreads, 4, false>(tokens, op.kv.head_dim, first, seen, target, thread);
   }
 }

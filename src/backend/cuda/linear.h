@@ -1,10 +1,13 @@
 #pragma once
 
-#include "backend/cuda/weights.h"
-
 #include <cstdlib>  // XP
+
+#include "backend/cuda/weights.h"
 namespace treadle::cuda {
-inline int xp(const char* name, int usual = 0) { const char* v = getenv(name); return v ? atoi(v) : usual; }  // XP
+inline int xp(const char* name, int usual = 0) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : usual;
+}  // XP
 
 /// The three usual epilogues, which have code of their own. Each writes whole pairs.
 enum class Ending : uint8_t { other, add, store, gate };

@@ -223,7 +223,8 @@ class InputRing {
   __device__ void load(int block, BlockInput (&words)[kShape.octets]) const {
 #pragma unroll
     for (int i = 0; i < kShape.octets * 2; ++i)
-      load_matrices(words[i / 2][i % 2], place(stage_, block) + (read_offsets_[i / 2] ^ i % 2 * kBlockRowBytes / 2));
+      load_matrices(words[i / 2][i % 2],
+                    place(stage_, block) + (read_offsets_[i / 2] ^ i % 2 * kBlockRowBytes / 2));
   }
 
   __device__ void release() {
@@ -424,9 +425,11 @@ template <typename Decoder, int kGrids, int kOctets, bool kDeep = false>
 auto kernel_for(int tiles) {
   if constexpr (max_pass_tiles(kGrids) > 2) {
     if (tiles > 2)
-      return tiles == 3 ? multiply<Decoder, kGrids, 3, kOctets, kDeep> : multiply<Decoder, kGrids, 4, kOctets, kDeep>;
+      return tiles == 3 ? multiply<Decoder, kGrids, 3, kOctets, kDeep>
+                        : multiply<Decoder, kGrids, 4, kOctets, kDeep>;
   }
-  return tiles == 1 ? multiply<Decoder, kGrids, 1, kOctets, kDeep> : multiply<Decoder, kGrids, 2, kOctets, kDeep>;
+  return tiles == 1 ? multiply<Decoder, kGrids, 1, kOctets, kDeep>
+                    : multiply<Decoder, kGrids, 2, kOctets, kDeep>;
 }
 
 template <typename Decoder, int kGrids>

@@ -240,7 +240,8 @@ void multiply_tiles_sm90(Device& device, const Matmul& matmul) {
                      count_threads(band_rows), args.stages * stage_bytes + kBarrierBytes};
   with_decoder(weights, [&](auto decoder) {
     using Decoder = typename decltype(decoder)::type;
-    device.launch(band_rows == 16 ? multiply<Decoder, 16> : band_rows == 32    ? multiply<Decoder, 32>
+    device.launch(band_rows == 16    ? multiply<Decoder, 16>
+                  : band_rows == 32  ? multiply<Decoder, 32>
                   : band_rows == 64  ? multiply<Decoder, 64>
                   : band_rows == 128 ? multiply<Decoder, 128>
                                      : multiply<Decoder, 256>,

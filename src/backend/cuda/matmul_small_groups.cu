@@ -20,7 +20,7 @@ struct Arguments {
   const int32_t* input_rows;
   bool follows_another;
   Teams teams;
-  int2 task_step;   ///< From one of a team's tasks to the next, in groups and tiles.
+  int2 task_step;  ///< From one of a team's tasks to the next, in groups and tiles.
 };
 
 /// Neighbouring tasks go to different processors, so that few still use them all.
@@ -89,7 +89,8 @@ __global__ void __maxnreg__(56) multiply(const __grid_constant__ Arguments args)
     ahead.advance(args);
     return found.rows > 0 ? matmul.weights.block(tile, role.first_block) : nullptr;
   };
-  WeightRing<Decoder, kGrids, kRingBytes, decltype(next_share)> ring(shared.rings[warp], role.blocks, next_share);
+  WeightRing<Decoder, kGrids, kRingBytes, decltype(next_share)> ring(shared.rings[warp], role.blocks,
+                                                                     next_share);
   await_earlier_kernels();
 
   for (; group.rows > 0; task.advance(args), group = task.find(args)) {
@@ -98,8 +99,7 @@ __global__ void __maxnreg__(56) multiply(const __grid_constant__ Arguments args)
     const uint32_t* row =
         reinterpret_cast<const uint32_t*>(matmul.input.data + source * matmul.input.stride) +
         role.first_block * kBlockWords + lane % 4;
-    for (int block = lane % 4; block < role.blocks; block += 4)
-      prefetch_near(row + block * kBlockWords);
+    for (int block = lane % 4; block < role.blocks; block += 4) prefetch_near(row + block * kBlockWords);
     float sums[1][1][4] = {};
     // Right operands come straight from the lane's row.
     ring.multiply(
@@ -129,7 +129,8 @@ void multiply_small_groups(Device& device, const Matmul& matmul, const int32_t* 
   const PackedWeights& weights = matmul.weights;
   const Teams teams(weights);
   const int count = device.processors() * kWarps / teams.size();
-  const Arguments args{matmul, input_rows, follows_another, teams, {count / weights.tiles, count % weights.tiles}};
+  const Arguments args{
+      matmul, input_rows, follows_another, teams, {count / weights.tiles, count % weights.tiles}};
   // Like every decode kernel, it takes the same share of every processor.
   const Launch launch{dim3(device.processors()), kWarps * kWarp, device.overlapping_shared_bytes()};
   with_decoder_and_grids(weights, [&](auto decoder, auto grids) {

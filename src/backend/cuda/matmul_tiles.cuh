@@ -35,7 +35,8 @@ struct Tiling {
 
   /// While weights stream, a read that misses the nearest cache takes as long as several steps.
   __device__ void prefetch_group(const Matmul& matmul, int index) const {
-    if (matmul.grouping.groups != nullptr && index < units()) prefetch_near(matmul.grouping.groups + index / panels);
+    if (matmul.grouping.groups != nullptr && index < units())
+      prefetch_near(matmul.grouping.groups + index / panels);
   }
 
   /// Units that run together share their weights, or a group's rows.

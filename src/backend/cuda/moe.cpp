@@ -47,9 +47,10 @@ class Mixture {
   Mixture(Device& device, const MoeOp& op) : device_(device), op_(op), total_{op.output, op.accumulate} {
     const int experts = op.routing.experts;
     slots_ = {.count = op.input.rows * op.routing.chosen, .chosen = op.routing.chosen};
-    by_row_ = (op.input.rows == 1 || 2 * slots_.count <= experts
-    * xp("XP_ROWS", 2) / 2  // XP
-    ) && can_run_experts_by_row(device, op, matrix_of(op.up).parts[0].weights, matrix_of(op.down).parts[0].weights);
+    by_row_ = (op.input.rows == 1 || 2 * slots_.count <= experts * xp("XP_ROWS", 2) / 2  // XP
+               ) &&
+              can_run_experts_by_row(device, op, matrix_of(op.up).parts[0].weights,
+                                     matrix_of(op.down).parts[0].weights);
     if (xp("XP_ROWS", 2) == 0) by_row_ = false;  // XP
     // Only Hopper's tiles have bands that are narrow enough for a few rows.
     in_tiles_ = !device.deterministic() &&
@@ -144,8 +145,9 @@ class Mixture {
   void multiply(const Projection& projection, const Tensor& input, const int32_t* input_rows,
                 const Tensor& output) {
     Matmul matmul = describe(projection, input, output);
-    matmul.epilogue.addends = apply_adapters(device_, projection.lora, matrix_of(projection),
-                                             {matmul.input, slots_.count, input_rows, slots_.rows, slots_.experts});
+    matmul.epilogue.addends =
+        apply_adapters(device_, projection.lora, matrix_of(projection),
+                       {matmul.input, slots_.count, input_rows, slots_.rows, slots_.experts});
     if (in_tiles_) return multiply_tiles(device_, matmul);
     multiply_small_groups(device_, matmul, input_rows, &projection == &op_.down);
   }

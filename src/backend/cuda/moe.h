@@ -38,7 +38,8 @@ struct ExpertTotal {
 void moe(Device& device, const MoeOp& op);
 
 /// Chooses experts, makes each slot a group of its own, and writes the normalised rows to `input`.
-void route(Device& device, const RouterInput& router, const RawRows& raw, const Slots& slots, const ReadyRows& input);
+void route(Device& device, const RouterInput& router, const RawRows& raw, const Slots& slots,
+           const ReadyRows& input);
 /// Sorts the slots by expert into `grouping.count` groups, some of them empty.
 void group_slots(Device& device, const Slots& slots, const ExpertGroups& grouping);
 /// Copies each place's row. Both sides have the same stride.
@@ -46,9 +47,11 @@ void gather_rows(Device& device, const Slots& slots, const ReadyRows& source, co
 /// `routed` is bfloat16, by place, with a stride that is a multiple of 4.
 void combine(Device& device, const Slots& slots, const Tensor& routed, const ExpertTotal& total);
 
-/// Does all of that and both matmuls, with each slot in its own place. Experts that rows share are read again.
+/// Does all of that and both matmuls, with each slot in its own place. Experts that rows share are read
+/// again.
 void run_experts_by_row(Device& device, const RouterInput& router, const RawRows& input, const Matmul& up,
                         const Matmul& down, const ExpertTotal& total);
-bool can_run_experts_by_row(const Device& device, const MoeOp& op, const PackedWeights& up, const PackedWeights& down);
+bool can_run_experts_by_row(const Device& device, const MoeOp& op, const PackedWeights& up,
+                            const PackedWeights& down);
 
 }  // namespace treadle::cuda

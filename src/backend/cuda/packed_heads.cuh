@@ -98,11 +98,15 @@ __device__ inline uint4 expand_bytes(const PackedOctet& octet) {
 /// The keys or the values of one head in one page: every token's codes as a bit stream, and then their grids.
 class PackedTokens {
  public:
-  __device__ PackedTokens(const AttentionOp& op, void* page, int head, HeadKind kind, Packing packing = Packing::any) : dim_(op.kv.head_dim) {
+  __device__ PackedTokens(const AttentionOp& op, void* page, int head, HeadKind kind,
+                          Packing packing = Packing::any)
+      : dim_(op.kv.head_dim) {
     const KvFormat& format = op.kv.format;
     const bool is_key = kind == HeadKind::key;
     bits_ = packing == Packing::bytes ? 8 : is_key ? format.key_bits : format.value_bits;
-    centroids_ = packing == Packing::bytes || !rotates(op.kv) ? nullptr : is_key ? op.turbo.key_centroids : op.turbo.value_centroids;
+    centroids_ = packing == Packing::bytes || !rotates(op.kv) ? nullptr
+                 : is_key                                     ? op.turbo.key_centroids
+                                                              : op.turbo.value_centroids;
     grid_shift_ = grid_shift(op.kv) - 3;
     grids_per_token_ = grids_per_token(op.kv);
     const int key_bytes = packed_bytes(op.kv, format.key_bits);
@@ -146,7 +150,8 @@ class PackedTokens {
     float values[8];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const uint32_t code = static_cast<uint32_t>(octet.codes >> i / 4 * 4 * bits_) >> i % 4 * bits_ & top_code();
+      const uint32_t code =
+          static_cast<uint32_t>(octet.codes >> i / 4 * 4 * bits_) >> i % 4 * bits_ & top_code();
       values[i] = centroids_ != nullptr ? __ldg(centroids_ + code) * __uint_as_float(octet.grid)
                                         : fmaf(code, grid.x, grid.y);
     }

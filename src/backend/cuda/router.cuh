@@ -44,7 +44,8 @@ class Router {
     }
     if (routing_.normalize) weight /= reduce_lanes(weight, Sum{}) + 1e-20F;
     if (has_slot && input_.record != nullptr) input_.record[slot] = choice;
-    return {choice, weight * routing_.scale * (routing_.expert_scales == nullptr ? 1 : routing_.expert_scales[choice])};
+    return {choice, weight * routing_.scale *
+                        (routing_.expert_scales == nullptr ? 1 : routing_.expert_scales[choice])};
   }
 
  private:
@@ -143,12 +144,14 @@ __device__ void start_total(const ExpertTotal& total, int row, int first_column,
   for (int i = 0; i < kColumns; ++i) {
     const int column = min(first_column + i, total.output.cols - 1);
     sums[i] = total.accumulate ? row_of<float>(total.output, row)[column] : 0;
-    if (total.shared.data != nullptr) sums[i] = fmaf(share, row_of<float>(total.shared, row)[column], sums[i]);
+    if (total.shared.data != nullptr)
+      sums[i] = fmaf(share, row_of<float>(total.shared, row)[column], sums[i]);
   }
 }
 
 template <int kColumns>
-__device__ void store_total(const ExpertTotal& total, int row, int first_column, const float (&sums)[kColumns]) {
+__device__ void store_total(const ExpertTotal& total, int row, int first_column,
+                            const float (&sums)[kColumns]) {
 #pragma unroll
   for (int i = 0; i < kColumns; ++i) {
     if (first_column + i < total.output.cols) row_of<float>(total.output, row)[first_column + i] = sums[i];

@@ -155,15 +155,14 @@ __global__ void __maxnreg__(48) add_results(const __grid_constant__ CombineArgum
 
 }  // namespace
 
-void route(Device& device, const RouterInput& router, const RawRows& raw, const Slots& slots, const ReadyRows& input) {
+void route(Device& device, const RouterInput& router, const RawRows& raw, const Slots& slots,
+           const ReadyRows& input) {
   const int experts = router.routing.experts;
   const int rows = router.logits.rows;
-  device.launch(
-      experts <= 4 * kWarp   ? route_rows<4>
-      : experts <= 8 * kWarp ? route_rows<8>
-                             : route_rows<kMaxExperts / kWarp>,
-      {dim3(divide_up(rows, kNormWarps) + rows), kNormThreads},
-      {router, slots, raw, input});
+  device.launch(experts <= 4 * kWarp   ? route_rows<4>
+                : experts <= 8 * kWarp ? route_rows<8>
+                                       : route_rows<kMaxExperts / kWarp>,
+                {dim3(divide_up(rows, kNormWarps) + rows), kNormThreads}, {router, slots, raw, input});
 }
 
 void group_slots(Device& device, const Slots& slots, const ExpertGroups& grouping) {

@@ -60,7 +60,8 @@ __device__ inline float sum_of_warps(const float* sums) {
 }
 
 __device__ inline float norm_factor(const RawRows& rows, const float* squares) {
-  return rsqrtf(__fadd_rn(__fdividef(sum_of_warps(squares), static_cast<float>(rows.tensor.cols)), rows.norm.epsilon));
+  return rsqrtf(
+      __fadd_rn(__fdividef(sum_of_warps(squares), static_cast<float>(rows.tensor.cols)), rows.norm.epsilon));
 }
 
 /// Four values from `first` on; those from `count` on read as `padding`.
@@ -82,8 +83,8 @@ __device__ inline void sync_norm_threads() {
   asm volatile("bar.sync 1, %0;" ::"n"(kNormThreads) : "memory");
 }
 
-/// Called by the first kNormThreads threads. Waits for earlier kernels, applies any norm in full, and pads the
-/// row with zeros to `width`. `exchange` is shared memory with a float for each warp.
+/// Called by the first kNormThreads threads. Waits for earlier kernels, applies any norm in full, and pads
+/// the row with zeros to `width`. `exchange` is shared memory with a float for each warp.
 template <typename T>
 __device__ void normalize_row(const RawRows& source, int row, float* exchange, uint16_t* target, int width) {
   constexpr int kStride = 4 * kNormThreads;
@@ -112,7 +113,9 @@ __device__ void normalize_row(const RawRows& source, int row, float* exchange, u
     sync_norm_threads();
   }
   const float factor =
-      norm.kind == Norm::Kind::none ? 1 : rsqrtf(average([](float x, float sum) { return fmaf(x, x, sum); }) + norm.epsilon);
+      norm.kind == Norm::Kind::none
+          ? 1
+          : rsqrtf(average([](float x, float sum) { return fmaf(x, x, sum); }) + norm.epsilon);
 
 #pragma unroll 4
   for (int i = 4 * threadIdx.x; i < width; i += kStride) {
@@ -123,8 +126,7 @@ __device__ void normalize_row(const RawRows& source, int row, float* exchange, u
       x = {(x.x - mean) * factor * w.x + b.x, (x.y - mean) * factor * w.y + b.y,
            (x.z - mean) * factor * w.z + b.z, (x.w - mean) * factor * w.w + b.w};
     }
-    *reinterpret_cast<uint2*>(target + i) = {pack(x.x, x.y),
-                                                                                             pack(x.z, x.w)};
+    *reinterpret_cast<uint2*>(target + i) = {pack(x.x, x.y), pack(x.z, x.w)};
   }
 }
 

@@ -141,7 +141,7 @@ class RowSampler {
         summaries_(args.summaries + blockIdx.x * args.segments),
         adjustments_(const_cast<LogitAdjustment*>(row_.adjustments.data())),
         adjustment_count_(static_cast<int>(row_.adjustments.size())),
- sharpness_(kLog2E / row_.temperature) {}
+        sharpness_(kLog2E / row_.temperature) {}
 
   /// Leaves the result in shared memory.
   __device__ void run() {
@@ -174,9 +174,8 @@ class RowSampler {
         args_.chances[blockIdx.x] =
             greedy_chance
                 ? expf(score)
-                : static_cast<float>(kept_total_ == 0
-                                         ? 1
-                                         : static_cast<double>(weight(logits_[token])) / kept_total_);
+                : static_cast<float>(
+                      kept_total_ == 0 ? 1 : static_cast<double>(weight(logits_[token])) / kept_total_);
       }
     }
   }
@@ -293,8 +292,8 @@ class RowSampler {
     return min(top_, key_of(__double2float_ru(value_of(top_) + row_.temperature * log(share))));
   }
 
-  /// Calls `use(segment, stretch)` on one warp for the stretches of each segment that reaches `low`. Each loads
-  /// while the one before is used, since a flat distribution leaves dozens to every warp.
+  /// Calls `use(segment, stretch)` on one warp for the stretches of each segment that reaches `low`. Each
+  /// loads while the one before is used, since a flat distribution leaves dozens to every warp.
   template <typename Use>
   __device__ void for_stretches(Key low, Use use) const {
     int loaded = -1;
@@ -402,7 +401,8 @@ class RowSampler {
           bar);
     }
     return search(
-        low, [&](Key from, Key to, auto add) { for_tokens(from, to, [&](Key key, float) { add(key, 1); }); }, bar);
+        low, [&](Key from, Key to, auto add) { for_tokens(from, to, [&](Key key, float) { add(key, 1); }); },
+        bar);
   }
 
   /// The key of the least likely token whose share exceeds the threshold; else of the likeliest.
@@ -425,7 +425,9 @@ class RowSampler {
     if (row_.top_p < 1) {
       low = search(
           low,
-          [&](Key from, Key to, auto add) { for_tokens(from, to, [&](Key key, float logit) { add(key, weight(logit)); }); },
+          [&](Key from, Key to, auto add) {
+            for_tokens(from, to, [&](Key key, float logit) { add(key, weight(logit)); });
+          },
           [&](Mass total) { return __double2ull_ru(static_cast<double>(row_.top_p) * total); });
     }
     if (row_.min_p > 0) {

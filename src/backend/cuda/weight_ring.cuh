@@ -14,7 +14,10 @@ struct Teams {
   int warp_blocks;  ///< For all but the last of them.
 
   explicit Teams(const PackedWeights& weights)
-      : shift(weights.blocks >= 24 ? 2 : weights.blocks >= 8 ? 1 : 0), warp_blocks(divide_up(weights.blocks, size())) {}
+      : shift(weights.blocks >= 24  ? 2
+              : weights.blocks >= 8 ? 1
+                                    : 0),
+        warp_blocks(divide_up(weights.blocks, size())) {}
 
   constexpr int size() const { return 1 << shift; }
 };
@@ -60,7 +63,8 @@ class WeightRing {
   }
 
  private:
-  static constexpr int kBlockBytes = PackedWeights{.bits = Decoder::kWeightBits, .grids = kGrids}.block_bytes();
+  static constexpr int kBlockBytes =
+      PackedWeights{.bits = Decoder::kWeightBits, .grids = kGrids}.block_bytes();
   static constexpr int kStageBlocks = Decoder::kWeightBits <= 6 ? 2 : 1;
   static constexpr int kStageBytes = kStageBlocks * kBlockBytes;
   static constexpr int kStages = kBytes / kStageBytes;
@@ -73,7 +77,8 @@ class WeightRing {
     await_stage();
 #pragma unroll
     for (int i = 0; i < kBlocks; ++i) {
-      const Decoder decoders[1] = {Decoder(memory_ + stage_ * kStageBytes + i * kBlockBytes, kGrids, lane_index())};
+      const Decoder decoders[1] = {
+          Decoder(memory_ + stage_ * kStageBytes + i * kBlockBytes, kGrids, lane_index())};
       multiply_block<kGrids>(decoders, inputs[i], sums);
     }
     refill();

@@ -101,7 +101,8 @@ __device__ void write_plane(uint8_t* plane, int width, const Share& share, int m
 }
 
 /// `codes` are those of one member of a share's pairs.
-__device__ void write_planes(uint8_t* block, int bits, const Share& share, int member, const uint32_t (&codes)[kRuns]) {
+__device__ void write_planes(uint8_t* block, int bits, const Share& share, int member,
+                             const uint32_t (&codes)[kRuns]) {
   const int low_bits = low_plane_bits(bits);
   uint32_t low = 0;
   uint32_t high = 0;
@@ -114,7 +115,8 @@ __device__ void write_planes(uint8_t* block, int bits, const Share& share, int m
 }
 
 /// The same for 3 bits.
-__device__ void write_nibbles(uint8_t* block, const Share& share, int member, const uint32_t (&codes)[kRuns]) {
+__device__ void write_nibbles(uint8_t* block, const Share& share, int member,
+                              const uint32_t (&codes)[kRuns]) {
   for (int step = 0; step < 3; ++step) {
     const auto nibble = [&](int i) { return codes[2 * step + i] | (codes[6 + i] >> step & 1) << 3; };
     const int word = step < 2 ? 2 * share.lane + step : 2 * kWarp + share.lane;
