@@ -4,13 +4,12 @@
 #include <limits>
 #include <string_view>
 
+#include "core/diffusion_tunables.h"
 #include "core/tensor.h"
 
 // What follows a denoising step's logits. Every pointer leads into the back end's memory.
 
 namespace treadle {
-
-constexpr int kMaxBlockLength = 1024;
 
 /// One position of a block.
 struct Cell {

@@ -5,10 +5,10 @@
 #include "api/drafting.h"
 #include "api/output_formats.h"
 #include "cli/terminal.h"
+#include "core/diffusion_tunables.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/log.h"
-#include "engine/diffusion/tunables.h"
 #include "engine/sampler.h"
 #include "text/chat_survey.h"
 

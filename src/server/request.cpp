@@ -4,7 +4,7 @@
 #include <charconv>
 #include <limits>
 
-#include "engine/diffusion/tunables.h"
+#include "core/diffusion_tunables.h"
 #include "server/conversation.h"
 #include "server/output_format.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "core/diffusion_tunables.h"
 #include "core/error.h"
-#include "engine/diffusion/tunables.h"
 
 namespace treadle {
 namespace {

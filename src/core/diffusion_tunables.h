@@ -2,10 +2,13 @@
 
 #include <string_view>
 
-#include "backend/denoising_ops.h"
 #include "treadle/diffusion.h"
 
+// One table of the settings in Diffusion, from which their flags, request fields and checks are made.
+
 namespace treadle {
+
+constexpr int kMaxBlockLength = 1024;
 
 struct Tunable {
   std::string_view name;  ///< As a field; its flag has hyphens.
