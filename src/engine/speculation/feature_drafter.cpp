@@ -195,8 +195,7 @@ class FeatureDrafter : public Drafter {
       SpanInput& span = spans.emplace_back(SpanInput{
           .tokens = turn->input.tokens, .past = past, .pages = turn->input.pages, .outputs = turn->proposed});
       span.tokens.resize(1 + turn->proposed, shape_.mask_token);
-      for (int row = 0; row <= turn->proposed; ++row)
-        span.sights.push_back({past + row, past + turn->proposed});
+      span.sights.assign(span.tokens.size(), {past, past + turn->proposed});
     }
     begin(spans);
     const Tensor logits = step_.arena().take(step_.outputs(), shape_.vocabulary, DType::f32);
