@@ -105,11 +105,9 @@ class Consumer {
   /// The warpgroups take turns to start their products, so that one's softmax runs beside the other's
   /// products.
   __device__ void await_turn() const {
-    if (tile_.args.xp) return;  // XP
     asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup_), "n"(kConsumerWarps * kWarp) : "memory");
   }
   __device__ void pass_turn() const {
-    if (tile_.args.xp) return;  // XP
     asm volatile("bar.arrive %0, %1;" ::"r"(2 - warpgroup_), "n"(kConsumerWarps * kWarp) : "memory");
   }
 

@@ -31,7 +31,6 @@ struct Arguments {
   int input_bytes;
   RawRows raw;        ///< For the way up.
   ExpertTotal total;  ///< For the way down.
-  int xp;             // XP
 };
 
 /// This block's row and tasks. On the way down it has all choices of its tiles, so that it can add them up.
@@ -147,12 +146,9 @@ __global__ void __maxnreg__(56) go_up(const __grid_constant__ Arguments args) {
   __syncthreads();
   // The next kernel fetches at once. Started any sooner, it would take bandwidth from this one.
   multiply_tasks(args, work, shared, [&](const auto& ring) {
-    if ((args.xp & 3) == 0)  // XP
-      ring.await_stage();
-    if ((args.xp & 3) != 2)  // XP
-      admit_next_kernel();
+    ring.await_stage();
+    admit_next_kernel();
   });
-  admit_next_kernel();  // XP
   for (int index = threadIdx.x; index < work.tasks() * kTileRows / 2; index += kThreads) {
     const int task = index / (kTileRows / 2);
     const int choice = work.choice(task);
@@ -227,7 +223,6 @@ void run_experts_by_row(Device& device, const RouterInput& router, const RawRows
   const Launch launch{dim3(device.processors()), kThreads, device.overlapping_shared_bytes()};
   Arguments args{router, up, Teams(up.weights), input_bytes(up.weights, 1), input, total};
   args.matmul.epilogue.ending = choose_ending(up.epilogue);
-  args.xp = xp("XP_MOE");  // XP
   device.launch(go_up, launch, args);
   args = {router, down, Teams(down.weights), input_bytes(down.weights, router.routing.chosen), input, total};
   args.router.record = nullptr;

@@ -15,7 +15,6 @@ struct FlashArguments {
   AttentionOp op;
   const Bf16* queries;
   Span spans[kMaxSpans];
-  int xp;  // XP
 };
 
 struct QueryTile {
@@ -160,7 +159,6 @@ __device__ void to_fragments(const float (&weights)[kOctets][4], uint32_t (&frag
 inline void launch_flash(Device& device, const AttentionOp& op, const uint16_t* queries,
                          void (*kernel)(FlashArguments), int tile_queries, Launch shape) {
   FlashArguments args{op, reinterpret_cast<const Bf16*>(queries)};
-  args.xp = getenv("XP_TURNS") != nullptr;  // XP
   for (int next = 0; next < op.batch.span_count;) {
     int count = 0;
     int longest = 0;

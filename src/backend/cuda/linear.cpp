@@ -72,7 +72,7 @@ void linear(Device& device, const LinearOp& op, float limit) {
 
 int tile_group_rows(const Device& device, int usual_rows) {
   if (!device.hopper() || usual_rows > 56) return 128;
-  if (usual_rows <= xp("XP_BAND", 8)) return 16;
+  if (usual_rows <= 8) return 16;
   return usual_rows > 24 ? 64 : 32;
 }
 

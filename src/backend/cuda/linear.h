@@ -1,13 +1,8 @@
 #pragma once
 
-#include <cstdlib>  // XP
-
 #include "backend/cuda/weights.h"
+
 namespace treadle::cuda {
-inline int xp(const char* name, int usual = 0) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : usual;
-}  // XP
 
 /// The three usual epilogues, which have code of their own. Each writes whole pairs.
 enum class Ending : uint8_t { other, add, store, gate };

@@ -456,7 +456,6 @@ void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw)
   Arguments args{.matmul = matmul, .raw = raw, .bulk_copies = device.hopper()};
   StageShape shape{.octets = divide_up(rows, 8), .dense = matmul.weights.bits == kDenseBits};
   shape.deep = may_be_deep(matmul.weights.bits, matmul.weights.grids) && rows <= kMaxRawRows;
-  if (xp("XP_SHALLOW")) shape.deep = false;  // XP
   shape.tiles = choose_pass_tiles(args, shape, rows, shared_bytes, device.processors());
   lay_out(args, shape, rows, shared_bytes);
   args.matmul.epilogue.ending = choose_ending(matmul.epilogue);

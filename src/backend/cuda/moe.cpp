@@ -47,11 +47,10 @@ class Mixture {
   Mixture(Device& device, const MoeOp& op) : device_(device), op_(op), total_{op.output, op.accumulate} {
     const int experts = op.routing.experts;
     slots_ = {.count = op.input.rows * op.routing.chosen, .chosen = op.routing.chosen};
-    by_row_ = (op.input.rows == 1 || 2 * slots_.count <= experts * xp("XP_ROWS", 2) / 2  // XP
-               ) &&
+    // Up to here, rows seldom share an expert.
+    by_row_ = (op.input.rows == 1 || 2 * slots_.count <= experts) &&
               can_run_experts_by_row(device, op, matrix_of(op.up).parts[0].weights,
                                      matrix_of(op.down).parts[0].weights);
-    if (xp("XP_ROWS", 2) == 0) by_row_ = false;  // XP
     // Only Hopper's tiles have bands that are narrow enough for a few rows.
     in_tiles_ = !device.deterministic() &&
                 (device.hopper() ? op.input.rows > 2 : slots_.count > kSmallGroupRows * experts);
