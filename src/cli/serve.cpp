@@ -37,6 +37,13 @@ Flags::Setter into_bytes(size_t& bytes) {
   };
 }
 
+Flags::Setter into_folder(std::string& folder) {
+  return [&folder](std::string_view text) {
+    folder = text;
+    if (!is_directory(folder)) fail("'{}' is not a folder", folder);
+  };
+}
+
 Flags::Setter into_range(int& number, int least, int most) {
   return [&number, least, most](std::string_view text) {
     parse_value(text, number);
@@ -80,6 +87,8 @@ void add_server_flags(Flags& flags, ServerSettings& settings) {
   flags.add_action(
       "--adapter-path [NAME=]FOLDER", [&models](std::string_view text) { add_adapter(models.back(), text); },
       "A LoRA adapter for the model before it, which requests choose by name; repeatable");
+  flags.add_action("--voices-dir FOLDER", into_folder(settings.voices_folder),
+                   "Voices for a speech model, each as NAME.wav and NAME.txt");
   flags.add("--host ADDRESS", settings.host, "Default: 127.0.0.1");
   flags.add_action("--port N", into_range(settings.port, 0, 65535), "Default: 8080; 0 takes any free port");
   flags.add_action(
@@ -99,15 +108,11 @@ void add_server_flags(Flags& flags, ServerSettings& settings) {
 }
 
 void add_media_flags(Flags& flags, MediaSources& media) {
-  const auto set_folder = [&media](std::string_view folder) {
-    media.folder = folder;
-    if (!is_directory(media.folder)) fail("'{}' is not a folder", folder);
-  };
   const auto add_hosts = [&media](std::string_view hosts) {
     into_list(media.hosts)(hosts);
     for (const std::string& host : media.hosts) check_media_host(host);
   };
-  flags.add_action("--media-dir FOLDER", set_folder,
+  flags.add_action("--media-dir FOLDER", into_folder(media.folder),
                    "Requests may name images and sounds within this folder");
   flags.add_action("--media-hosts LIST", add_hosts, "Requests may name URLs on these hosts");
   flags.add_action("--media-timeout SECONDS", into_seconds(media.timeout),

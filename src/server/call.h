@@ -14,6 +14,7 @@ namespace treadle {
 struct Service {
   static constexpr int kWorkers = 4;
   static constexpr int kDownloaders = 16;
+  static constexpr int kEncoders = 4;
 
   const ServerSettings& settings;
   Access access;
@@ -24,6 +25,7 @@ struct Service {
   TaskPool workers{kWorkers};  ///< Parse, render, tokenise and build large answers.
   /// Stand in for the workers where a request has media to fetch, so that a slow host holds up no other kind.
   TaskPool downloaders{settings.media.hosts.empty() ? 0 : kDownloaders};
+  TaskPool encoders{models.any_speaks() ? kEncoders : 0};  ///< Resample and compress speech.
   TaskPool loader{1};  ///< Loads and unloads models, in the order in which they were asked for.
 };
 

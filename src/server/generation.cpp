@@ -158,7 +158,7 @@ class Relay : public std::enable_shared_from_this<Relay> {
 
   void end_stream(const std::string& last_frames) {
     send(last_frames);
-    exchange().end_stream();
+    exchange().end_stream({});
   }
 
   SharedCall call_;

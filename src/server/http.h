@@ -59,7 +59,9 @@ class Exchange {
   virtual void add_header(std::string name, std::string value) = 0;
   virtual void begin_stream(std::string content_type) = 0;
   virtual void write(std::string_view bytes) = 0;
-  virtual void end_stream() = 0;
+  virtual void end_stream(const HttpHeaders& trailers) = 0;
+  /// Closes the connection without the stream's last chunk, so that the client cannot take it for whole.
+  virtual void break_stream(int status) = 0;
 
   /// Is told the time about ten times a second until the exchange is over.
   virtual void on_tick(std::function<void(double now)> handler) = 0;

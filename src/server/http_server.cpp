@@ -78,7 +78,8 @@ class ConnectionExchange final : public Exchange, public std::enable_shared_from
   }
   void begin_stream(std::string content_type) override;
   void write(std::string_view bytes) override;
-  void end_stream() override;
+  void end_stream(const HttpHeaders& trailers) override;
+  void break_stream(int status) override;
 
   void on_tick(std::function<void(double)> handler) override {
     if (!over_) on_tick_ = std::move(handler);
@@ -181,9 +182,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
     flush();
   }
 
-  void end_stream() {
-    if (chunked_) outbox_ += "0\r\n\r\n";
+  void end_stream(const HttpHeaders& trailers) {
+    if (chunked_) {
+      outbox_ += "0\r\n";
+      add_last_fields(trailers);
+    }
     finish(200);
+  }
+
+  void break_stream(int status) {
+    keep_alive_ = false;
+    finish(status);
   }
 
  private:
@@ -274,7 +283,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
     outbox_ += fmt::format("HTTP/1.1 {} {}\r\nConnection: {}\r\n{}", response.status, reason,
                            keep_alive_ ? "keep-alive" : "close", response.status == 204 ? "" : framing);
     if (!response.content_type.empty()) outbox_ += fmt::format("Content-Type: {}\r\n", response.content_type);
-    for (const auto& [name, value] : response.headers) outbox_ += fmt::format("{}: {}\r\n", name, value);
+    add_last_fields(response.headers);
+  }
+
+  void add_last_fields(const HttpHeaders& fields) {
+    for (const auto& [name, value] : fields) outbox_ += fmt::format("{}: {}\r\n", name, value);
     outbox_ += "\r\n";
   }
 
@@ -365,8 +378,12 @@ void ConnectionExchange::write(std::string_view bytes) {
   if (!over_ && !bytes.empty()) connection_->write(bytes);
 }
 
-void ConnectionExchange::end_stream() {
-  if (!over_) connection_->end_stream();
+void ConnectionExchange::end_stream(const HttpHeaders& trailers) {
+  if (!over_) connection_->end_stream(trailers);
+}
+
+void ConnectionExchange::break_stream(int status) {
+  if (!over_) connection_->break_stream(status);
 }
 
 }  // namespace

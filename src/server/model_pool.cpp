@@ -78,6 +78,10 @@ ModelLease ModelPool::try_lease(size_t index) {
           }};
 }
 
+bool ModelPool::any_speaks() const {
+  return std::ranges::any_of(entries_, [](const Entry& entry) { return entry.info.speech_rate > 0; });
+}
+
 std::vector<ModelStatus> ModelPool::status() const {
   const std::lock_guard lock(mutex_);
   std::vector<ModelStatus> all;

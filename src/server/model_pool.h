@@ -30,6 +30,7 @@ class ModelPool {
   size_t find(std::string_view name) const;
   /// Null if the model is not loaded, or is on its way out.
   ModelLease try_lease(size_t index);
+  bool any_speaks() const;
   /// Never waits for a model.
   std::vector<ModelStatus> status() const;
 

@@ -15,12 +15,7 @@ constexpr int kMostChoices = 128;
 constexpr size_t kMostStopBytes = 16'000;
 constexpr int kLargestInt = std::numeric_limits<int>::max();
 
-/// A field of OpenAI's, mlx-lm's, mlx-vlm's, vLLM's or llama.cpp's that would change the answer.
-struct Unsupported {
-  std::string_view name;
-  std::string_view harmless = "null";  ///< The value, as JSON, that asks for nothing.
-};
-
+/// Of OpenAI, mlx-lm, mlx-vlm, vLLM and llama.cpp.
 constexpr Unsupported kUnsupported[] = {
     {"suffix", R"("")"},
     {"functions", "[]"},
@@ -50,13 +45,6 @@ constexpr Unsupported kUnsupported[] = {
     {"ar_weight", "0"},
     {"sampling_scaling_factor"},
 };
-
-void refuse_unsupported(const Field& body) {
-  for (const auto& [name, harmless] : kUnsupported) {
-    if (const Json& value = body.json()[name]; !value.is_null() && value != Json::parse(harmless))
-      reject(name, "is not supported");
-  }
-}
 
 std::map<int32_t, float> read_logit_bias(const Field& field) {
   std::map<int32_t, float> biases;
@@ -92,12 +80,7 @@ Sampling read_sampling(const Field& body, Sampling sampling) {
   set_if_given(sampling.presence_context_size, body["presence_context_size"].integer(0, kLargestInt));
   set_if_given(sampling.frequency_context_size, body["frequency_context_size"].integer(0, kLargestInt));
   if (const Field bias = body["logit_bias"]) sampling.logit_bias = read_logit_bias(bias);
-  if (const Field seed = body["seed"]) {
-    // Whole numbers from 2^63 on arrive as reals.
-    const double real = seed.json().is_number() ? seed.json().as_number() : 0;
-    const bool is_huge = !seed.json().is_integer() && real >= 0x1p62 && real < 0x1p64;
-    sampling.seed = is_huge ? static_cast<uint64_t>(real) : static_cast<uint64_t>(*seed.integer());
-  }
+  set_if_given(sampling.seed, read_seed(body["seed"]));
   return sampling;
 }
 
@@ -177,9 +160,24 @@ void check_tools(const Field& tools) {
 
 }  // namespace
 
+void refuse_unsupported(const Field& body, std::span<const Unsupported> fields) {
+  for (const auto& [name, harmless] : fields) {
+    if (const Json& value = body.json()[name]; !value.is_null() && value != Json::parse(harmless))
+      reject(name, "is not supported");
+  }
+}
+
+std::optional<uint64_t> read_seed(const Field& field) {
+  if (!field) return std::nullopt;
+  // Whole numbers from 2^63 on arrive as reals.
+  const double real = field.json().is_number() ? field.json().as_number() : 0;
+  const bool is_huge = !field.json().is_integer() && real >= 0x1p62 && real < 0x1p64;
+  return is_huge ? static_cast<uint64_t>(real) : static_cast<uint64_t>(*field.integer());
+}
+
 Request read_settings(const Call& call, const FieldNames& names) {
   const Field body = call.body();
-  refuse_unsupported(body);
+  refuse_unsupported(body, kUnsupported);
   Request request{.sampling = read_sampling(body, call.settings().sampling),
                   .max_tokens = call.settings().max_tokens,
                   .stop = read_stops(body[names.stop]),

@@ -10,6 +10,16 @@ struct FieldNames {
   std::string_view stop = "stop";
 };
 
+/// Another server's field that would change the answer.
+struct Unsupported {
+  std::string_view name;
+  std::string_view harmless = "null";  ///< The value, as JSON, that asks for nothing.
+};
+
+void refuse_unsupported(const Field& body, std::span<const Unsupported> fields);
+
+std::optional<uint64_t> read_seed(const Field& field);
+
 /// The fields that all protocols share, over the server's defaults: everything of a request but its prompt
 /// and its log-probabilities. Refuses the known fields that cannot be honoured.
 Request read_settings(const Call& call, const FieldNames& names = {});

@@ -17,6 +17,9 @@ void delete_response(const SharedCall& call);
 void create_message(const SharedCall& call);
 void count_message_tokens(const SharedCall& call);
 
+void create_speech(const SharedCall& call);
+void list_speech_voices(const SharedCall& call);
+
 void tokenize(const SharedCall& call);
 void detokenize(const SharedCall& call);
 void tokenizer_info(const SharedCall& call);

@@ -34,6 +34,8 @@ constexpr Route kRoutes[] = {
     {"DELETE", "/responses/", Needs::nothing, delete_response},
     {"POST", "/messages", Needs::model, create_message, ErrorShape::anthropic},
     {"POST", "/messages/count_tokens", Needs::model, count_message_tokens, ErrorShape::anthropic},
+    {"POST", "/audio/speech", Needs::model, create_speech},
+    {"GET", "/audio/voices", Needs::body, list_speech_voices},
     {"POST", "/apply-template", Needs::model, apply_template},
     {"POST", "/tokenize", Needs::model, tokenize},
     {"POST", "/detokenize", Needs::model, detokenize},
@@ -130,7 +132,7 @@ class Dispatcher {
     service_.access.check_source(request);
     if (const std::string_view origin = request.header("origin"); !origin.empty()) {
       exchange.add_header("Access-Control-Allow-Origin", std::string(origin));
-      exchange.add_header("Access-Control-Expose-Headers", "Retry-After, X-Request-Id");
+      exchange.add_header("Access-Control-Expose-Headers", "Retry-After, X-Finish-Reason, X-Request-Id");
       exchange.add_header("Vary", "Origin");
     }
     if (request.method == "OPTIONS") return answer_preflight(exchange);
@@ -184,6 +186,8 @@ void serve(const ServerSettings& settings, const std::function<void(const std::s
   if (!http.is_loopback() && settings.access.api_keys.empty())
     warn("anyone who can reach {} may use this server; consider --api-key", http.url());
   Service service{settings, {settings.access, http.is_loopback()}, {settings.models, settings.load}};
+  if (!settings.voices_folder.empty() && !service.models.any_speaks())
+    warn("--voices-dir has no effect: none of the models speaks");
   Dispatcher dispatcher(service);
   http.run([&](const std::shared_ptr<Exchange>& exchange) { dispatcher.dispatch(exchange); },
            [&] { on_ready(http.url()); });

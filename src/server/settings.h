@@ -63,6 +63,7 @@ struct ServerSettings {
 
   AccessSettings access;
   MediaSources media;
+  std::string voices_folder;
   HttpLimits http;
   int top_logprobs = kMostTopLogprobs;
   int max_kv_size = 0;   ///< If set, the most that a prompt and its `max_tokens` may come to.

@@ -35,6 +35,7 @@ Json describe_model(const Call& call, const ModelStatus& model, std::string_view
                             {"created_at", iso_time(call.service.started_at)},
                             {"max_model_len", model.info->context_size},
                             {"status", Json::object({{"value", model.stats ? "loaded" : "unloaded"}})}});
+  json.set("output_modalities", Json::array()).push_back(model.info->speech_rate > 0 ? "audio" : "text");
   if (model.served->has_adapter(name)) json.set("parent", model.served->id());
   return json;
 }

@@ -31,4 +31,20 @@ std::function<void()> TaskPool::take() {
   return task;
 }
 
+void Strand::post(std::function<void()> task) {
+  const std::lock_guard lock(mutex_);
+  tasks_.push_back(std::move(task));
+  if (tasks_.size() == 1) pool_.post([self = shared_from_this()] { self->run_first(); });
+}
+
+void Strand::run_first() {
+  std::unique_lock lock(mutex_);
+  const std::function<void()> task = std::move(tasks_.front());
+  lock.unlock();
+  task();
+  lock.lock();
+  tasks_.pop_front();
+  if (!tasks_.empty()) pool_.post([self = shared_from_this()] { self->run_first(); });
+}
+
 }  // namespace treadle

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -27,6 +28,21 @@ class TaskPool {
   std::deque<std::function<void()>> tasks_;
   bool closed_ = false;
   std::vector<std::jthread> threads_;
+};
+
+/// Runs its tasks on a pool's threads, in order and one at a time.
+class Strand : public std::enable_shared_from_this<Strand> {
+ public:
+  explicit Strand(TaskPool& pool) : pool_(pool) {}
+
+  void post(std::function<void()> task);
+
+ private:
+  void run_first();
+
+  TaskPool& pool_;
+  std::mutex mutex_;
+  std::deque<std::function<void()>> tasks_;  // The first is with the pool.
 };
 
 }  // namespace treadle

@@ -38,6 +38,11 @@ std::string read_data_url(std::string_view url) {
   return data.find('%') == std::string_view::npos ? decode_base64(data) : decode_base64(percent_decode(data));
 }
 
+[[noreturn]] void blame(const Field& field, const Error& error) {
+  if (error.kind() != ErrorKind::invalid_input) throw Error(error);
+  throw ApiError(400, fmt::format("{}: {}", field.name(), error.what()), field.name());
+}
+
 }  // namespace
 
 Attachments::Attachments(const Call& call, std::vector<Media> stored)
@@ -56,16 +61,29 @@ Json Attachments::add(const Field& part) {
     Media& item = media_[parts_ - 1];
     item.name = part.name();
     check_headers(item.kind, *item.bytes, settings.load.media_limits);
-    bytes_ += item.bytes->size();
-    if (bytes_ > settings.http.body_bytes) {
-      fail("the request's media have more than {} bytes together (--max-body-size)",
-           settings.http.body_bytes);
-    }
+    count_bytes(item.bytes->size());
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::invalid_input) throw;
-    throw ApiError(400, fmt::format("{}: {}", part.name(), error.what()), part.name());
+    blame(part, error);
   }
   return Json::object({{"type", kind == Media::Kind::image ? "image" : "audio"}});
+}
+
+std::string Attachments::read_sound(const Field& field) {
+  try {
+    check_media_count(++parts_, call_.settings().load.media_limits);
+    std::string bytes = read_base64_or_url(*field.required().string());
+    check_headers(Media::Kind::audio, bytes, call_.settings().load.media_limits);
+    count_bytes(bytes.size());
+    return bytes;
+  } catch (const Error& error) {
+    blame(field, error);
+  }
+}
+
+void Attachments::count_bytes(size_t bytes) {
+  bytes_ += bytes;
+  if (const size_t limit = call_.settings().http.body_bytes; bytes_ > limit)
+    fail("the request's media have more than {} bytes together (--max-body-size)", limit);
 }
 
 void Attachments::check_options(const Field& part) const {
@@ -94,13 +112,15 @@ std::string Attachments::read_part(const Field& part, const std::string& type) c
     if (form != "url") reject(source["type"].name(), "must be base64 or url, not '{}'", form);
     return read_url(*source["url"].required().string());
   }
-  if (type == "input_audio") {
-    const std::string data = *(part[type] ? part[type] : part)["data"].required().string();
-    // As mlx-vlm does, this takes a URL or a file's name too. Base64 has neither of these signs.
-    return data.find_first_of(":.") == std::string::npos ? decode_base64(data) : read_url(data);
-  }
+  if (type == "input_audio")
+    return read_base64_or_url(*(part[type] ? part[type] : part)["data"].required().string());
   const Field url = part[type == "input_image" ? "image_url" : type];
   return read_url(*(url.json().is_object() ? url["url"] : url).required().string());
+}
+
+std::string Attachments::read_base64_or_url(const std::string& text) const {
+  // As mlx-vlm does, this takes a URL or a file's name too. Base64 has neither of these signs.
+  return text.find_first_of(":.") == std::string::npos ? decode_base64(text) : read_url(text);
 }
 
 std::string Attachments::read_url(const std::string& url) const {
@@ -130,12 +150,13 @@ void strip_media_parts(Json& parts) {
 }
 
 bool mentions_web_media(const Json& body) {
+  if (body.is_string()) return is_web_url(body.as_string());
   if (body.is_array()) return std::ranges::any_of(body.as_array(), mentions_web_media);
   if (!body.is_object()) return false;
   return std::ranges::any_of(body.as_object(), [](const Json::Member& member) {
     const auto& [key, value] = member;
-    if (!value.is_string()) return mentions_web_media(value);
-    return (key.ends_with("url") || key == "data") && is_web_url(value.as_string());
+    const bool names_media = key.ends_with("url") || key == "data" || key.find("audio") != std::string::npos;
+    return (names_media || !value.is_string()) && mentions_web_media(value);
   });
 }
 

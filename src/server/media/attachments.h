@@ -14,12 +14,18 @@ class Attachments {
   /// null for a part of another type.
   Json add(const Field& part);
 
+  /// The bytes of a sound that a field gives in base64 or by name. It counts towards the limits, but is not
+  /// kept.
+  std::string read_sound(const Field& field);
+
   const std::vector<Media>& media() const { return media_; }
 
  private:
   std::string read_part(const Field& part, const std::string& type) const;
+  std::string read_base64_or_url(const std::string& text) const;
   std::string read_url(const std::string& url) const;
   void check_options(const Field& part) const;
+  void count_bytes(size_t bytes);
 
   const Call& call_;
   double deadline_;

@@ -8,12 +8,12 @@
 namespace treadle {
 namespace {
 
+constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 constexpr std::string_view kSpaces = " \t\r\n";
 constexpr uint8_t kSpace = 64;
 constexpr uint8_t kInvalid = 65;
 
 constexpr auto kDigits = [] {
-  constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::array<uint8_t, 256> digits{};
   digits.fill(kInvalid);
   for (size_t i = 0; i < kAlphabet.size(); ++i) digits[kAlphabet[i]] = i;
@@ -43,6 +43,21 @@ std::string decode_base64(std::string_view text) {
   }
   if (bit_count == 6) fail("the base64 data are cut short");
   return bytes;
+}
+
+std::string encode_base64(std::string_view bytes) {
+  std::string text;
+  text.reserve(bytes.size() / 3 * 4 + 4);
+  uint32_t bits = 0;
+  int bit_count = 0;
+  for (const char byte : bytes) {
+    bits = bits << 8 | static_cast<uint8_t>(byte);
+    for (bit_count += 8; bit_count >= 6; bit_count -= 6)
+      text.push_back(kAlphabet[bits >> (bit_count - 6) & 63]);
+  }
+  if (bit_count > 0) text.push_back(kAlphabet[bits << (6 - bit_count) & 63]);
+  while (text.size() % 4 != 0) text.push_back('=');
+  return text;
 }
 
 }  // namespace treadle
