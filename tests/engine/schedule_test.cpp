@@ -128,6 +128,9 @@ void run_schedule(const TestDevice& device, const Subject& subject, const std::v
                 {.scheduler = {dice.between(4, 12), step_rows, dice.between(3, step_rows)},
                  .run_ahead = dice.one_in(2),
                  .drafts = drafts});
+  // A draft model takes its scratch before a step is planned. A real limit allows for that, but these do not.
+  if (model.loaded.draft_model)
+    complete(engine, {.prompt = random_tokens(2 * step_rows, 2), .max_tokens = 40, .use_cache = false});
   // Scratch varies with the back end, so the budget is set afresh to leave a known room for pages.
   const size_t least_room = model.loaded.cache.bytes_for(kLongestSequence, step_rows);
   size_t room = least_room;
