@@ -25,7 +25,7 @@ on_files() {
 
 clang_tidy=$(command -v clang-tidy-22 || command -v clang-tidy-19 || command -v clang-tidy-18 || echo clang-tidy)
 
-check clang-format on_files '*.h *.cpp *.cuh *.cu' clang-format-14 --dry-run --Werror
+check clang-format on_files '*.h *.c *.cpp *.cuh *.cu' clang-format-14 --dry-run --Werror
 check "ruff format" ruff format --check --quiet
 check "ruff check" ruff check --quiet
 check mypy on_files '*.py :!tests' mypy

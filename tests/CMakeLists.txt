@@ -30,6 +30,7 @@ treadle_tests(backend test_devices)
 treadle_tests(models test_goldens)
 treadle_tests(engine test_goldens)
 treadle_tests(api test_goldens)
+treadle_tests(library)
 treadle_tests(server)
 
 add_executable(tokenizer_driver drivers/tokenizer_driver.cpp)

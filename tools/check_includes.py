@@ -18,6 +18,7 @@ ORDER = (
     "models",
     "engine",
     "api",
+    "library",
     "server",
     "cli",
 )

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "treadle/error.h"
+#include "treadle/export.h"
 
 namespace treadle {
 
@@ -95,6 +96,8 @@ struct Event {
 
   /// What would follow the reply's tokens so far, as it stands: -1 where nothing is settled yet.
   std::vector<int32_t> block;
+
+  bool from_draft = false;  ///< Of a token: a drafter had proposed it.
 };
 
 /// All of a request's events in one.
@@ -109,7 +112,7 @@ struct Reply {
   std::string reasoning;
   std::vector<ToolCall> tool_calls;
 
-  void add(const Event& event);
+  TREADLE_API void add(const Event& event);
 };
 
 }  // namespace treadle

@@ -89,6 +89,8 @@ struct ModelStats {
   uint64_t draft_rounds = 0;
   uint64_t drafted_tokens = 0;
   uint64_t accepted_drafts = 0;
+
+  size_t locked_bytes = 0;  ///< Host memory that is kept out of swap.
 };
 
 }  // namespace treadle

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,9 +18,9 @@ struct Speech;
 struct SpeechRequest;
 
 /// Requests that are under way. Dropping this object does not stop them, and it may outlive its model.
-class Generation {
+class TREADLE_API Generation {
  public:
-  struct State;
+  struct TREADLE_PRIVATE State;
 
   Generation() = default;
   explicit Generation(std::shared_ptr<State> state) : state_(std::move(state)) {}
@@ -33,16 +34,16 @@ class Generation {
 
 /// A loaded model and the thread that runs its requests, all in one batch. Any thread may call any function,
 /// though not from within a handler that runs on the engine's thread unless the function says so.
-class Model {
+class TREADLE_API Model {
  public:
-  struct State;
+  struct TREADLE_PRIVATE State;
 
   /// `name` is a folder, or a Hugging Face id that is downloaded if it is not in the cache.
   static Model load(const std::string& name, const LoadOptions& options = {});
   /// Checks a model and tells what loading it would give and take, without reading its weights.
   static ModelInfo inspect(const std::string& name, const LoadOptions& options = {});
 
-  explicit Model(std::unique_ptr<State> state);
+  TREADLE_PRIVATE explicit Model(std::unique_ptr<State> state);
   Model(Model&& other) noexcept;
   Model& operator=(Model&& other) noexcept;
   /// Cancels the requests that are left, and waits for their last events.
@@ -60,6 +61,8 @@ class Model {
                                     const std::function<bool(const Event&)>& on_event = {});
   /// The same for one request, whose failure is thrown.
   Reply generate(Request request, const std::function<bool(const Event&)>& on_event = {});
+  /// Reads the prompts as one batch, and returns the raw logits for the token after each.
+  std::vector<std::vector<float>> next_logits(std::vector<Request> requests);
 
   /// For speech models; treadle/speech.h has the types. Throws if the request is invalid, and returns once
   /// its voices are encoded. `on_piece` runs on the engine's thread and must be quick; it may cancel.
@@ -74,6 +77,8 @@ class Model {
   std::string detokenize(std::span<const int32_t> tokens, bool skip_special_tokens = false) const;
   /// What a token adds in the middle of a text, which may be part of a character.
   std::string token_bytes(int32_t token) const;
+  /// Looks up a token as tokenizer.json spells it.
+  std::optional<int32_t> token_id(std::string_view spelling) const;
   std::string apply_template(const Chat& chat) const;
 
   /// Reads a request's prompt and writes its cache to a file, with a note of the caller's.
@@ -88,6 +93,8 @@ class Model {
   /// These wait for the current step. The setters return the previous limit.
   size_t set_memory_limit(size_t bytes);
   size_t set_cache_limit(size_t bytes);
+  /// Keeps so much of the model out of swap, weights first; 0 at first. A GPU's memory is never swapped.
+  size_t set_locked_memory_limit(size_t bytes);
   void reset_peak_memory();
   void clear_cache();
 

@@ -51,7 +51,7 @@ struct Media {
   std::shared_ptr<const std::string> bytes;
   std::string name;  ///< What errors call it, such as a path or a place in a request.
 
-  static Media from_file(Kind kind, const std::string& path);
+  TREADLE_API static Media from_file(Kind kind, const std::string& path);
 };
 
 /// A conversation for the model's chat template. Its parts are JSON texts in the shapes of OpenAI's chat
@@ -68,13 +68,13 @@ struct Chat {
   std::vector<Media> media;
 
   /// Appends a message of plain text.
-  Chat& add(std::string_view role, std::string_view content);
+  TREADLE_API Chat& add(std::string_view role, std::string_view content);
   /// Appends a message of images or sounds, and then text.
-  Chat& add(std::string_view role, std::string_view content, std::span<const Media> attachments);
+  TREADLE_API Chat& add(std::string_view role, std::string_view content, std::span<const Media> attachments);
   /// Appends the assistant's turn, with its reasoning and tool calls.
-  Chat& add(const Reply& reply);
+  TREADLE_API Chat& add(const Reply& reply);
   /// Appends what a tool returned.
-  Chat& add_result(const ToolCall& call, std::string_view content);
+  TREADLE_API Chat& add_result(const ToolCall& call, std::string_view content);
 };
 
 /// Text that is continued as it stands, token ids, or a conversation.

@@ -24,9 +24,9 @@ struct Voice {
 
 /// The voices in a folder, in order. Each is an audio file NAME.wav (or .flac, .ogg, .opus, .mp3) with
 /// NAME.txt or NAME.lab.
-std::vector<std::string> list_voices(const std::string& folder);
+TREADLE_API std::vector<std::string> list_voices(const std::string& folder);
 /// Reads some of them, for speakers 0, 1 and so on.
-std::vector<Voice> read_voices(const std::string& folder, std::span<const std::string> names);
+TREADLE_API std::vector<Voice> read_voices(const std::string& folder, std::span<const std::string> names);
 
 struct SpeechRequest {
   /// Tags from <|speaker:0|> to <|speaker:15|> change the speaker. A long text is said in parts.

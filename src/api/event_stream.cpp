@@ -130,6 +130,7 @@ bool EventStream::on_token(const Sample& sample) {
 
   Event event = new_event(Event::Kind::token);
   event.token = token_of(sample, top_logprobs_);
+  event.from_draft = sample.guessed;
   const bool is_end = is_end_token(event.token.id);
   ReplyDelta delta;
   if (detokenizer_ && !is_end) parser_.push(detokenizer_->push(event.token.id), delta);

@@ -1,5 +1,6 @@
 #include "api/model_state.h"
 #include "api/speech/clips.h"
+#include "backend/memory_ops.h"
 #include "core/error.h"
 #include "core/system.h"
 
@@ -55,6 +56,10 @@ std::string Model::token_bytes(int32_t token) const {
   return std::string(state_->codec().tokenizer().bytes_of(token));
 }
 
+std::optional<int32_t> Model::token_id(std::string_view spelling) const {
+  return state_->codec().tokenizer().id_of(spelling);
+}
+
 std::string Model::apply_template(const Chat& chat) const {
   return state_->codec().render(chat).text;
 }
@@ -62,6 +67,7 @@ std::string Model::apply_template(const Chat& chat) const {
 ModelStats Model::stats() const {
   ModelStats stats = state_->worker->snapshot().stats;
   stats.longest_sequence = state_->longest_sequence();
+  stats.locked_bytes = state_->backend->ops<MemoryOps>().locked_bytes();
   return stats;
 }
 
@@ -83,6 +89,14 @@ size_t Model::set_cache_limit(size_t bytes) {
     MemoryLimits limits = engine.cache().limits();
     std::swap(limits.cached, bytes);
     engine.cache().set_limits(limits);
+  });
+  return bytes;
+}
+
+size_t Model::set_locked_memory_limit(size_t bytes) {
+  state_->worker->call([&](Engine&) {
+    state_->backend->ops<MemoryOps>().lock_up_to(bytes);
+    std::swap(state_->locked_memory_limit, bytes);
   });
   return bytes;
 }

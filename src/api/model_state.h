@@ -24,6 +24,7 @@ struct Model::State {
   size_t least_cache_bytes = 0;                   ///< With less room than this, loading is pointless.
   std::vector<std::string> adapter_fingerprints;  ///< Cached prefixes may outlive an adapter's name.
   int draft_adapter = -1;                         ///< It comes after those that requests can name.
+  size_t locked_memory_limit = 0;                 ///< Only on the engine's thread.
   EngineSettings settings;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<LoadedNetwork> network;

@@ -2,12 +2,12 @@
 #include <random>
 
 #include "api/denoising.h"
-#include "api/event_queue.h"
 #include "api/event_stream.h"
 #include "api/generation_state.h"
 #include "api/model_state.h"
 #include "core/error.h"
 #include "core/utf8.h"
+#include "treadle/stream.h"
 
 namespace treadle {
 
@@ -172,24 +172,11 @@ Generation Model::submit(std::vector<Request> requests, std::function<void(const
 std::vector<Reply> Model::generate_batch(std::vector<Request> requests,
                                          const std::function<bool(const Event&)>& on_event) {
   std::vector<Reply> replies(requests.size());
-  const auto queue = std::make_shared<EventQueue<Event>>();
-  const Generation generation =
-      submit(std::move(requests), [queue](const Event& event) { queue->push(event); });
-  // Even after an exception every request is seen to its end, since its callbacks may use the caller's stack.
-  std::exception_ptr failure;
-  for (size_t open = replies.size(); open > 0;) {
-    for (const Event& event : queue->take()) {
-      replies[event.index].add(event);
-      if (event.kind == Event::Kind::end) --open;
-      try {
-        if (on_event && !failure && !on_event(event)) generation.cancel();
-      } catch (...) {
-        failure = std::current_exception();
-        generation.cancel();
-      }
-    }
+  Stream<Event> stream(*this, std::move(requests));
+  while (const std::optional<Event> event = stream.next()) {
+    replies[event->index].add(*event);
+    if (on_event && !on_event(*event)) stream.cancel();
   }
-  if (failure) std::rethrow_exception(failure);
   // The last events come from within a step; this waits until its figures are in `stats`.
   state_->worker->call([](Engine&) {});
   return replies;
@@ -201,6 +188,26 @@ Reply Model::generate(Request request, const std::function<bool(const Event&)>& 
   Reply reply = std::move(generate_batch(std::move(requests), on_event)[0]);
   if (reply.error) throw Error(*reply.error);
   return reply;
+}
+
+std::vector<std::vector<float>> Model::next_logits(std::vector<Request> requests) {
+  std::vector<std::vector<float>> rows(requests.size());
+  for (size_t index = 0; index < requests.size(); ++index) {
+    Request& request = requests[index];
+    request.prefill_only = false;
+    request.max_tokens = 1;
+    if (plan_denoising(request, *state_))
+      fail("diffusion gives no logits for a next token; watch its blocks with on_logits");
+    request.on_logits = [&row = rows[index], watch = std::move(request.on_logits)](
+                            std::span<const int32_t> tokens, std::span<float> logits) {
+      row.assign(logits.begin(), logits.end());
+      if (watch) watch(tokens, logits);
+    };
+  }
+  for (const Reply& reply : generate_batch(std::move(requests))) {
+    if (reply.error) throw Error(*reply.error);
+  }
+  return rows;
 }
 
 }  // namespace treadle

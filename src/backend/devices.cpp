@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <link.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -15,14 +16,31 @@
 namespace treadle {
 namespace {
 
+namespace fs = std::filesystem;
+
+/// The folder of the program or shared library that holds this code.
+fs::path own_folder() {
+  Dl_info symbol{};
+  link_map* object = nullptr;
+  dladdr1(reinterpret_cast<void*>(&own_folder), &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+  const bool is_library = object != nullptr && object->l_name[0] != '\0';
+  std::error_code ignored;
+  return fs::canonical(is_library ? object->l_name : "/proc/self/exe", ignored).parent_path();
+}
+
+/// As a build folder has it, or an installation as seen from its library or its program.
+fs::path find_cuda_module() {
+  const fs::path folder = own_folder();
+  for (const char* place : {".", "treadle", TREADLE_MODULES_FROM_PROGRAM}) {
+    std::error_code ignored;
+    if (fs::path path = folder / place / "libtreadle_cuda.so"; fs::exists(path, ignored)) return path;
+  }
+  fail(ErrorKind::unavailable, "libtreadle_cuda.so is missing; build with -DTREADLE_CUDA=ON");
+}
+
 /// The module is never unloaded: the CUDA runtime does not survive that.
 const CudaModule& cuda_module() {
-  std::error_code ignored;
-  const auto path =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "libtreadle_cuda.so";
-  if (!std::filesystem::exists(path, ignored)) {
-    fail(ErrorKind::unavailable, "{} is missing; build with -DTREADLE_CUDA=ON", path.string());
-  }
+  const fs::path path = find_cuda_module();
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library == nullptr ? nullptr : dlsym(library, "treadle_cuda_module");
   if (entry == nullptr) fail(ErrorKind::unavailable, "the CUDA module does not load: {}", dlerror());
@@ -33,7 +51,7 @@ std::string best_device() {
   const std::string obstacle = cuda_obstacle();
   if (obstacle.empty()) return "cuda";
   std::error_code ignored;
-  if (std::filesystem::exists("/dev/nvidiactl", ignored)) warn("using the CPU, not the GPU: {}", obstacle);
+  if (fs::exists("/dev/nvidiactl", ignored)) warn("using the CPU, not the GPU: {}", obstacle);
   return "cpu";
 }
 

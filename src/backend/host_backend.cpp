@@ -1,5 +1,7 @@
 #include "backend/host_backend.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -89,6 +91,10 @@ double HostBackend::measure_read_bandwidth() {
     }
   }
   return best;
+}
+
+size_t HostBackend::total_bytes() const {
+  return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
 }
 
 void* HostBackend::acquire(size_t bytes) {

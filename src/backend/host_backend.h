@@ -4,14 +4,16 @@
 #include "backend/host_shortlist.h"
 #include "backend/host_speech_ops.h"
 #include "backend/huge_page_heap.h"
+#include "backend/memory_ops.h"
 #include "core/thread_pool.h"
 
 namespace treadle {
 
 /// What the back ends that compute in the host's memory share.
-class HostBackend : public Backend {
+class HostBackend : public Backend, MemoryOps {
  public:
   explicit HostBackend(int threads) : pool_(threads) {
+    offer<MemoryOps>(*this);
     offer<ShortlistOps>(shortlist_);
     offer<SpeechOps>(speech_);
   }
@@ -27,6 +29,9 @@ class HostBackend : public Backend {
   ThreadPool& pool() { return pool_; }
 
  private:
+  size_t total_bytes() const override;
+  void lock_up_to(size_t bytes) override { heap_.lock_up_to(bytes); }
+  size_t locked_bytes() const override { return heap_.locked_bytes(); }
   void* acquire(size_t bytes) override;
   void release(void* data, size_t bytes) noexcept override;
 

@@ -4,8 +4,12 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
+#include <utility>
 
 #include "core/arithmetic.h"
+#include "core/error.h"
+#include "core/system.h"
 
 namespace treadle {
 namespace {
@@ -46,6 +50,11 @@ void* HugePageHeap::take(size_t bytes) {
   const auto [start, size] = *gap;
   gaps_.erase(gap);
   if (size > bytes) gaps_.emplace(start + bytes, size - bytes);
+  for (std::byte* page = page_start(start + kHugePage - 1); page < start + bytes; page += kHugePage) {
+    const bool was_unused = page + kHugePage <= start + size;
+    if (was_unused) pages_.push_back(page);
+  }
+  adjust_locks();  // Memory that cannot be locked still serves.
   return start;
 }
 
@@ -72,9 +81,40 @@ void HugePageHeap::give_back(void* data, size_t bytes) noexcept {
     gaps_.emplace(begin, end - begin);
     return;
   }
-  munmap(whole_begin, whole_end - whole_begin);
+  unmap(whole_begin, whole_end);
   if (begin < whole_begin) gaps_.emplace(begin, whole_begin - begin);
   if (whole_end < end) gaps_.emplace(whole_end, end - whole_end);
+}
+
+void HugePageHeap::lock_up_to(size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const size_t previous = std::exchange(most_locked_pages_, bytes / kHugePage);
+  if (adjust_locks()) return;
+  const size_t granted = locked_bytes();
+  most_locked_pages_ = previous;
+  adjust_locks();
+  fail(ErrorKind::unavailable, "the system lets the model lock only {} of memory; raise 'ulimit -l'",
+       format_bytes(granted));
+}
+
+size_t HugePageHeap::locked_bytes() const {
+  return locked_pages_ * kHugePage;
+}
+
+bool HugePageHeap::adjust_locks() noexcept {
+  while (locked_pages_ > most_locked_pages_) munlock(pages_[--locked_pages_], kHugePage);
+  for (; locked_pages_ < std::min(most_locked_pages_, pages_.size()); ++locked_pages_) {
+    if (mlock(pages_[locked_pages_], kHugePage) != 0) return false;
+  }
+  return true;
+}
+
+void HugePageHeap::unmap(std::byte* begin, std::byte* end) noexcept {
+  munmap(begin, end - begin);
+  const auto is_gone = [&](const std::byte* page) { return page >= begin && page < end; };
+  locked_pages_ -= std::ranges::count_if(std::span(pages_).first(locked_pages_), is_gone);
+  std::erase_if(pages_, is_gone);
+  adjust_locks();
 }
 
 }  // namespace treadle

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <map>
 #include <mutex>
+#include <vector>
 
 namespace treadle {
 
@@ -14,9 +16,20 @@ class HugePageHeap {
   void* take(size_t bytes);
   void give_back(void* data, size_t bytes) noexcept;
 
+  /// As in MemoryOps, in whole pages.
+  void lock_up_to(size_t bytes);
+  size_t locked_bytes() const;
+
  private:
+  /// False if the system refuses a page.
+  bool adjust_locks() noexcept;
+  void unmap(std::byte* begin, std::byte* end) noexcept;
+
   std::mutex mutex_;
-  std::map<std::byte*, size_t> gaps_;  // Mapped but unused.
+  std::map<std::byte*, size_t> gaps_;     // Mapped but unused.
+  std::vector<std::byte*> pages_;         // In use, the oldest first.
+  std::atomic<size_t> locked_pages_ = 0;  // So many first ones.
+  size_t most_locked_pages_ = 0;
 };
 
 }  // namespace treadle

@@ -1,11 +1,11 @@
 #include <fmt/format.h>
 
-#include "backend/devices.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/system.h"
+#include "treadle/device.h"
 
 namespace treadle {
 namespace {
@@ -14,17 +14,17 @@ void print_row(std::string_view label, std::string_view value) {
   print(fmt::format("{:<20}{}\n", label, value));
 }
 
-void print_device(const std::string& device, std::string_view label) {
-  const auto backend = open_backend(device);
-  print_row(label, backend->description());
-  print_row("  Kernel sets:", fmt::to_string(fmt::join(kernel_sets(device), ", ")));
-  print_row("  Free memory:", format_bytes(backend->free_bytes()));
+void print_device(const DeviceInfo& device, std::string_view label) {
+  if (!device.obstacle.empty()) return print_row(label, "not available: " + device.obstacle);
+  print_row(label, device.description);
+  print_row("  Kernel sets:", fmt::to_string(fmt::join(device.kernel_sets, ", ")));
+  print_row("  Free memory:",
+            fmt::format("{} of {}", format_bytes(device.free_bytes), format_bytes(device.total_bytes)));
 }
 
 void print_devices() {
-  print_device("cpu", "CPU:");
-  const std::string obstacle = cuda_obstacle();
-  obstacle.empty() ? print_device("cuda", "CUDA:") : print_row("CUDA:", "not available: " + obstacle);
+  print_device(device_info("cpu"), "CPU:");
+  print_device(device_info("cuda"), "CUDA:");
 }
 
 void print_model(const ModelInfo& info) {

@@ -136,9 +136,10 @@ class TokenDecoding : public Decoding {
   void deliver(Draw& draw, std::span<const Sample> samples) const {
     const SharedSequence& sequence = draw.turn->sequence;
     while (draw.open && draw.accepted < draw.drawn) {
-      const Sample& sample = samples[draw.first + draw.accepted];
+      Sample sample = samples[draw.first + draw.accepted];
       const int32_t draft = draft_after(draw, draw.accepted);
       const bool right = !sequence->ended && (draft < 0 ? sample.guessed : draft == sample.chosen.token);
+      sample.guessed = right;  // Also where the host knew the draft.
       tools_.delivery.deliver(sequence, sample);
       draw.accepted += right ? 1 : 0;
       draw.open = right && !sequence->ended;

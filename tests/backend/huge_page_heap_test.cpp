@@ -47,5 +47,23 @@ TEST(HugePageHeap, BlocksNeverOverlapAndAllPagesGoBack) {
   EXPECT_EQ(std::ranges::count_if(addresses, is_mapped), 0);
 }
 
+TEST(HugePageHeap, LocksTheOldestPagesUpToItsLimit) {
+  constexpr size_t kPage = size_t{2} << 20;
+  HugePageHeap heap;
+  void* first = heap.take(kPage);
+  heap.lock_up_to(2 * kPage + 1);
+  EXPECT_EQ(heap.locked_bytes(), kPage);
+  void* second = heap.take(kPage + 256);
+  void* third = heap.take(256);
+  EXPECT_EQ(heap.locked_bytes(), 2 * kPage);
+  heap.give_back(first, kPage);
+  EXPECT_EQ(heap.locked_bytes(), 2 * kPage);
+  heap.give_back(second, kPage + 256);
+  EXPECT_EQ(heap.locked_bytes(), kPage);
+  heap.lock_up_to(0);
+  EXPECT_EQ(heap.locked_bytes(), 0);
+  heap.give_back(third, 256);
+}
+
 }  // namespace
 }  // namespace treadle

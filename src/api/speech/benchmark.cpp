@@ -1,13 +1,14 @@
 #include "api/speech/benchmark.h"
 
 #include <algorithm>
+#include <deque>
 
-#include "api/event_queue.h"
 #include "backend/inspect.h"
 #include "core/error.h"
 #include "core/philox.h"
 #include "core/system.h"
 #include "treadle/speech.h"
+#include "treadle/stream.h"
 
 namespace treadle {
 namespace {
@@ -30,24 +31,17 @@ SpeechRequest random_request(const ModelInfo& info, const Workload& work, int st
 
 /// Returns the last piece of each, with all of its codes.
 std::vector<Speech> run_all(Model& model, const std::vector<SpeechRequest>& requests) {
-  const auto ends = std::make_shared<EventQueue<std::pair<size_t, Speech>>>();
-  for (size_t index = 0; index < requests.size(); ++index) {
-    model.submit_speech(requests[index], [ends, index, codes = std::vector<int32_t>()](Speech piece) mutable {
-      codes.insert(codes.end(), piece.codes.begin(), piece.codes.end());
-      if (piece.end == SpeechEnd::not_yet) return;
-      piece.codes = std::move(codes);
-      ends->push({index, std::move(piece)});
-    });
-  }
-  std::vector<Speech> results(requests.size());
-  for (size_t open = results.size(); open > 0;) {
-    for (auto& [index, last] : ends->take()) {
-      results[index] = std::move(last);
-      --open;
+  std::deque<Stream<Speech>> streams;
+  for (const SpeechRequest& request : requests) streams.emplace_back(model, request);
+  std::vector<Speech> results;
+  for (Stream<Speech>& stream : streams) {
+    Speech& result = results.emplace_back();
+    while (std::optional<Speech> piece = stream.next()) {
+      if (piece->error) throw Error(*piece->error);
+      result.codes.insert(result.codes.end(), piece->codes.begin(), piece->codes.end());
+      piece->codes = std::move(result.codes);
+      result = std::move(*piece);
     }
-  }
-  for (const Speech& result : results) {
-    if (result.error) throw Error(*result.error);
   }
   return results;
 }

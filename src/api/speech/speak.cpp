@@ -1,7 +1,7 @@
-#include "api/event_queue.h"
 #include "api/speech/clips.h"
 #include "api/speech/speaker.h"
 #include "core/error.h"
+#include "treadle/stream.h"
 
 namespace treadle {
 namespace {
@@ -25,29 +25,18 @@ Generation Model::submit_speech(const SpeechRequest& request, std::function<void
 }
 
 Speech Model::speak(const SpeechRequest& request, const std::function<bool(const Speech&)>& on_piece) {
-  const auto queue = std::make_shared<EventQueue<Speech>>();
-  const Generation generation = submit_speech(request, [queue](const Speech& piece) { queue->push(piece); });
   Speech last;
   Speech whole;
-  // Even after an exception the request is seen to its end, since `on_logits` may use the caller's stack.
-  std::exception_ptr failure;
-  while (last.end == SpeechEnd::not_yet) {
-    for (Speech& piece : queue->take()) {
-      try {
-        if (!on_piece) {
-          whole.samples.insert(whole.samples.end(), piece.samples.begin(), piece.samples.end());
-          whole.codes.insert(whole.codes.end(), piece.codes.begin(), piece.codes.end());
-        } else if (!failure && !on_piece(piece)) {
-          generation.cancel();
-        }
-      } catch (...) {
-        failure = std::current_exception();
-        generation.cancel();
-      }
-      last = std::move(piece);
+  Stream<Speech> stream(*this, request);
+  while (std::optional<Speech> piece = stream.next()) {
+    if (!on_piece) {
+      whole.samples.insert(whole.samples.end(), piece->samples.begin(), piece->samples.end());
+      whole.codes.insert(whole.codes.end(), piece->codes.begin(), piece->codes.end());
+    } else if (!on_piece(*piece)) {
+      stream.cancel();
     }
+    last = std::move(*piece);
   }
-  if (failure) std::rethrow_exception(failure);
   if (last.error) throw Error(*last.error);
   state_->worker->call([](Engine&) {});  // Waits until the last step's figures are in `stats`.
   last.samples = std::move(whole.samples);

@@ -19,6 +19,7 @@
 #include "backend/cuda/speech.h"
 #include "backend/cuda/upload_ring.h"
 #include "backend/devices.h"
+#include "backend/memory_ops.h"
 #include "core/error.h"
 
 namespace treadle::cuda {
@@ -46,9 +47,12 @@ MemoryPool make_pool() {
 }
 
 /// The memory of the back end. It is a base class so that it outlives the buffers of the one below.
-class GpuMemory : public Backend {
+class GpuMemory : public Backend, MemoryOps {
  public:
+  GpuMemory() { offer<MemoryOps>(*this); }
   ~GpuMemory() override { cudaStreamSynchronize(stream()); }
+
+  size_t total_bytes() const override { return first_gpu().totalGlobalMem; }
 
   size_t free_bytes() const override {
     // The driver needs memory of its own for each kernel's first run and for each recording.
