@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/host_conformer.h"
 #include "backend/host_shortlist.h"
 #include "backend/host_speech_ops.h"
 #include "backend/huge_page_heap.h"
@@ -14,6 +15,7 @@ class HostBackend : public Backend, MemoryOps {
  public:
   explicit HostBackend(int threads) : pool_(threads) {
     offer<MemoryOps>(*this);
+    offer<ConformerOps>(conformer_);
     offer<ShortlistOps>(shortlist_);
     offer<SpeechOps>(speech_);
   }
@@ -37,6 +39,7 @@ class HostBackend : public Backend, MemoryOps {
 
   HugePageHeap heap_;
   ThreadPool pool_;
+  HostConformer conformer_{pool_};
   HostShortlist shortlist_;
   HostSpeechOps speech_{pool_};
 };

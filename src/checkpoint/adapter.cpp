@@ -25,7 +25,10 @@ constexpr Endings kMlxEndings[] = {{".lora_a", ".lora_b"}, {".A", ".B"}};
 /// An adapter may have been trained on either layout of a model, or on its text part alone, so names are
 /// compared without the wrappers that these put around the layers.
 std::string key_of(std::string_view module) {
+  constexpr std::string_view kNestedTower = "vision_tower.vision_model.";
   for (;;) {
+    if (module.starts_with(kNestedTower))
+      return "vision_tower." + std::string(module.substr(kNestedTower.size()));
     const std::string_view head = module.substr(0, module.find('.') + 1);
     if (head == "visual.") return "vision_tower." + std::string(module.substr(head.size()));
     if (head != "text_model." && head != "model." && head != "language_model." && head != "transformer." &&

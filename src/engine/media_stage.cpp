@@ -207,6 +207,8 @@ void MediaStage::describe(const Sequence& sequence, SpanInput& span) {
       const Piece piece{std::exchange(earlier_rows, earlier_rows + end - begin) + first - begin,
                         std::min(end, span_end) - first};
       if (piece.rows <= 0) continue;
+      if (const std::optional<int32_t> stand_in = item.encoder->traits().stand_in)
+        std::fill_n(span.tokens.begin() + (first - span.past), piece.rows, *stand_in);
       GivenRows& given = span.embeddings.emplace_back(GivenRows{first - span.past, piece.of(outputs[0])});
       for (const Tensor& deeper : std::span(outputs).subspan(1)) given.deeper.push_back(piece.of(deeper));
     }

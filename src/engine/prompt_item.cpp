@@ -45,15 +45,18 @@ void set_positions(const Job& job, SpanInput& span) {
 }
 
 void set_sights(const PromptItem& item, SpanInput& span) {
-  const EncoderTraits::Sight sight = item.encoder->traits().sight;
-  if (sight == EncoderTraits::Sight::nowhere) return;
+  const EncoderTraits& traits = item.encoder->traits();
+  if (traits.sight == EncoderTraits::Sight::nowhere) return;
   const int end = span.past + static_cast<int>(span.tokens.size());
   for (const Cuts::Stretch& run : item.runs) {
     if (run.begin < span.past || run.end > end) continue;  // The job's cuts leave it wholly in or out.
     for (int token = span.past + static_cast<int>(span.sights.size()); token < end; ++token)
       span.sights.push_back({token, token});
-    for (int token = run.begin; token < run.end; ++token) span.sights[token - span.past].last = run.end - 1;
-    span.sights_need_window = sight == EncoderTraits::Sight::in_sliding_layers;
+    const int last_anchor =
+        traits.window > 0 ? run.begin + std::min(traits.window, run.end - run.begin) - 1 : run.end;
+    for (int token = run.begin; token < run.end; ++token)
+      span.sights[token - span.past] = {std::min(token, last_anchor), run.end - 1};
+    span.sights_need_window = traits.sight == EncoderTraits::Sight::in_sliding_layers;
   }
 }
 

@@ -75,6 +75,11 @@ const T* upload_to_arena(Step& step, const std::vector<T>& values) {
   return static_cast<const T*>(target);
 }
 
+/// Weights as an op's input. With a stride of 0, every row is the same.
+inline Tensor constant_rows(const float* values, int rows, int cols, int stride) {
+  return {const_cast<float*>(values), DType::f32, rows, cols, stride};
+}
+
 /// The same memory with each so many rows side by side. They must lie without gaps.
 inline Tensor side_by_side(const Tensor& tensor, int rows) {
   return {tensor.data, tensor.dtype, tensor.rows / rows, tensor.cols * rows, tensor.cols * rows};

@@ -1,25 +1,13 @@
 #include "layers/patches.h"
 
 #include <algorithm>
-#include <cstring>
+
+#include "layers/computed_matrix.h"
 
 namespace treadle {
 namespace {
 
 constexpr int kLevels = 256;
-
-class MemorySource : public MatrixSource {
- public:
-  MemorySource(int rows, int cols, std::vector<float> values)
-      : MatrixSource(rows, cols, WeightFormat::dense(DType::f32)), values_(std::move(values)) {}
-
- private:
-  void fill(int first_row, RowBlock& block) const override {
-    std::memcpy(block.values.data(), &values_[static_cast<size_t>(first_row) * cols()], block.values.size());
-  }
-
-  std::vector<float> values_;
-};
 
 PixelLevels::Colour colour_of(const Config& processor, std::string_view key, PixelLevels::Colour colour) {
   const Json::Array given = processor.list(key);
@@ -94,8 +82,17 @@ PixelLevels::PixelLevels(const Config& processor, const Colour& mean, const Colo
   }
 }
 
-Tensor PixelLevels::upload(Step& step, const Patches& patches, Piece piece) const {
-  const Tensor pixels = step.activations(Image::kChannels * patches.shape.size * patches.shape.size);
+PixelLevels PixelLevels::centred() const {
+  PixelLevels result = *this;
+  for (float& value : result.values_) value = 2 * value - 1;
+  return result;
+}
+
+Tensor PixelLevels::upload(Step& step, const Patches& patches, Piece piece,
+                           std::optional<DType> dtype) const {
+  const Tensor pixels =
+      step.arena().take(piece.rows, Image::kChannels * patches.shape.size * patches.shape.size,
+                        dtype.value_or(step.backend().activation_type()));
   const auto upload_as = pixels.dtype == DType::f32 ? upload_pixels<float> : upload_pixels<uint16_t>;
   upload_as(step.backend(), values_, patches, piece, pixels);
   return pixels;
@@ -111,9 +108,8 @@ Linear patch_projection(const Weights& weights, int outputs, int size, int frame
   const size_t stored_row = stored.size() / outputs;
   for (size_t index = 0; index < stored.size(); ++index)
     sums[index / stored_row * inputs + index % inputs] += stored[index];
-  const SharedSource source = std::make_shared<MemorySource>(outputs, inputs, std::move(sums));
   const float* bias = weights.has("bias") ? weights.upload(weights.values("bias", outputs)) : nullptr;
-  return {Projection{weights.load({source}, Merge::concatenate), bias}, Norm{}};
+  return {Projection{load_computed(weights, outputs, std::move(sums)), bias}, Norm{}};
 }
 
 }  // namespace treadle

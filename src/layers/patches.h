@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "layers/encoder_work.h"
 #include "layers/linear.h"
@@ -44,8 +45,12 @@ class PixelLevels {
   /// From the settings of an image processor, with the defaults of its class.
   PixelLevels(const Config& processor, const Colour& mean, const Colour& deviation);
 
-  /// A row in the step's arena for each patch of the piece: its pixels, line by line.
-  Tensor upload(Step& step, const Patches& patches, Piece piece) const;
+  /// The same, stretched from [0, 1] to [-1, 1].
+  PixelLevels centred() const;
+
+  /// A row in the step's arena for each patch of the piece: its pixels, line by line. By default they are of
+  /// the activation type.
+  Tensor upload(Step& step, const Patches& patches, Piece piece, std::optional<DType> dtype = {}) const;
 
  private:
   std::vector<float> values_;  ///< [colour][level]

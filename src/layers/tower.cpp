@@ -80,12 +80,30 @@ void attend(const TowerBlock& block, Step& step, const Tensor& hidden) {
 
 }  // namespace
 
+TowerBlock TowerBlock::of(const Weights& weights, std::string_view output_name, const AttentionOp& op,
+                          const Norm& norm, const Branch& feed_forward) {
+  const int width = op.heads * op.kv.head_dim;
+  const Linear keys_and_values({{weights["k_proj"], width}, {weights["v_proj"], width}}, width, {norm});
+  const Linear queries({{weights["q_proj"], width}}, width, {norm});
+  const Linear output({{weights[output_name], width}}, width, {});
+  return {keys_and_values, queries, op, {output}, feed_forward};
+}
+
 AttentionOp tower_attention(const Config& config, std::string_view heads_key, int width) {
   const int heads = config.size(heads_key);
   if (width % heads != 0) config.reject(heads_key, fmt::format("must divide the width of {}", width));
   const AttentionShape shape{width, heads, {heads, width / heads}};
   shape.check(config, heads_key);
   return {.heads = heads, .kv = shape.kv, .scale = 1 / std::sqrt(static_cast<float>(shape.kv.head_dim))};
+}
+
+void check_axial_heads(const Config& config, std::string_view key, int head_dim) {
+  if (head_dim % 4 != 0) config.reject(key, "must leave each head a multiple of 4 dimensions");
+}
+
+int tower_scratch_width(const Config& config) {
+  const int patch = config.size_within("patch_size", 1, 256);
+  return 2 * config.size("hidden_size") + std::max(config.size("intermediate_size"), 3 * patch * patch);
 }
 
 void plan_tower(EncoderWork& work, std::span<const TowerBlock> blocks, const Patches& patches,
@@ -131,6 +149,16 @@ void PatchMerger::plan(EncoderWork& work, const Patches& patches, const Tensor& 
   };
   work.add(
       {hidden.rows, static_cast<double>(hidden.cols) * (members * hidden.cols + output.cols), run, members});
+}
+
+Tensor mean_of_patches(Step& step, const Tensor& groups, int width, float scale) {
+  const Tensor mean = step.arena().take(groups.rows, width, DType::f32);
+  const float share = scale * static_cast<float>(width) / static_cast<float>(groups.cols);
+  for (int first = 0; first < groups.cols; first += width) {
+    step.backend().elementwise(
+        {.input = groups.slice_cols(first, width), .scale = share, .output = mean, .accumulate = first > 0});
+  }
+  return mean;
 }
 
 }  // namespace treadle

@@ -27,6 +27,8 @@ double audio_seconds(std::string_view bytes, const MediaLimits& limits = {});
 
 /// Changes the rate through a band-limited filter. Like librosa, it rounds the number of samples up.
 Audio resample(Audio audio, int rate);
+/// The number of samples that `resample` would give.
+size_t resampled_size(const Audio& audio, int rate);
 
 /// The same filter for a sound that comes in pieces. How it is cut makes no difference to the result.
 class Resampler {

@@ -43,13 +43,17 @@ std::vector<float> Resampler::process(const float* samples, size_t count) {
   return result;
 }
 
+size_t resampled_size(const Audio& audio, int rate) {
+  return divide_up<size_t>(audio.samples.size() * rate, audio.rate);
+}
+
 Audio resample(Audio audio, int rate) {
   if (audio.rate == rate) return audio;
   Resampler resampler(audio.rate, rate);
   std::vector<float> samples = resampler.push(audio.samples);
   const std::vector<float> rest = resampler.finish();
   samples.insert(samples.end(), rest.begin(), rest.end());
-  samples.resize(divide_up<size_t>(audio.samples.size() * rate, audio.rate));
+  samples.resize(resampled_size(audio, rate));
   return {rate, std::move(samples)};
 }
 

@@ -3,6 +3,7 @@
 #include "layers/mlp.h"
 #include "layers/rope.h"
 #include "models/decoder.h"
+#include "models/encoders/towers.h"
 #include "models/family.h"
 #include "models/names.h"
 
@@ -66,6 +67,7 @@ Config complete(const Config& given) {
 
 }  // namespace
 
-const Family kGemma3{build, adapt_wrapped_names, complete};
+const Family kGemma3{
+    .build = build, .adapt = adapt_wrapped_names, .complete = complete, .towers = &kGemma3Towers};
 
 }  // namespace treadle

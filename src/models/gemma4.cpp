@@ -7,6 +7,7 @@
 #include "layers/moe.h"
 #include "layers/per_layer_embedding.h"
 #include "layers/rope.h"
+#include "models/encoders/towers.h"
 #include "models/family.h"
 #include "models/names.h"
 
@@ -151,7 +152,7 @@ void adapt(Checkpoint& checkpoint) {
   const int first_sharing = first_sharing_layer(checkpoint.config());
   checkpoint.rename([&](const std::string& name) {
     const bool of_kv = name.find(".self_attn.k_") != name.npos || name.find(".self_attn.v_") != name.npos;
-    return of_kv && layer_of(name) >= first_sharing ? "" : name;
+    return of_kv && !is_tower(name) && layer_of(name) >= first_sharing ? "" : name;
   });
 }
 
@@ -216,7 +217,7 @@ std::vector<Block> gemma4_blocks(const Config& config, const Decoder& decoder, C
   });
 }
 
-const Family kGemma4{build, adapt, complete_gemma4, kRules};
-const Family kGemma4Unified{build, adapt, complete_unified, kRules};
+const Family kGemma4{build, adapt, complete_gemma4, kRules, &kGemma4Towers};
+const Family kGemma4Unified{build, adapt, complete_unified, kRules, &kGemma4UnifiedTowers};
 
 }  // namespace treadle

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "layers/mlp.h"
+#include "models/encoders/towers.h"
 #include "models/family.h"
 #include "models/names.h"
 
@@ -54,6 +55,7 @@ std::vector<Block> ministral3_blocks(const Config& config, const Decoder& decode
 }
 
 const Family kMinistral3{build, adapt_llama_names, complete};
-const Family kMistral3{build, adapt_wrapped_names, complete_wrapper};
+const Family kMistral3{
+    .build = build, .adapt = adapt_wrapped_names, .complete = complete_wrapper, .towers = &kPixtralTowers};
 
 }  // namespace treadle

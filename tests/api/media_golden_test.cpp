@@ -49,6 +49,21 @@ TEST_P(MediaInputs, HaveThePixelsThatTransformersGivesThem) {
   }
 }
 
+TEST_P(MediaInputs, HaveTheSoundFeaturesThatTransformersGivesThem) {
+  const auto backend = open_backend("reference", {.threads = 1});
+  const TestModel model(*backend, folder_);
+  const TensorMap tensors = read_safetensors(folder_ + "/golden.safetensors");
+  for (const Media& media : chat_.media) {
+    if (media.kind != Media::Kind::audio) continue;
+    const StoredTensor& expected = tensors.at(media.name);
+    const EncoderInput input = model.loaded.encoders.audio->prepare(*media.bytes, {});
+    ASSERT_EQ(input.sounds.size(), 1);
+    ASSERT_EQ(input.sounds[0].size(), expected.bytes / sizeof(float));
+    EXPECT_LE(worst_row_error(input.sounds[0], expected.read_floats(), expected.shape[1]), 1e-5)
+        << media.name;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Of, MediaInputs, testing::ValuesIn(media_golden_folders()),
                          [](const auto& test) { return folder_name(test.param); });
 

@@ -133,6 +133,31 @@ TEST_F(MediaRequests, AGrammarHolds) {
   EXPECT_TRUE(text == "loom" || text == "rain") << text;
 }
 
+TEST_F(MediaRequests, TextImagesAndSoundsShareABatchWithGrammarsDraftsAndAPackedCache) {
+  const std::string folder = media_golden_folder("gemma4");
+  const std::vector<Media> files = read_conversation(folder).media;
+  std::vector<Request> requests;
+  for (size_t count = 0; count <= files.size(); ++count) {
+    Request request = ask(Chat{}.add("user", "What is this?", std::span(files).last(count)));
+    request.sampling = {.temperature = 2, .seed = count};
+    request.max_tokens = 24;
+    requests.push_back(request);
+    request.ignore_eos = false;
+    request.format = {.kind = OutputFormat::Kind::regex, .text = "(loom|rain|[0-9] ){30}"};
+    requests.push_back(request);
+  }
+  Model together = load(folder, {.prefill_step_size = 23,
+                                 .kv_bits = 4,
+                                 .draft_model = "tests/drafters/gemma4-assistant",
+                                 .draft_tokens = 3});
+  const std::vector<Reply> replies = together.generate_batch(requests);
+  Model alone = load(folder, {.cache_limit = 0, .kv_bits = 4});
+  for (size_t index = 0; index < requests.size(); ++index)
+    EXPECT_EQ(replies[index].text, alone.generate(requests[index]).text) << "request " << index;
+  EXPECT_GT(together.stats().drafted_tokens, 0);
+  EXPECT_EQ(together.stats().encoded_items, files.size());
+}
+
 TEST(MediaMemory, TheEncodersScratchIsWithinThePlan) {
   for (const std::string& folder : media_golden_folders()) {
     Model model = Model::load(

@@ -9,7 +9,14 @@ import soundfile
 import torch
 from PIL import Image, ImageDraw
 from safetensors.numpy import save_file
-from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
+from transformers import (
+    AutoImageProcessor,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    AutoTokenizer,
+    Gemma4ImageProcessorPil,
+    Gemma4UnifiedImageProcessor,
+)
 
 from .golden import Logits, Tokens
 from .recipe import Media
@@ -72,13 +79,26 @@ def paths_of(conversation: Conversation, kind: str) -> list[str]:
     return [part["path"] for message in conversation for part in message["content"] if part["type"] == kind]
 
 
+class UnifiedWithPillow(Gemma4UnifiedImageProcessor):
+    """transformers has no Pillow processor for this family, so it borrows the resizing of Gemma 4's."""
+
+    def aspect_ratio_preserving_resize(
+        self, image: torch.Tensor, *sizes: Any, **settings: Any
+    ) -> torch.Tensor:
+        pillow = Gemma4ImageProcessorPil()
+        return torch.tensor(pillow.aspect_ratio_preserving_resize(image.numpy(), *sizes, **settings))
+
+
 def pillow_processor(folder: Path) -> Any:
     processor = AutoProcessor.from_pretrained(folder)
-    processor.image_processor = AutoImageProcessor.from_pretrained(folder, backend="pil")
+    if isinstance(processor.image_processor, Gemma4UnifiedImageProcessor):
+        processor.image_processor = UnifiedWithPillow.from_pretrained(folder)
+    else:
+        processor.image_processor = AutoImageProcessor.from_pretrained(folder, backend="pil")
     return processor
 
 
-def processed(folder: Path, conversation: Conversation, files: Path) -> Any:
+def processed(folder: Path, conversation: Conversation, files: Path, **settings: Any) -> Any:
     """The model's inputs for a conversation whose files lie in `files`."""
     processor = pillow_processor(folder)
     template = processor.chat_template or AutoTokenizer.from_pretrained(folder).chat_template
@@ -90,7 +110,7 @@ def processed(folder: Path, conversation: Conversation, files: Path) -> Any:
         media["images"] = [[Image.open(files / path) for path in images]]
     if clips := paths_of(conversation, "audio"):
         media["audio"] = [soundfile.read(files / path, dtype="float32")[0] for path in clips]
-    return processor(text=[prompt], **media, add_special_tokens=False, return_tensors="pt")
+    return processor(text=[prompt], **media, **settings, add_special_tokens=False, return_tensors="pt")
 
 
 @torch.no_grad()
@@ -112,10 +132,18 @@ def write_media_golden(folder: Path, media: Media, seed: int) -> None:
     rows = np.linspace(0, len(tokens) - 1, KEPT_ROWS).astype(np.int32)
     tensors: dict[str, Any] = {"tokens": tokens, "rows": rows, "logits": logits[rows]}
     image_processor = pillow_processor(folder).image_processor
+
+    def alone(kind: str, path: str, **settings: Any) -> dict[str, Any]:
+        message = {"role": "user", "content": [{"type": kind, "path": path}]}
+        return {
+            key: np.asarray(value) for key, value in processed(folder, [message], folder, **settings).items()
+        }
+
     for path in paths_of(conversation, "image"):
-        levels = image_processor(
-            [Image.open(folder / path)], do_rescale=False, do_normalize=False, return_tensors="np"
-        )
+        levels = alone("image", path, do_rescale=False, do_normalize=False)
         for index, picture in enumerate(media.pictures(levels, image_processor)):
             tensors[f"{path}.{index}"] = np.ascontiguousarray(picture, dtype=np.uint8)
+    for path in paths_of(conversation, "audio"):
+        sound = alone("audio", path)
+        tensors[path] = sound["input_features"][sound["input_features_mask"]]
     save_file(tensors, folder / "golden.safetensors")

@@ -1,5 +1,7 @@
 """Random weights under which every part of a model shows in its logits."""
 
+import re
+
 import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
@@ -8,6 +10,8 @@ from transformers.pytorch_utils import Conv1D
 # into the residual stream more weakly, or they would magnify rounding up to the tuned back ends' bounds.
 RESIDUAL_GAIN = 0.3
 RESIDUAL_WRITERS = ("o_proj", "out_proj", "down_proj", "c_proj", "dense", "w2")
+# In Gemma 4's towers, norms do most of that writing.
+TOWER_WRITERS = r"(vision|audio)_tower\..*\.(post_\w+norm|norm_post_attn|linear_end\.linear)\.weight$"
 LOGIT_SPREAD = 2.0
 VOCABULARIES = ("embed_tokens", "word_embeddings", "wte", "wpe", "lm_head")
 VECTOR_SPREAD = 0.2
@@ -60,7 +64,19 @@ def randomise(model: nn.Module) -> None:
 
 @torch.no_grad()
 def balance_towers(model: nn.Module) -> None:
-    """Gives a patch's pixels and its position similar shares in its embedding."""
+    """Gives a patch's pixels and its position similar shares in its embedding, and makes every clamp bite."""
+    for name, parameter in model.named_parameters():
+        if name.endswith(("position_embedding_table", "pos_embedding")):
+            parameter.normal_(std=0.5)
+        elif re.search(TOWER_WRITERS, name):
+            parameter.mul_(RESIDUAL_GAIN)
+    for name, buffer in model.named_buffers():
+        if name.endswith(("put_min", "put_max")):
+            buffer.uniform_(1.2, 2.4).mul_(-1 if name.endswith("min") else 1)
+        elif name.endswith("std_bias"):
+            buffer.normal_(std=3)
+        elif name.endswith("std_scale"):
+            buffer.uniform_(0.05, 0.2)
     for path, module in model.named_modules():
         if isinstance(module, nn.Conv2d | nn.Conv3d):
             module.weight.normal_(std=module.weight[0].numel() ** -0.5)

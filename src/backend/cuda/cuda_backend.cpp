@@ -7,6 +7,7 @@
 
 #include "backend/cuda/attention.h"
 #include "backend/cuda/codec_ops.h"
+#include "backend/cuda/conformer.h"
 #include "backend/cuda/denoising.h"
 #include "backend/cuda/elementwise.h"
 #include "backend/cuda/linear.h"
@@ -106,6 +107,7 @@ class CudaBackend : public GpuMemory {
         uploads_(stream()),
         recordings_(device_) {
     offer<CodecOps>(codec_);
+    offer<ConformerOps>(conformer_);
     offer<DenoisingOps>(denoising_);
     offer<ShortlistOps>(shortlist_);
     offer<SpeechOps>(speech_);
@@ -253,6 +255,7 @@ class CudaBackend : public GpuMemory {
   Recordings recordings_;
   Codec codec_{*this, device_};
   Denoising denoising_{device_};
+  Conformer conformer_{device_};
   Shortlist shortlist_{device_};
   GpuSpeechOps speech_{device_};
   size_t page_offset_ = kNoOffset;  ///< Of the latest attention op.

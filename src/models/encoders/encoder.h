@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "layers/encoder_work.h"
 #include "media/image.h"
 
@@ -23,8 +25,9 @@ struct MediaLayout {
 
 /// An item after preprocessing.
 struct EncoderInput {
-  std::vector<Image> images;         ///< Resized, and perhaps cut into tiles.
-  std::vector<float> features = {};  ///< A sound's samples or its spectrogram.
+  std::vector<Image> images;  ///< Resized, and perhaps cut into tiles.
+  /// Samples or a spectrogram, for each of the stretches into which a sound is cut.
+  std::vector<std::vector<float>> sounds = {};
 };
 
 struct EncoderTraits {
@@ -37,6 +40,10 @@ struct EncoderTraits {
   int outputs = 1;          ///< Those after the first are added to the stream after the model's first blocks.
   int scratch_width = 0;    ///< The most numbers that a piece of its work takes from the arena for each row.
   Sight sight = Sight::nowhere;
+  /// If set, the sliding layers' window, which then hides no part of a run from the rest of it.
+  int window = 0;
+  /// If set, what the model's further tables of tokens are given in place of a placeholder.
+  std::optional<int32_t> stand_in = {};
 };
 
 /// Turns images or sounds into embeddings. It holds no state, and any thread may use it. Errors about a file

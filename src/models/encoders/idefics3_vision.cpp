@@ -48,7 +48,7 @@ class Idefics3Vision : public Encoder {
       : Encoder({.marker = token_of(model, "image_token_id"),
                  .placeholder = token_of(model, "image_token_id"),
                  .width = model.size("hidden_size"),
-                 .scratch_width = Siglip::scratch_width(vision)}),
+                 .scratch_width = tower_scratch_width(vision)}),
         tower_(vision, weights["vision_model"], PixelLevels(processor, {0.5, 0.5, 0.5}, {0.5, 0.5, 0.5})),
         group_(model.size_within("scale_factor", 1, 16)),
         merger_{tower_.final_norm(), Linear({{weights["connector.modality_projection.proj"], traits().width}},
@@ -138,7 +138,7 @@ void build(const Config& config, const ProcessorConfig& processor, const Weights
 }
 
 void adapt(Checkpoint& checkpoint) {
-  adapt_patch_kernel(checkpoint, "vision_model.embeddings.patch_embedding.weight");
+  adapt_kernel(checkpoint, "vision_model.embeddings.patch_embedding.weight");
 }
 
 }  // namespace

@@ -15,8 +15,6 @@ namespace {
 
 constexpr float kEpsilon = 1e-6F;
 constexpr int kMostAspectRatio = 200;
-constexpr PixelLevels::Colour kClipMean = {0.48145466, 0.4578275, 0.40821073};
-constexpr PixelLevels::Colour kClipDeviation = {0.26862954, 0.26130258, 0.27577711};
 
 /// Chooses sides that are multiples of a token's, for an area within two bounds.
 class Resizer {
@@ -137,7 +135,7 @@ class QwenVision : public Encoder {
                  .placeholder = token,
                  .width = sizes.output,
                  .outputs = static_cast<int>(parts.mergers.size()),
-                 .scratch_width = 2 * sizes.width + std::max(sizes.inner, 3 * sizes.patch * sizes.patch)}),
+                 .scratch_width = tower_scratch_width(sizes.config)}),
         shape_{sizes.patch, sizes.group, parts.window},
         resizer_(processor, sizes.patch * sizes.group),
         filter_(filter_of(processor, Filter::bicubic)),
@@ -145,10 +143,8 @@ class QwenVision : public Encoder {
         embedding_(patch_projection(tower["patch_embed.proj"], sizes.width, sizes.patch,
                                     sizes.config.size("temporal_patch_size", 2))),
         parts_(std::move(parts)) {
-    for (const auto& [key, value] : {std::pair{"patch_size", sizes.patch}, {"merge_size", sizes.group}}) {
-      if (processor.size(key, value) != value)
-        processor.reject(key, fmt::format("must be {}, as in config.json", value));
-    }
+    check_agrees(processor, "patch_size", sizes.patch);
+    check_agrees(processor, "merge_size", sizes.group);
   }
 
   MediaLayout lay_out(std::string_view bytes, const MediaLimits& limits) const override {
@@ -159,10 +155,7 @@ class QwenVision : public Encoder {
 
   EncoderInput prepare(std::string_view bytes, const MediaLimits& limits) const override {
     const Image image = decode_image(bytes, limits);
-    const auto [width, height] = resizer_({image.width, image.height});
-    EncoderInput input;
-    input.images.push_back(resize(image, width, height, filter_));
-    return input;
+    return resized_input(image, resizer_({image.width, image.height}), filter_);
   }
 
   void plan(EncoderWork& work, const EncoderInput& input, std::span<const Tensor> outputs) const override {
@@ -192,8 +185,7 @@ class QwenVision : public Encoder {
 
 AttentionOp attention_of(const Dimensions& sizes, const Weights& tower) {
   AttentionOp op = tower_attention(sizes.config, "num_heads", sizes.width);
-  if (op.kv.head_dim % 4 != 0)
-    sizes.config.reject("num_heads", "must leave each head a multiple of 4 dimensions");
+  check_axial_heads(sizes.config, "num_heads", op.kv.head_dim);
   const double theta = sizes.config.child("rope_parameters").positive("rope_theta", 1e4);
   op.rope = RopeTable::axial(op.kv.head_dim, theta).upload(tower);
   return op;
@@ -287,7 +279,7 @@ void build_qwen3(const Config& config, const ProcessorConfig& processor, const W
 }
 
 void adapt(Checkpoint& checkpoint) {
-  adapt_patch_kernel(checkpoint, "vision_tower.patch_embed.proj.weight");
+  adapt_kernel(checkpoint, "vision_tower.patch_embed.proj.weight");
 }
 
 }  // namespace

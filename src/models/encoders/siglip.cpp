@@ -1,7 +1,5 @@
 #include "models/encoders/siglip.h"
 
-#include <algorithm>
-
 #include "layers/mlp.h"
 #include "models/decoder.h"
 
@@ -20,23 +18,13 @@ Siglip::Siglip(const Config& config, const Weights& weights, PixelLevels levels)
   const Activation activation = activation_of(config, "hidden_act", "gelu_pytorch_tanh");
   for (int index = 0; index < layer_count(config); ++index) {
     const Weights layer = weights["encoder.layers"][index];
-    const Weights attention = layer["self_attn"];
-    const Norm norm = layer["layer_norm1"].layer_norm(width(), epsilon);
-    const Linear keys_and_values({{attention["k_proj"], width()}, {attention["v_proj"], width()}}, width(),
-                                 {norm});
-    const Linear queries({{attention["q_proj"], width()}}, width(), {norm});
-    const Linear output({{attention["out_proj"], width()}}, width(), {});
     const Mlp mlp(Linear({{layer["mlp.fc1"], inner}}, width(),
                          {layer["layer_norm2"].layer_norm(width(), epsilon), activation}),
                   Linear({{layer["mlp.fc2"], width()}}, inner, {}));
-    blocks_.push_back({keys_and_values, queries, op, {output}, {mlp}});
+    blocks_.push_back(TowerBlock::of(layer["self_attn"], "out_proj", op,
+                                     layer["layer_norm1"].layer_norm(width(), epsilon), {mlp}));
   }
   final_norm_ = weights["post_layernorm"].layer_norm(width(), epsilon);
-}
-
-int Siglip::scratch_width(const Config& config) {
-  const int patch = config.size_within("patch_size", 1, 256);
-  return 2 * config.size("hidden_size") + std::max(config.size("intermediate_size"), 3 * patch * patch);
 }
 
 Tensor Siglip::plan(EncoderWork& work, const Patches& patches, std::span<const int> lines) const {

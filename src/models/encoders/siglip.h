@@ -16,7 +16,6 @@ class Siglip {
   int side() const { return side_; }
   /// For the caller to apply.
   const Norm& final_norm() const { return final_norm_; }
-  static int scratch_width(const Config& config);
 
   /// Adds the work, and returns where its result will be. `lines` must outlive the work, and has for each row
   /// or column of patches that of the table.

@@ -1,22 +1,33 @@
 #include "models/encoders/towers.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace treadle {
 
-void adapt_patch_kernel(Checkpoint& checkpoint, const std::string& name) {
+void adapt_kernel(Checkpoint& checkpoint, const std::string& name, int channels) {
+  if (!checkpoint.has(name)) return;
   StoredTensor tensor = checkpoint.find(name);
   Shape& shape = tensor.shape;
-  if (shape.size() < 4 || shape[1] != Image::kChannels || shape.back() == Image::kChannels) return;
+  if (shape.size() < 4 || shape[1] != channels || shape.back() == channels) return;
   std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
-  checkpoint.define(name, tensor, [outputs = shape[0]](std::vector<float>& values) {
+  checkpoint.define(name, tensor, [outputs = shape[0], channels](std::vector<float>& values) {
     const std::vector<float> stored = values;
     const size_t inputs = stored.size() / outputs;
-    const size_t pixels = inputs / Image::kChannels;
+    const size_t pixels = inputs / channels;
     for (size_t index = 0; index < stored.size(); ++index) {
       const size_t input = index % inputs;
-      values[index - input + input % pixels * Image::kChannels + input / pixels] = stored[index];
+      values[index - input + input % pixels * channels + input / pixels] = stored[index];
     }
+  });
+}
+
+void nest_vision_model(Checkpoint& checkpoint) {
+  const std::string tower = "vision_tower.";
+  const std::string nested = tower + "vision_model.";
+  checkpoint.rename([&](const std::string& name) {
+    return name.starts_with(tower) && !name.starts_with(nested) ? nested + name.substr(tower.size()) : name;
   });
 }
 
@@ -28,6 +39,22 @@ Filter filter_of(const Config& processor, Filter usual) {
   if (!processor.has("resample")) return usual;
   return static_cast<Filter>(processor.size_within("resample", static_cast<int>(Filter::lanczos),
                                                    static_cast<int>(Filter::bicubic)));
+}
+
+void check_agrees(const Config& processor, std::string_view key, int size) {
+  if (processor.size(key, size) != size)
+    processor.reject(key, fmt::format("must be {}, as in config.json", size));
+}
+
+void check_resizes(const Config& processor) {
+  if (!processor.flag("do_resize", true))
+    processor.reject("do_resize", "must be true, as this model does not take images of any size");
+}
+
+EncoderInput resized_input(const Image& image, ImageSize size, Filter filter) {
+  EncoderInput input;
+  input.images.push_back(resize(image, size.width, size.height, filter));
+  return input;
 }
 
 }  // namespace treadle

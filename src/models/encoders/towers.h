@@ -2,6 +2,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/processor_config.h"
+#include "layers/patches.h"
 #include "models/encoders/encoder.h"
 #include "models/encoders/encoders.h"
 
@@ -17,17 +18,36 @@ struct Towers {
   void (*adapt)(Checkpoint& checkpoint);
 };
 
+extern const Towers kGemma3Towers;
+extern const Towers kGemma4Towers;
+extern const Towers kGemma4UnifiedTowers;
 extern const Towers kIdefics3Towers;
+extern const Towers kPixtralTowers;
 extern const Towers kQwen25Towers;
 extern const Towers kQwen3Towers;
 extern const Towers kQwen35Towers;
 
-/// Gives the weight of a convolution over colours MLX's layout, in which they come last.
-void adapt_patch_kernel(Checkpoint& checkpoint, const std::string& name);
+constexpr PixelLevels::Colour kClipMean = {0.48145466, 0.4578275, 0.40821073};
+constexpr PixelLevels::Colour kClipDeviation = {0.26862954, 0.26130258, 0.27577711};
+
+/// Gives the weight of a convolution over a picture, if it is there, MLX's layout, in which the input's
+/// channels come last.
+void adapt_kernel(Checkpoint& checkpoint, const std::string& name, int channels = Image::kChannels);
+
+/// Puts all of "vision_tower" under its "vision_model", as MLX and some versions of transformers do.
+void nest_vision_model(Checkpoint& checkpoint);
 
 /// A token that the model's config names.
 int32_t token_of(const Config& config, std::string_view key);
 
 Filter filter_of(const Config& processor, Filter usual);
+
+/// Throws if the processor's config states a size of the model's differently.
+void check_agrees(const Config& processor, std::string_view key, int size);
+/// For a tower that cannot take an image at whatever size it has.
+void check_resizes(const Config& processor);
+
+/// The input of an encoder that sees an image whole.
+EncoderInput resized_input(const Image& image, ImageSize size, Filter filter);
 
 }  // namespace treadle

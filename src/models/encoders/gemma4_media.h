@@ -1,0 +1,25 @@
+#pragma once
+
+#include "layers/linear.h"
+#include "models/encoders/towers.h"
+
+// Gemma 4's encoders. The unified models have no towers, and project pixels and samples almost directly.
+
+namespace treadle {
+
+/// Each takes the model's config with its tokens stated, and the weights of the whole model.
+std::shared_ptr<Encoder> gemma4_vision_tower(const Config& model, const Config& processor,
+                                             const Weights& weights);
+std::shared_ptr<Encoder> gemma4_vision_embedder(const Config& model, const Config& processor,
+                                                const Weights& weights);
+std::shared_ptr<Encoder> gemma4_audio_tower(const Config& model, const ProcessorConfig& processor,
+                                            const Weights& weights);
+std::shared_ptr<Encoder> gemma4_audio_embedder(const Config& model, const Config& processor,
+                                               const Weights& weights);
+
+EncoderTraits gemma4_traits(const Config& model, std::string_view token_key, int scratch_width);
+
+/// The last step of each encoder, from so many `inputs` to the language model's width.
+Linear gemma4_projection(const Config& model, const Config& encoder, const Weights& weights, int inputs);
+
+}  // namespace treadle
