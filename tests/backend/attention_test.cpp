@@ -219,12 +219,18 @@ TEST_P(Attention, PackedCaches) {
     expect_matches_reference({.kv = {1, dim, uniform(8, std::min(dim & -dim, 128))}, .norms = true});
     expect_matches_reference({.kv = {1, dim, turboquant(4, 3)}, .norms = true});
   }
-  for (const KvFormat& format : {uniform(4), turboquant(4, 4)}) {
+  for (const KvFormat& format : {uniform(4), uniform(8), turboquant(4, 4)}) {
     expect_matches_reference(
         {.kv = {2, 64, format}, .window = 60, .pinned = 4, .sinks = true, .plain_pages = 1});
     expect_matches_reference({.kv = {2, 64, format}, .values_are_keys = true, .shared = true});
     expect_matches_reference({.heads = 2, .kv = {1, 64, format}, .plain_pages = 3}, {{1100}, {1}, {30}, {3}});
   }
+}
+
+TEST_P(Attention, CachesOfBytes) {
+  expect_matches_reference({.kv = {2, 64, uniform(8, 32)}});
+  expect_matches_reference({.kv = {1, 256, uniform(8)}, .window = 60, .pinned = 4, .sinks = true});
+  expect_matches_reference({.kv = {1, 128, uniform(8)}, .norms = true}, {{1100}, {1}, {16}, {3}});
 }
 
 TEST_P(Attention, PackedCachesAreSmallAndLoseWhatTheirWidthImplies) {
@@ -247,6 +253,7 @@ TEST_P(Attention, ARowsBitsDependOnNothingElse) {
                         {.heads = 6, .window = 150},
                         {.window = 150, .pinned = 4, .sinks = true},
                         {.kv = {2, 64, uniform(4)}, .plain_pages = 1},
+                        {.kv = {1, 128, uniform(8)}, .window = 150},
                         {.kv = {2, 64, turboquant(3, 4)}}};
   for (const Case& test : cases) {
     EXPECT_TRUE(run(*one_thread, test, {{700}})[0] == run(*many_threads, test, ragged_schedule())[0])

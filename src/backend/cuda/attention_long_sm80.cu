@@ -134,7 +134,7 @@ void attend_long_spans_sm80(Device& device, const AttentionOp& op, const uint16_
   with_head_width<kMaxTiledHeadDim>(op.kv.head_dim, [&](auto width) {
     constexpr int kDim = width();
     constexpr int kBytes = (2 * kPageTokens + tile_queries(kDim)) * kDim * sizeof(Bf16);
-    with_packing<kDim>(op.kv, [&](auto packing) {
+    with_packing<kDim>(packing_of(op.kv, kDim), [&](auto packing) {
       launch_flash(device, op, queries, attend<kDim, packing()>, tile_queries(kDim),
                    {.threads = kThreads, .shared_bytes = kBytes});
     });

@@ -41,12 +41,11 @@ __global__ void __launch_bounds__(kWarps* kWarp) prepare(const __grid_constant__
     await_earlier_kernels();
 #pragma unroll 1
     for (int head = first; head < end; ++head) {
-      finish_packed_head(op, preparer, preparer.load(row, head), staging[threadIdx.x / kWarp], kind, span,
-                         span.pages[token / kPageTokens], head, token, !is_query,
-                         [&](int index, uint4 octet) {
-                           if (is_query && 8 * index < dim)
-                             reinterpret_cast<uint4*>(queries + head * dim)[index] = octet;
-                         });
+      pack_head(op, finish_in_octets(preparer, preparer.load(row, head), staging[threadIdx.x / kWarp]), kind,
+                span, span.pages[token / kPageTokens], head, token, !is_query, [&](int index, uint4 octet) {
+                  if (is_query && 8 * index < dim)
+                    reinterpret_cast<uint4*>(queries + head * dim)[index] = octet;
+                });
     }
   } else {
     Bf16* target = is_query ? queries : cached(op, span, 0, kind, token);

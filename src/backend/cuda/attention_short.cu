@@ -1,18 +1,16 @@
 #include <algorithm>
 
-#include "backend/cuda/heads.cuh"
+#include "backend/cuda/attention_chunks.cuh"
 #include "backend/cuda/pipeline.cuh"
 
 // Attention for decode steps, which is limited by reading the cache. A unit is up to 8 queries of one span
 // that share a KV head. Its tokens are cut into pieces, each for a block of its own, and those into chunks
-// of 16, which warps take in turn. Tokens are the long side of each product, so few queries waste little.
+// of 16, which warps take in turn.
 
 namespace treadle::cuda {
 namespace {
 
 constexpr int kQueries = 8;
-constexpr int kChunk = 16;
-constexpr int kStages = 2;
 constexpr int kPrefetchedTurns = 2;
 constexpr int kMaxWarps = 8;
 constexpr int kDeterministicPiece = 512;
@@ -53,24 +51,26 @@ struct Arguments {
 };
 
 /// The start of shared memory. Each warp's stages follow it.
-template <int kDim>
+template <int kDim, typename Chunk>
 struct alignas(128) Shared {
   static constexpr int kQuads = kDim / 4;
-  static constexpr int kStageValues = 2 * kChunk * kDim;
+  static constexpr int kWarpBytes = Chunk::kStages * Chunk::kBytes;
+  static_assert(kMaxReplaySpanRows <= kChunk);
 
   Bf16 queries[kQueries * kDim];
-  /// The keys and values of the span's own rows.
-  Bf16 fresh[2][(kDim <= kMaxTiledHeadDim ? kMaxReplaySpanRows : 1) * kDim];
-  /// Until the first piece is done, its memory serves `finish_packed_head`.
+  /// A chunk of the span's own rows.
+  uint8_t fresh[kDim <= kMaxTiledHeadDim ? Chunk::kBytes : 16];
+  /// Until the first piece is done, its memory serves `finish_in_octets`.
   Partial running[kQueries * kQuads];
   bool merges;
 
-  __device__ SwizzledRows<kDim> stage(int warp, int index) {
-    return {reinterpret_cast<Bf16*>(this + 1) + (warp * kStages + index) * kStageValues};
+  __device__ uint8_t* stages(int warp) { return reinterpret_cast<uint8_t*>(this + 1) + warp * kWarpBytes; }
+  __device__ Chunk stage(int warp, int turn) {
+    return Chunk(stages(warp) + turn % Chunk::kStages * Chunk::kBytes);
   }
   /// Once a warp is done with its stages, they hold its sums, largest score and total for each query.
   __device__ float* results(int warp, int query) {
-    return reinterpret_cast<float*>(stage(warp, 0).data) + query * (kDim + 4);
+    return reinterpret_cast<float*>(stages(warp)) + query * (kDim + 4);
   }
 };
 
@@ -128,30 +128,21 @@ __device__ void prefetch_upcoming(const Arguments& args) {
 }
 
 /// A warp's running softmax. A lane holds queries 2 * quad and the next.
-template <int kDim>
+template <int kDim, typename Chunk>
 class WarpAttention {
  public:
   __device__ WarpAttention(const AttentionOp& op, const Work& work, SwizzledRows<kDim> queries)
-      : scale_(op.scale * kLog2E) {
-    const int lane = lane_index();
-#pragma unroll
-    for (int i = 0; i < kDim / 32; ++i) load_matrices(queries_[i], queries.piece(lane % 8, 4 * i + lane / 8));
+      : scale_(op.scale * kLog2E), products_(queries) {
 #pragma unroll
     for (int member = 0; member < 2; ++member)
-      seen_[member] = seen_by(op, work.span, work.span_row(lane % 4 * 2 + member));
+      seen_[member] = seen_by(op, work.span, work.span_row(lane_index() % 4 * 2 + member));
   }
 
   /// A chunk that a query does not see changes no bit of its sums.
-  __device__ void add_chunk(SwizzledRows<kDim> stage, int first_token) {
+  __device__ void add_chunk(const Chunk& chunk, int first_token) {
     const int lane = lane_index();
-    float parts[2][4] = {};
-#pragma unroll
-    for (int step = 0; step < kDim / 16; ++step) {
-      uint32_t keys[4];
-      load_matrices(keys, stage.piece(lane % 16, 2 * step + lane / 16));
-      multiply_add(parts[step % 2], keys, queries_[step / 2][step % 2 * 2],
-                   queries_[step / 2][step % 2 * 2 + 1]);
-    }
+    float products[4];
+    products_.score(chunk, products);
     float weights[4];
     float factors[2];
 #pragma unroll
@@ -160,7 +151,7 @@ class WarpAttention {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int token = first_token + 8 * half + lane / 4;
-        const float score = __fmul_rn(parts[0][2 * half + member] + parts[1][2 * half + member], scale_);
+        const float score = __fmul_rn(products[2 * half + member], scale_);
         scores[half] = seen_[member].has(token) ? score : -INFINITY;
       }
       const float largest = fmaxf(largest_[member], reduce_lanes<4>(fmaxf(scores[0], scores[1]), Max{}));
@@ -170,26 +161,15 @@ class WarpAttention {
       weights[2 + member] = fast_exp2(scores[1] - largest);
       totals_[member] = fmaf(totals_[member], factors[member], weights[member] + weights[2 + member]);
     }
-    const uint32_t low = transpose_matrix(pack(weights[0], weights[1]));
-    const uint32_t high = transpose_matrix(pack(weights[2], weights[3]));
-#pragma unroll
-    for (int step = 0; step < kDim / 16; ++step) {
-      uint32_t values[4];
-      load_transposed_matrices(values,
-                               stage.piece(kChunk + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
-#pragma unroll
-      for (int i = 0; i < 4; ++i) sums_[step][i] *= factors[i % 2];
-      multiply_add(sums_[step], values, low, high);
-    }
+    products_.add_values(chunk, weights, factors);
   }
 
-  __device__ void publish(Shared<kDim>& shared, int warp) const {
+  __device__ void publish(Shared<kDim, Chunk>& shared, int warp) const {
     const int lane = lane_index();
 #pragma unroll
     for (int member = 0; member < 2; ++member) {
       float* results = shared.results(warp, lane % 4 * 2 + member);
-#pragma unroll
-      for (int i = 0; i < kDim / 8; ++i) results[8 * i + lane / 4] = sums_[i / 2][i % 2 * 2 + member];
+      products_.store(member, results);
       const float total = reduce_lanes<4>(totals_[member], Sum{});
       if (lane < 4) *reinterpret_cast<float2*>(results + kDim) = {largest_[member], total};
     }
@@ -197,21 +177,23 @@ class WarpAttention {
 
  private:
   float scale_;
-  uint32_t queries_[kDim / 32][4];
+  typename Chunk::Products products_;
   SeenTokens seen_[2];
   float largest_[2] = {kNoScore, kNoScore};
   float totals_[2] = {};
-  float sums_[kDim / 16][4] = {};
 };
 
 template <int kDim, Packing kPacking>
 class BlockAttention {
+  using Stage = Chunk<kDim, kPacking>;
+  using Memory = Shared<kDim, Stage>;
+
  public:
-  __device__ BlockAttention(const Arguments& args, const Work& work, Shared<kDim>& shared)
+  __device__ BlockAttention(const Arguments& args, const Work& work, uint8_t* memory)
       : args_(args),
         op_(args.op),
         work_(work),
-        shared_(shared),
+        shared_(*reinterpret_cast<Memory*>(memory)),
         warp_(warp_index()),
         warps_(blockDim.x / kWarp) {}
 
@@ -220,16 +202,11 @@ class BlockAttention {
     const int first_token = piece_start(work_.split);
     if (!prepares()) await_earlier_kernels();
     for (int piece = work_.split; piece < end_piece; ++piece) {
-      if constexpr (kPacks) {
+      if constexpr (kExpands) {
         for (int turn = 0; turn < kPrefetchedTurns; ++turn) prefetch_chunk(piece, turn);
       }
-#pragma unroll(kPacks ? 1 : kStages)
+#pragma unroll(kPacking == Packing::none ? kStages : 1)
       for (int stage = 0; stage < kStages; ++stage) load_chunk(piece, stage);
-      if constexpr (kPacking == Packing::bytes) {  // While the kernel before this one still runs.
-        await_copies<0>();
-#pragma unroll 1
-        for (int stage = 0; stage < kStages; ++stage) expand_chunk(piece, stage);
-      }
       if (piece == work_.split) {
         if (prepares()) {
           prefetch_upcoming(args_);
@@ -248,8 +225,9 @@ class BlockAttention {
   }
 
  private:
-  static constexpr bool kPacks = kPacking != Packing::none;
-  static constexpr int kQuads = Shared<kDim>::kQuads;
+  static constexpr bool kExpands = kPacking == Packing::any;
+  static constexpr int kStages = Stage::kStages;
+  static constexpr int kQuads = Memory::kQuads;
   static constexpr int kPieces = SwizzledRows<kDim>::kPieces;
 
   __device__ bool prepares() const {
@@ -282,7 +260,7 @@ class BlockAttention {
     return {op_.pinned, work_.begin, has_fresh() ? work_.span.past : work_.end};
   }
 
-  /// Packed chunks are small or read with ordinary loads, so too few are on their way to wait for main
+  /// Chunks to expand are read with ordinary loads, of which too few are on their way to wait for main
   /// memory.
   __device__ void prefetch_chunk(int piece, int turn) const {
     const int first = chunk_start(piece, turn);
@@ -291,37 +269,16 @@ class BlockAttention {
       return;
 #pragma unroll
     for (int kind = 0; kind < 2; ++kind) {
-      PackedTokens(op_, work_.span.pages[first / kPageTokens], work_.kv_head, static_cast<HeadKind>(kind),
-                   kPacking)
+      PackedTokens(op_, work_.span.pages[first / kPageTokens], work_.kv_head, static_cast<HeadKind>(kind))
           .prefetch(first % kPageTokens, kChunk);
     }
   }
 
   __device__ void load_chunk(int piece, int turn) {
-    if constexpr (kPacks) prefetch_chunk(piece, turn + kPrefetchedTurns);
-    const int first = chunk_start(piece, turn);
-    const SwizzledRows<kDim> stage = shared_.stage(warp_, turn % kStages);
-    if (first >= piece_end(piece)) return commit_copies();
-#pragma unroll(kPacks ? 1 : 2)
-    for (int kind = 0; kind < 2; ++kind) {
-      load_tokens<kChunk, kWarp, kPacking>(op_, work_.span, work_.kv_head, static_cast<HeadKind>(kind), first,
-                                           cached_tokens(), stage.from(kind * kChunk), lane_index());
-    }
+    if constexpr (kExpands) prefetch_chunk(piece, turn + kPrefetchedTurns);
+    if (const int first = chunk_start(piece, turn); first < piece_end(piece))
+      shared_.stage(warp_, turn).load({op_, work_.span, work_.kv_head, first, cached_tokens()});
     commit_copies();
-  }
-
-  /// Once the chunk has arrived.
-  __device__ void expand_chunk(int piece, int turn) {
-    if constexpr (kPacking == Packing::bytes) {
-      const int first = chunk_start(piece, turn);
-      if (first >= piece_end(piece) || !arrive_as_bytes<kPacking>(op_, first, kChunk, cached_tokens()))
-        return;
-#pragma unroll 1
-      for (int kind = 0; kind < 2; ++kind) {
-        const SwizzledRows<kDim> rows = shared_.stage(warp_, turn % kStages).from(kind * kChunk);
-        ByteTokens<kChunk, kWarp, SwizzledRows<kDim>>(rows, lane_index()).expand();
-      }
-    }
   }
 
   __device__ void load_queries() {
@@ -349,51 +306,63 @@ class BlockAttention {
       const HeadKind kind = is_query ? HeadKind::query : static_cast<HeadKind>(kv_task % 2);
       const int row = is_query ? work_.span_row(task) : first_row + kv_task / 2;
       const int head = is_query ? work_.head(task) : work_.kv_head;
-      const SwizzledRows<kDim> target{is_query ? shared_.queries : shared_.fresh[kv_task % 2]};
-      const int place = is_query ? task : row;
       const bool caches = !is_query && row * work_.group / kQueries == work_.first_query / kQueries;
-      const HeadPreparer<kDim> preparer = make_preparer<kDim>(op_, span.first_row + row, kind);
-      if constexpr (kPacks) {
-        void* page = span.pages[(span.past + row) / kPageTokens];
-        await_earlier_kernels();
-        finish_packed_head<kPacking>(op_, preparer, preparer.load(span.first_row + row, head),
-                                     reinterpret_cast<float*>(shared_.running) + warp_ * kDim, kind, span,
-                                     page, head, span.past + row, caches, [&](int index, uint4 octet) {
-                                       if (index < kPieces)
-                                         *reinterpret_cast<uint4*>(target.piece(place, index)) = octet;
-                                     });
-      } else {
-        const bool copies = caches && lane_index() * 8 < stored_dim(op_.kv);
-        auto* slot =
-            reinterpret_cast<uint4*>(copies ? cached(op_, span, head, kind, span.past + row) : nullptr);
-        await_earlier_kernels();
-        preparer.finish(preparer.load(span.first_row + row, head),
-                        [&](int column, float value) { target.at(place, column) = __float2bfloat16(value); });
-        __syncwarp();
-        if (copies) slot[lane_index()] = *reinterpret_cast<const uint4*>(target.piece(row, lane_index()));
-      }
+      prepare_head(kind, row, head, is_query ? task : row, caches);
     }
     await_earlier_kernels();
   }
 
-  __device__ void insert_fresh(SwizzledRows<kDim> stage, int first) {
-    const int past = work_.span.past;
-    for (int token = max(first, past); token < min(first + kChunk, work_.end); ++token) {
-      for (int i = lane_index(); i < 2 * kPieces; i += kWarp) {
-        const SwizzledRows<kDim> fresh{shared_.fresh[i / kPieces]};
-        *reinterpret_cast<uint4*>(stage.piece(i / kPieces * kChunk + token - first, i % kPieces)) =
-            *reinterpret_cast<const uint4*>(fresh.piece(token - past, i % kPieces));
-      }
+  /// Leaves it at `place` among the queries or the fresh tokens.
+  __device__ void prepare_head(HeadKind kind, int row, int head, int place, bool caches) {
+    const Span& span = work_.span;
+    const int token = span.past + row;
+    const bool is_query = kind == HeadKind::query;
+    const Stage fresh(shared_.fresh);
+    const HeadPreparer<kDim> preparer = make_preparer<kDim>(op_, span.first_row + row, kind);
+    const auto load = [&] {
+      await_earlier_kernels();
+      return preparer.load(span.first_row + row, head);
+    };
+    const auto finish_into = [&](SwizzledRows<kDim> target) {
+      preparer.finish(load(),
+                      [&](int column, float value) { target.at(place, column) = __float2bfloat16(value); });
+    };
+    float* staging = reinterpret_cast<float*>(shared_.running) + warp_ * kDim;
+    if constexpr (kPacking == Packing::bytes) {
+      if (is_query) return finish_into(queries());
+      const PackedTokens tokens(op_, span.pages[token / kPageTokens], head, kind, kPacking);
+      WarpHead<kDim> values = finish_in_octets(preparer, load(), staging);
+      tokens.store(values, token % kPageTokens, caches,
+                   [&](int index, const PackedOctet& octet) { fresh.put(kind, place, index, octet); });
+    } else if constexpr (kExpands) {
+      const SwizzledRows<kDim> target = is_query ? queries() : fresh.rows(kind);
+      void* page = span.pages[token / kPageTokens];
+      pack_head(op_, finish_in_octets(preparer, load(), staging), kind, span, page, head, token, caches,
+                [&](int index, uint4 octet) {
+                  if (index < kPieces) *reinterpret_cast<uint4*>(target.piece(place, index)) = octet;
+                });
+    } else {
+      const SwizzledRows<kDim> target = is_query ? queries() : fresh.rows(kind);
+      const bool copies = caches && lane_index() * 8 < stored_dim(op_.kv);
+      auto* slot = reinterpret_cast<uint4*>(copies ? cached(op_, span, head, kind, token) : nullptr);
+      finish_into(target);
+      __syncwarp();
+      if (copies) slot[lane_index()] = *reinterpret_cast<const uint4*>(target.piece(place, lane_index()));
     }
+  }
+
+  __device__ void insert_fresh(const Stage& stage, int first) {
+    const int past = work_.span.past;
+    for (int token = max(first, past); token < min(first + kChunk, work_.end); ++token)
+      stage.copy_token(token - first, Stage(shared_.fresh), token - past);
     __syncwarp();
   }
 
   __device__ void attend_piece(int piece) {
-    WarpAttention<kDim> attention(op_, work_, queries());
+    WarpAttention<kDim, Stage> attention(op_, work_, queries());
     for (int turn = 0; chunk_start(piece, turn) < piece_end(piece); ++turn) {
-      const SwizzledRows<kDim> stage = shared_.stage(warp_, turn % kStages);
+      const Stage stage = shared_.stage(warp_, turn);
       await_copies<kStages - 1>();
-      if (turn >= kStages) expand_chunk(piece, turn);
       __syncwarp();
       if (has_fresh()) insert_fresh(stage, chunk_start(piece, turn));
       attention.add_chunk(stage, chunk_start(piece, turn));
@@ -471,7 +440,7 @@ class BlockAttention {
   const Arguments& args_;
   const AttentionOp& op_;
   const Work& work_;
-  Shared<kDim>& shared_;
+  Memory& shared_;
   int warp_;
   int warps_;
 };
@@ -489,7 +458,7 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constan
     pacer.wait(args.idle_cycles);
     return pacer.wait(0);
   }
-  BlockAttention<kDim, kPacking>(args, work, *reinterpret_cast<Shared<kDim>*>(memory)).run();
+  BlockAttention<kDim, kPacking>(args, work, memory).run();
 }
 
 void plan_prefetch(Device& device, Arguments& args) {
@@ -507,7 +476,8 @@ void plan_prefetch(Device& device, Arguments& args) {
   args.prefetch_pause = args.prefetch_bytes / kBytesPerCycle;
 }
 
-void choose_splits(const Device& device, int warps, Arguments& args) {
+/// `staged_tokens` are those that a block has room for.
+void choose_splits(const Device& device, int staged_tokens, Arguments& args) {
   constexpr int kMaxSplitBlocks = 4096;
   constexpr int kLongPiece = 2048;
   const AttentionOp& op = args.op;
@@ -522,9 +492,29 @@ void choose_splits(const Device& device, int warps, Arguments& args) {
   }
   const int filling = device.processors() / args.units;
   // With units enough, splitting serves only to keep one long sequence from holding up the rest.
-  args.least_piece = filling > 1 ? kStages * warps * kChunk : kLongPiece;
+  args.least_piece = filling > 1 ? staged_tokens : kLongPiece;
   args.splits = std::clamp(filling > 1 ? filling : kMaxSplitBlocks / 2 / args.units, 1,
                            divide_up(seen, args.least_piece));
+}
+
+template <int kDim, Packing kPacking>
+void launch(Device& device, Arguments& args, bool overlaps) {
+  using Stage = Chunk<kDim, kPacking>;
+  using Memory = Shared<kDim, Stage>;
+  const int shared_bytes = kDim <= 128 ? device.overlapping_shared_bytes() : device.shared_bytes(1);
+  const int warps = std::min<int>(kMaxWarps, (shared_bytes - sizeof(Memory)) / Memory::kWarpBytes);
+  choose_splits(device, warps * Stage::kStages * kChunk, args);
+  plan_prefetch(device, args);
+  const int blocks = args.units * args.splits;
+  if (args.splits > 1) {
+    args.partials =
+        device.scratch<Partial>(Scratch::partials, static_cast<size_t>(blocks) * kQueries * Memory::kQuads);
+    args.counters = device.counters();
+  }
+  // Idle blocks hold their places, as in `multiply_few_rows`, for about as long as the others work.
+  if (device.hopper() && blocks <= device.processors()) args.idle_cycles = 4000;
+  device.launch(attend<kDim, kPacking>,
+                {dim3(std::max(blocks, device.processors())), warps * kWarp, shared_bytes, overlaps}, args);
 }
 
 }  // namespace
@@ -535,23 +525,11 @@ void attend_short_spans(Device& device, const AttentionOp& op, const uint16_t* q
   args.span_units = divide_up(max_rows * (op.heads / op.kv.heads), kQueries);
   args.units = op.batch.span_count * args.span_units * op.kv.heads;
   with_head_width<512>(op.kv.head_dim, [&](auto width) {
-    using Layout = Shared<width()>;
-    const int shared_bytes = width() <= 128 ? device.overlapping_shared_bytes() : device.shared_bytes(1);
-    const int warps = std::min<int>(
-        kMaxWarps, (shared_bytes - sizeof(Layout)) / (kStages * Layout::kStageValues * sizeof(Bf16)));
-    choose_splits(device, warps, args);
-    plan_prefetch(device, args);
-    const int blocks = args.units * args.splits;
-    if (args.splits > 1) {
-      args.partials =
-          device.scratch<Partial>(Scratch::partials, static_cast<size_t>(blocks) * kQueries * Layout::kQuads);
-      args.counters = device.counters();
-    }
-    // Idle blocks hold their places, as in `multiply_few_rows`, for about as long as the others work.
-    if (device.hopper() && blocks <= device.processors()) args.idle_cycles = 4000;
-    const Launch shape{dim3(std::max(blocks, device.processors())), warps * kWarp, shared_bytes, overlaps};
     constexpr int kDim = width();
-    with_packing<kDim>(op.kv, [&](auto packing) { device.launch(attend<kDim, packing()>, shape, args); });
+    Packing packing = packing_of(op.kv, kDim);
+    if (packing == Packing::bytes && (op.plain_pages > 0 || op.kv.format.group_size < kByteGridColumns))
+      packing = Packing::any;
+    with_packing<kDim>(packing, [&](auto known) { launch<kDim, known()>(device, args, overlaps); });
   });
 }
 

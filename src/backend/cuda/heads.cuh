@@ -111,7 +111,8 @@ class ByteTokens {
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       const int token = first + row(turn);
-      tokens.copy_two(token % kPageTokens, piece_, seen.has(token), place(turn, 0), place(turn, 1));
+      copy_async(place(turn, 0), tokens.bytes_of(token % kPageTokens, piece_), seen.has(token));
+      copy_word_async(place(turn, 1), tokens.grid_of(token % kPageTokens, piece_), seen.has(token));
     }
   }
 
@@ -173,8 +174,7 @@ __device__ void load_tokens(const AttentionOp& op, const Span& span, int head, H
 
 /// Calls `use(std::integral_constant<Packing, packing>)` for heads that are padded to kDim.
 template <int kDim, typename Use>
-void with_packing(const KvShape& shape, Use use) {
-  const Packing packing = packing_of(shape, kDim);
+void with_packing(Packing packing, Use use) {
   if (packing == Packing::none) return use(std::integral_constant<Packing, Packing::none>{});
   if constexpr (kDim <= kMaxTiledHeadDim) {
     if (packing == Packing::bytes) return use(std::integral_constant<Packing, Packing::bytes>{});
@@ -197,25 +197,32 @@ __device__ HeadPreparer<kDim> make_preparer(const AttentionOp& op, int row, Head
   return preparer;
 }
 
-/// Finishes a head for an op whose format is packed. It calls `use(octet index, eight bfloat16)` with what
-/// attention sees, and puts a key or value into its page if `caches`. `staging` has kDim floats for the warp,
-/// and `page` is the token's.
-template <Packing kPacking = Packing::any, int kDim, typename Use>
-__device__ void finish_packed_head(const AttentionOp& op, const HeadPreparer<kDim>& preparer,
-                                   const typename HeadPreparer<kDim>::Head& raw, float* staging,
-                                   HeadKind kind, const Span& span, void* page, int head, int token,
-                                   bool caches, Use use) {
+/// Finishes a head in whole octets. `staging` has kDim floats for the warp.
+template <int kDim>
+__device__ WarpHead<kDim> finish_in_octets(const HeadPreparer<kDim>& preparer,
+                                           const typename HeadPreparer<kDim>::Head& raw, float* staging) {
   preparer.finish(raw, [&](int column, float value) { staging[column] = value; });
   __syncwarp();
   WarpHead<kDim> values;
   values.visit([&](int column, float& value) { value = column < kDim ? staging[column] : 0; });
   __syncwarp();
-  if (kPacking == Packing::any && rotates(op.kv)) {
+  return values;
+}
+
+/// For an op whose format is packed. Calls `use(octet index, eight bfloat16)` with what attention sees of a
+/// head, and puts a key or value into its token's `page` if `caches`.
+template <int kDim, typename Use>
+__device__ void pack_head(const AttentionOp& op, WarpHead<kDim> values, HeadKind kind, const Span& span,
+                          void* page, int head, int token, bool caches, Use use) {
+  if (rotates(op.kv)) {
     values.flip_signs(op);
     values.mix(op.kv.head_dim);
   }
   if (kind != HeadKind::query && is_in_packed_page(op, token)) {
-    return PackedTokens(op, page, head, kind, kPacking).store(values, token % kPageTokens, caches, use);
+    const PackedTokens tokens(op, page, head, kind);
+    return tokens.store(values, token % kPageTokens, caches, [&](int index, const PackedOctet& octet) {
+      use(index, tokens.has_bytes() ? tokens.expand<true>(octet) : tokens.expand<false>(octet));
+    });
   }
 #pragma unroll
   for (int i = 0; i < values.kOctets; ++i) {

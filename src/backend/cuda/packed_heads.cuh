@@ -129,17 +129,17 @@ class PackedTokens {
   template <bool kBytes>
   __device__ PackedOctet load(int slot, int octet) const {
     const uint32_t grid = *grid_of(slot, octet);
-    if constexpr (kBytes) return {reinterpret_cast<const uint64_t*>(codes_ + slot * dim_)[octet], grid};
+    if constexpr (kBytes) return {*reinterpret_cast<const uint64_t*>(bytes_of(slot, octet)), grid};
     const int offset = slot * token_bytes() + octet * bits_;
     const uint64_t* words = reinterpret_cast<const uint64_t*>(codes_) + offset / 8;
     const int shift = offset % 8 * 8;
     return {words[0] >> shift | words[1] << 1 << (63 - shift), grid};
   }
 
-  /// Starts to copy two neighbouring octets of bytes and the grid that they always share, or else zeros.
-  __device__ void copy_two(int slot, int octet, bool present, void* codes, void* grid) const {
-    copy_async(codes, codes_ + slot * dim_ + 8 * octet, present);
-    copy_word_async(grid, grid_of(slot, octet), present);
+  /// Of 8-bit codes.
+  __device__ const uint8_t* bytes_of(int slot, int octet) const { return codes_ + slot * dim_ + 8 * octet; }
+  __device__ uint32_t* grid_of(int slot, int octet) const {
+    return grids_ + slot * grids_per_token_ + (octet >> grid_shift_);
   }
 
   /// Eight bfloat16. An octet of zeros gives zeros.
@@ -158,7 +158,7 @@ class PackedTokens {
     return pack_octet(values);
   }
 
-  /// A warp packs a head into a slot if `writes`, and calls `use(octet index, what expand will give)`.
+  /// A warp packs a head into a slot if `writes`, and calls `use(index, PackedOctet)`.
   template <int kDim, typename Use>
   __device__ void store(WarpHead<kDim>& head, int slot, bool writes, Use use) const {
     constexpr int kOctets = WarpHead<kDim>::kOctets;
@@ -183,7 +183,7 @@ class PackedTokens {
         }
         if ((index & ((1 << grid_shift_) - 1)) == 0) *grid_of(slot, index) = octets[i].grid;
       }
-      use(index, has_bytes() ? expand<true>(octets[i]) : expand<false>(octets[i]));
+      use(index, octets[i]);
     }
   }
 
@@ -193,9 +193,6 @@ class PackedTokens {
   }
   __device__ int top_code() const {
     return (1 << bits_) - 1;
-  }
-  __device__ uint32_t* grid_of(int slot, int octet) const {
-    return grids_ + slot * grids_per_token_ + (octet >> grid_shift_);
   }
 
   __device__ PackedOctet round_uniformly(const float (&values)[8]) const {
