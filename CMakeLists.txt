@@ -27,6 +27,13 @@ set_source_files_properties(src/api/device.cpp src/api/prompt_cache.cpp src/cli/
 add_subdirectory(src/library)
 treadle_folder(server LINKS treadle_api Boost::headers CURL::libcurl)
 
+# The web page, as a source file whose extension keeps it from the lint.
+file(GLOB_RECURSE web_files CONFIGURE_DEPENDS web/*)
+add_custom_command(OUTPUT web_files.cc DEPENDS ${web_files} cmake/embed_web.cmake VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/web -DOUTPUT=web_files.cc
+                           -P ${PROJECT_SOURCE_DIR}/cmake/embed_web.cmake)
+target_sources(treadle_server PRIVATE web_files.cc)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(treadle ${cli_sources})
 target_link_libraries(treadle PRIVATE treadle_server CURL::libcurl PkgConfig::libedit)

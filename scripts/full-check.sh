@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Everything that CI does, then the live oracles (gigabytes of PyTorch), NEON under qemu, and the C++ tests
-# under sanitizers.
+# Everything that CI does, then the web page in Chromium, replicas behind HAProxy, the live oracles (gigabytes of
+# PyTorch), NEON under qemu, and the C++ tests under sanitizers.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -8,6 +8,10 @@ source "$(dirname "$0")/common.sh"
 cd "$root"
 
 .ci/run
+
+scripts/setup.sh browser deploy
+.venv-browser/bin/python -m pytest -q tests/browser
+.venv-test/bin/python -m pytest -q tests/deploy
 
 scripts/setup.sh oracle
 TREADLE_REQUIRE_REAL_MODELS=1 .venv-oracle/bin/python -m pytest -q tests/oracle

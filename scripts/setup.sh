@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named parts: build (the default), test, lint, oracle, cuda, arm.
+# Installs what is missing for the named parts: build (the default), test, lint, oracle, cuda, arm, browser, deploy.
 # System packages come through apt; Python packages go into .venv-<part> in the project's folder.
 
 # shellcheck source=scripts/common.sh
@@ -94,6 +94,11 @@ for part in "${@:-build}"; do
       ;;
     cuda) need_nvcc ;;
     arm) need_packages g++-aarch64-linux-gnu qemu-user ;;
-    *) die "unknown part \"$part\"; choose from build, test, lint, oracle, cuda and arm" ;;
+    browser)
+      need_packages 'chromium|chromium-browser'
+      need_environment browser
+      ;;
+    deploy) need_packages haproxy systemd ;;
+    *) die "unknown part \"$part\"; choose from build, test, lint, oracle, cuda, arm, browser and deploy" ;;
   esac
 done

@@ -12,5 +12,5 @@ scripts/build.sh
 
 status=0
 ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
-.venv-test/bin/python -m pytest -q tests --ignore tests/oracle || status=1
+.venv-test/bin/python -m pytest -q tests --ignore tests/oracle --ignore tests/browser --ignore tests/deploy || status=1
 exit $status

@@ -143,6 +143,12 @@ void add_limit_flags(Flags& flags, ServerSettings& settings) {
                    "A longer step makes /health fail (default: 120)");
   flags.add_action("--keep-alive-interval SECONDS", into_seconds(settings.keep_alive_interval),
                    "The longest silence in a stream (default: 5)");
+  const auto set_drain_delay = [&seconds = settings.http.drain_delay](std::string_view text) {
+    parse_value(text, seconds);
+    if (seconds < 0 || seconds > 3600) fail("must be from 0 to 3600, not {}", text);
+  };
+  flags.add_action("--drain-delay SECONDS", set_drain_delay,
+                   "After SIGTERM, go on serving this long while /health fails (default: 0)");
 }
 
 void add_default_flags(Flags& flags, ServerSettings& settings) {

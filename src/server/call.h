@@ -17,6 +17,7 @@ struct Service {
   static constexpr int kEncoders = 4;
 
   const ServerSettings& settings;
+  const HttpServer& http;
   Access access;
   ModelPool models;
   Metrics metrics;

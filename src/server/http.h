@@ -74,6 +74,7 @@ struct HttpLimits {
   size_t unread_bytes = 16'000'000;  ///< A stream whose client falls so far behind is cut off.
   double header_seconds = 10;
   double stall_seconds = 60;  ///< For a body that stops arriving, or an answer that is not being read.
+  double drain_delay = 0;     ///< How long the port stays open after a signal, for a load balancer to notice.
 };
 
 /// HTTP/1.1 on one thread, which never waits for anything but the network.
@@ -88,8 +89,11 @@ class HttpServer {
 
   std::string url() const;
   bool is_loopback() const;
+  /// Whether a signal has come. For the I/O thread.
+  bool is_draining() const;
 
-  /// Serves until SIGTERM or SIGINT, and then until no exchange is left; a second signal ends them all.
+  /// Serves until the drain delay after SIGTERM or SIGINT has passed, and then until no exchange is left; a
+  /// second signal ends them all.
   /// `on_ready` runs once those signals are being caught.
   void run(Handler handler, const std::function<void()>& on_ready);
 

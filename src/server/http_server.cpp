@@ -44,6 +44,7 @@ struct HttpServer::State {
   void accept();
   void keep_ticking();
   void await_signal();
+  void close_port();
 
   HttpLimits limits;
   Handler handler;
@@ -52,6 +53,7 @@ struct HttpServer::State {
   tcp::acceptor acceptor{io};
   asio::steady_timer accept_pause{io};
   asio::steady_timer ticker{io};
+  asio::steady_timer drain_delay{io};
   asio::signal_set signals{io};
   std::set<std::shared_ptr<Connection>> connections;
   bool ticking = false;
@@ -279,9 +281,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void add_head(const HttpResponse& response, std::string_view framing) {
     keep_alive_ &= !server_.draining;
+    const bool has_body = response.status != 204 && response.status != 304;
     const std::string_view reason = http::obsolete_reason(http::int_to_status(response.status));
     outbox_ += fmt::format("HTTP/1.1 {} {}\r\nConnection: {}\r\n{}", response.status, reason,
-                           keep_alive_ ? "keep-alive" : "close", response.status == 204 ? "" : framing);
+                           keep_alive_ ? "keep-alive" : "close", has_body ? framing : "");
     if (!response.content_type.empty()) outbox_ += fmt::format("Content-Type: {}\r\n", response.content_type);
     add_last_fields(response.headers);
   }
@@ -326,7 +329,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       socket_.shutdown(tcp::socket::shutdown_send, ignored);
       return enter(Phase::lingering);
     }
-    if (!keep_alive_ || server_.draining) return close();
+    if (!keep_alive_ || !server_.acceptor.is_open()) return close();
     enter(Phase::idle);
     parse();
   }
@@ -390,7 +393,7 @@ void ConnectionExchange::break_stream(int status) {
 
 void HttpServer::State::accept() {
   acceptor.async_accept([this](error_code error, tcp::socket socket) {
-    if (draining) return;
+    if (!acceptor.is_open()) return;
     if (error) {
       // Most likely there are no file descriptors left. The client waits in the backlog for one.
       accept_pause.expires_after(kTick);
@@ -406,7 +409,7 @@ void HttpServer::State::accept() {
 
 /// One coarse clock serves every time limit, so that sending a token never has to set a timer.
 void HttpServer::State::keep_ticking() {
-  if (connections.empty() && draining) signals.cancel();
+  if (connections.empty() && !acceptor.is_open()) signals.cancel();
   if (connections.empty() || std::exchange(ticking, true)) return;
   ticker.expires_after(kTick);
   ticker.async_wait([this](error_code) {
@@ -420,15 +423,30 @@ void HttpServer::State::keep_ticking() {
 void HttpServer::State::await_signal() {
   signals.async_wait([this](error_code error, int) {
     if (error) return;
-    const bool again = std::exchange(draining, true);
-    acceptor.close(error);
-    for (const auto& connection : std::vector(connections.begin(), connections.end())) {
-      if (again || !connection->busy()) connection->close();
+    if (std::exchange(draining, true)) {
+      drain_delay.cancel();
+      acceptor.close(error);
+      while (!connections.empty()) (*connections.begin())->close();
+      return;
     }
-    if (connections.empty()) return;
-    log_line("info", fmt::format("finishing {} requests; signal again to end them now", connections.size()));
     await_signal();
+    if (limits.drain_delay == 0) return close_port();
+    log_line("info", fmt::format("draining: the port closes in {:g} s (--drain-delay)", limits.drain_delay));
+    drain_delay.expires_after(std::chrono::milliseconds(static_cast<int64_t>(1000 * limits.drain_delay)));
+    drain_delay.async_wait([this](error_code cancelled) {
+      if (!cancelled) close_port();
+    });
   });
+}
+
+void HttpServer::State::close_port() {
+  error_code ignored;
+  acceptor.close(ignored);
+  for (const auto& connection : std::vector(connections.begin(), connections.end())) {
+    if (!connection->busy()) connection->close();
+  }
+  if (connections.empty()) return signals.cancel();
+  log_line("info", fmt::format("finishing {} requests; signal again to end them now", connections.size()));
 }
 
 HttpServer::HttpServer(const std::string& host, int port, const HttpLimits& limits)
@@ -454,6 +472,10 @@ std::string HttpServer::url() const {
 
 bool HttpServer::is_loopback() const {
   return state_->acceptor.local_endpoint().address().is_loopback();
+}
+
+bool HttpServer::is_draining() const {
+  return state_->draining;
 }
 
 void HttpServer::run(Handler handler, const std::function<void()>& on_ready) {

@@ -7,6 +7,7 @@
 #include "server/api_error.h"
 #include "server/media/attachments.h"
 #include "server/routes.h"
+#include "server/web_page.h"
 
 namespace treadle {
 namespace {
@@ -136,6 +137,7 @@ class Dispatcher {
       exchange.add_header("Vary", "Origin");
     }
     if (request.method == "OPTIONS") return answer_preflight(exchange);
+    if (serve_web_page(exchange)) return;
 
     const Route& route = find_route(exchange);
     call->error_shape = route.error_shape;
@@ -185,7 +187,7 @@ void serve(const ServerSettings& settings, const std::function<void(const std::s
   HttpServer http(settings.host, settings.port, settings.http);  // A busy port shows before a long load.
   if (!http.is_loopback() && settings.access.api_keys.empty())
     warn("anyone who can reach {} may use this server; consider --api-key", http.url());
-  Service service{settings, {settings.access, http.is_loopback()}, {settings.models, settings.load}};
+  Service service{settings, http, {settings.access, http.is_loopback()}, {settings.models, settings.load}};
   if (!settings.voices_folder.empty() && !service.models.any_speaks())
     warn("--voices-dir has no effect: none of the models speaks");
   Dispatcher dispatcher(service);

@@ -24,6 +24,13 @@ std::string iso_time(time_t seconds) {
   return text;
 }
 
+Json input_modalities(const ModelInfo& info) {
+  Json inputs = Json::array({"text"});
+  if (info.takes_images) inputs.push_back("image");
+  if (info.takes_audio) inputs.push_back("audio");
+  return inputs;
+}
+
 /// With the fields of both OpenAI and Anthropic.
 Json describe_model(const Call& call, const ModelStatus& model, std::string_view name) {
   Json json = Json::object({{"id", name},
@@ -34,6 +41,7 @@ Json describe_model(const Call& call, const ModelStatus& model, std::string_view
                             {"display_name", name},
                             {"created_at", iso_time(call.service.started_at)},
                             {"max_model_len", model.info->context_size},
+                            {"input_modalities", input_modalities(*model.info)},
                             {"status", Json::object({{"value", model.stats ? "loaded" : "unloaded"}})}});
   json.set("output_modalities", Json::array()).push_back(model.info->speech_rate > 0 ? "audio" : "text");
   if (model.served->has_adapter(name)) json.set("parent", model.served->id());
@@ -46,6 +54,15 @@ Json describe_memory(const Models& models) {
                        {"peak_bytes", sum(models, &ModelStats::peak_bytes)},
                        {"memory_limit", sum(models, &ModelStats::memory_limit)},
                        {"cache_limit", sum(models, &ModelStats::cache_limit)}});
+}
+
+/// Unlike the totals of completed requests, these move with every step.
+Json describe_engine(const Models& models) {
+  return Json::object({{"prompt_tokens", sum(models, &ModelStats::prompt_tokens)},
+                       {"cached_tokens", sum(models, &ModelStats::cached_tokens)},
+                       {"generated_tokens", sum(models, &ModelStats::generated_tokens)},
+                       {"draft_n", sum(models, &ModelStats::drafted_tokens)},
+                       {"draft_n_accepted", sum(models, &ModelStats::accepted_drafts)}});
 }
 
 bool cache_enabled(const ServerSettings& settings) {
@@ -143,13 +160,14 @@ void health(const SharedCall& call) {
   double step_seconds = 0;
   for (const ModelStatus& model : models)
     step_seconds = std::max(step_seconds, model.stats ? model.stats->step_seconds : 0);
-  const bool stalled = step_seconds > call->settings().step_timeout;
+  std::string_view status = step_seconds > call->settings().step_timeout ? "stalled" : "ok";
+  if (call->service.http.is_draining()) status = "draining";
   // A load balancer has no key, and needs no more than the status.
   Json json =
       call->service.access.has_key(call->request()) ? describe_server(models, call->settings()) : Json();
-  json.set("status", stalled ? "stalled" : "ok");
+  json.set("status", status);
   json.set("step_seconds", step_seconds);
-  call->exchange->respond(json_response(json, stalled ? 503 : 200));
+  call->exchange->respond(json_response(json, status == "ok" ? 200 : 503));
 }
 
 void metrics(const SharedCall& call) {
@@ -161,6 +179,7 @@ void metrics(const SharedCall& call) {
   Json json = call->service.metrics.json();
   Json& server = json.set("server", describe_server(models, call->settings()));
   server.set("memory", describe_memory(models));
+  server.set("engine", describe_engine(models));
   server.set("apc", describe_cache(models, call->settings()));
   call->respond(json);
 }

@@ -127,6 +127,28 @@ def test_a_second_signal_ends_the_requests(serve):
         assert server.process.wait(PATIENCE) == 0
 
 
+def test_a_drain_delay_fails_the_health_check_and_goes_on_serving(serve):
+    server = serve("--drain-delay", 3600)
+    server.process.terminate()
+    server.wait_for(status="draining")
+    assert server.get("/health").status == 503
+    assert server.complete()["usage"]["completion_tokens"] == 8
+    server.process.terminate()
+    assert server.process.wait(PATIENCE) == 0
+
+
+def test_the_port_closes_after_the_drain_delay(serve):
+    server = serve(*VAST, "--drain-delay", 0.2)
+    with server.start(**ENDLESS):
+        server.wait_for(running=1)
+        server.process.terminate()
+        wait_until(lambda: "finishing 1 requests" in server.log)
+        with pytest.raises(ConnectionRefusedError):
+            server.connect()
+        assert server.process.poll() is None
+    assert server.process.wait(PATIENCE) == 0
+
+
 def test_an_idle_server_sleeps(serve):
     server = serve("--threads", 2)
     server.complete()
