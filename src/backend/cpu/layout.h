@@ -58,6 +58,11 @@ inline int scale_bytes(const WeightFormat& format) {
   return format.scale == WeightFormat::Scale::in_dtype ? static_cast<int>(size_of(format.dtype)) : 1;
 }
 
+/// Whether a code and an input can be added within a byte, at little cost to the input's range.
+inline bool has_small_codes(const WeightFormat& format) {
+  return format.kind == WeightFormat::Kind::affine && format.bits <= 4;
+}
+
 /// One output's share of a group in a panel: its values, or its codes with a scale and, if affine, a bias.
 inline int group_bytes(const WeightFormat& format) {
   if (format.is_dense()) return kDenseColumns * static_cast<int>(size_of(format.dtype));
@@ -67,10 +72,10 @@ inline int group_bytes(const WeightFormat& format) {
 
 // Inputs are staged in tiles of a few rows, group by group. For dense and fp8 weights every 32 columns are
 // [row][column]. For the others a group is [unit][row][column] in int8, then each row's scale, then each
-// row's scaled sum.
+// row's scaled sum, then a word for each row that a kernel may use as it likes.
 
 /// What a row of an affine group holds beside its columns.
-constexpr int kStagedFactorBytes = 2 * sizeof(float);
+constexpr int kStagedFactorBytes = 3 * sizeof(float);
 
 /// Tiles come in every height up to this, and above it in powers of two.
 constexpr int kMaxExactHeight = 8;

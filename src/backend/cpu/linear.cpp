@@ -10,7 +10,8 @@ constexpr size_t kTaskBytes = size_t{32} << 10;
 
 int form_of(const Segment& segment) {
   const int columns = group_columns(segment.format);
-  if (has_integer_codes(segment.format)) return 2 + std::countr_zero<unsigned>(columns / 16);
+  if (has_integer_codes(segment.format))
+    return 2 + 2 * std::countr_zero<unsigned>(columns / 16) + (has_small_codes(segment.format) ? 1 : 0);
   return segment.kernels.staged_group_bytes == 2 * columns ? 0 : 1;
 }
 

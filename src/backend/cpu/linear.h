@@ -35,8 +35,8 @@ class Multiplier {
 
  private:
   /// Inputs are laid out once in each form that some segment needs: bfloat16, float32, or int8 in each group
-  /// size.
-  static constexpr int kForms = 6;
+  /// size, for small codes and for others.
+  static constexpr int kForms = 10;
 
   /// At most kBlockRows of a product.
   struct Block : Product {

@@ -5,9 +5,10 @@
 #define TREADLE_ISA avx512_bf16
 TREADLE_BEGIN_TARGET("avx2,fma,f16c,popcnt,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,avx512bf16")
 #include "backend/cpu/isa/avx512.h"
-#include "backend/cpu/kernels/multiply.h"
+#include "backend/cpu/kernels/winograd.h"
 
 // AVX-512 with its bfloat16 dot product, which doubles the arithmetic on bfloat16 and fp8 weights.
+// The processors that have it and no AMX are nearly all AMD's, which Winograd's product suits.
 
 namespace treadle::cpu::avx512_bf16 {
 namespace {
@@ -114,6 +115,11 @@ void multiply_pairs(const PanelProduct& product) {
 }
 
 LinearKernels linear_kernels(const WeightFormat& format) {
+  if (has_small_codes(format)) {
+    constexpr decltype(KernelSet::linear) kByWidth[] = {
+        WinogradPanels<2>::kernels, WinogradPanels<3>::kernels, WinogradPanels<4>::kernels};
+    return kByWidth[format.bits - 2](format);
+  }
   const bool fp8 = format.kind == WeightFormat::Kind::fp8;
   if (!fp8 && format != WeightFormat::dense(DType::bf16)) return avx512_kernels().linear(format);
   return {kTileRows, 2 * group_columns(format), stage_bf16,

@@ -36,7 +36,7 @@ inline void multiply_in_chunks(const PanelProduct& product, const TileKernels& k
   constexpr int kChunkBytes = 20 * 1024;
   alignas(kCacheLine) std::byte wide[kChunkBytes];
   const WeightFormat& format = product.format;
-  const int wide_bytes = format.group_size + 2 * sizeof(float);
+  const int wide_bytes = format.group_size + 3 * sizeof(float);
   const bool widened = kernels.widen != nullptr && product.rows >= kernels.min_wide_rows;
   const ptrdiff_t stride = kPanelOutputs * group_bytes(format);
   const bool few_tiles = !widened && product.rows < 4 * kTileRows && kernels.full_height == kTileRows;
@@ -101,7 +101,7 @@ struct IntegerPanels {
 template <template <typename Codes> typename Panels, typename Codes>
 LinearKernels kernels_for_codes(const WeightFormat& format) {
   return {Panels<Codes>::kFullHeight, format.group_size + kStagedFactorBytes, stage_bytes<Codes::kSteps>,
-          Panels<Codes>::multiply, remainder_of_bytes};
+          Panels<Codes>::multiply, remainder_of_bytes<>};
 }
 
 template <template <typename Codes> typename Panels>

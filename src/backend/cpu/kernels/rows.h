@@ -48,7 +48,7 @@ TREADLE_INLINE float largest_magnitude(const float* values, int count) {
 }
 
 /// Rounds each group to int8. Tiles too high for the vector registers keep each row of a group in one piece.
-template <int kSteps>
+template <int kSteps, int kLargest = 127>
 void stage_bytes(const WeightFormat& format, std::span<const float> row, std::byte* tile, int height,
                  int slot) {
   constexpr int kColumns = kSteps * kStepColumns;
@@ -58,7 +58,7 @@ void stage_bytes(const WeightFormat& format, std::span<const float> row, std::by
   for (const float* input = row.data(); input < row.data() + row.size();
        input += group, tile += height * (group + kStagedFactorBytes)) {
     const float largest = largest_magnitude(input, group);
-    const F32 inverse = splat(127 / largest);
+    const F32 inverse = splat(kLargest / largest);
     F32 sum{};
     std::byte* target = tile + slot * row_stride;
     for (int first = 0; first < group; first += kColumns, target += unit_stride) {
@@ -69,19 +69,20 @@ void stage_bytes(const WeightFormat& format, std::span<const float> row, std::by
         sum += rounded - kRounder;
       }
     }
-    const float scale = largest * (1.F / 127);
+    const float scale = largest * (1.F / kLargest);
     auto* factors = reinterpret_cast<float*>(tile + height * group);
     factors[slot] = scale;
     factors[height + slot] = scale * sum_of_lanes(sum);
   }
 }
 
-inline void remainder_of_bytes(const WeightFormat& format, std::span<const float> row, float* lost) {
+template <int kLargest = 127>
+void remainder_of_bytes(const WeightFormat& format, std::span<const float> row, float* lost) {
   for (size_t first = 0; first < row.size(); first += format.group_size) {
     const float largest = largest_magnitude(&row[first], format.group_size);
     for (size_t i = first; i < first + format.group_size; i += kLanes) {
-      const F32 code = fma(load(&row[i]), splat(127 / largest), splat(kRounder)) - kRounder;
-      store(lost + i, load(&row[i]) - code * (largest * (1.F / 127)));
+      const F32 code = fma(load(&row[i]), splat(kLargest / largest), splat(kRounder)) - kRounder;
+      store(lost + i, load(&row[i]) - code * (largest * (1.F / kLargest)));
     }
   }
 }
