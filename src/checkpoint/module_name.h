@@ -20,6 +20,8 @@ inline std::optional<int> layer_of(std::string_view module) {
 /// Whether MLX's name of a tensor lies in an encoder of images or sounds, or in what joins one to the
 /// language model.
 inline bool is_tower(std::string_view name) {
+  constexpr std::string_view kEncoder = "model.encoder.";  // Where DiffusionGemma has its tower.
+  if (name.starts_with(kEncoder)) name.remove_prefix(kEncoder.size());
   for (const std::string_view part :
        {"audio_tower.", "connector.", "embed_audio.", "embed_vision.", "multi_modal_projector.",
         "vision_embedder.", "vision_model.", "vision_tower."}) {

@@ -61,8 +61,9 @@ void adapt_llama_names(Checkpoint& checkpoint) {
 
 bool has_towers(const Checkpoint& checkpoint) {
   return (checkpoint.config().has("vision_config") || checkpoint.config().has("audio_config")) &&
-         std::ranges::any_of(checkpoint.tensors(),
-                             [](const auto& one) { return !tower_name(one.first).empty(); });
+         std::ranges::any_of(checkpoint.tensors(), [](const auto& one) {
+           return is_tower(one.first) || !tower_name(one.first).empty();
+         });
 }
 
 void adapt_wrapped_names(Checkpoint& checkpoint) {

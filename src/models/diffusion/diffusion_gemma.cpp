@@ -4,9 +4,11 @@
 #include <filesystem>
 
 #include "backend/denoising_ops.h"
+#include "checkpoint/module_name.h"
 #include "core/file.h"
 #include "layers/mlp.h"
 #include "models/diffusion/network.h"
+#include "models/encoders/towers.h"
 #include "models/family.h"
 #include "models/gemma4.h"
 
@@ -23,8 +25,14 @@ DiffusionProfile profile_of(const Config& config) {
   const Config generation =
       path_exists(path) ? Config(read_json_file(path), path) : config.child("generation_config");
   const int length = config.size_within("canvas_length", 1, kMaxBlockLength);
-  const double coldest = generation.number("t_min", 0.4);
-  if (coldest < 0) generation.reject("t_min", "must not be negative");
+  // mlx-vlm also reads these settings from groups of their own.
+  const auto group = [&](std::string_view key) {
+    return generation.has(key) ? generation.child(key) : generation;
+  };
+  const Config schedule = group("linear_temperature_schedule_config");
+  const Config stopping = group("diffusion_stopping_config");
+  const double coldest = schedule.number("t_min", 0.4);
+  if (coldest < 0) schedule.reject("t_min", "must not be negative");
   return {
       .kind = DiffusionProfile::Kind::canvas,
       .defaults = {.generation_mode = "diffusion",
@@ -32,15 +40,15 @@ DiffusionProfile profile_of(const Config& config) {
                    .block_length = length,
                    .max_denoising_steps = generation.size("max_denoising_steps", 48),
                    .threshold = 0.9F,
-                   .stability_steps = generation.count("stability_threshold", 1),
+                   .stability_steps = stopping.count("stability_threshold", 1),
                    .diffusion_min_canvas_length = 64,
                    .diffusion_max_canvas_length = length,
                    .diffusion_full_canvas = false},
       .longest_block = length,
-      .first_temperature = static_cast<float>(generation.positive("t_max", 0.8)),
+      .first_temperature = static_cast<float>(schedule.positive("t_max", 0.8)),
       .last_temperature = static_cast<float>(coldest),
       .entropy_bound = static_cast<float>(generation.child("sampler_config").positive("entropy_bound", 0.1)),
-      .settled_entropy = static_cast<float>(generation.positive("confidence_threshold", 0.005))};
+      .settled_entropy = static_cast<float>(stopping.positive("confidence_threshold", 0.005))};
 }
 
 /// A signal lacks the embedding's scale, which comes to the same as a smaller epsilon in its norm.
@@ -131,7 +139,9 @@ std::unique_ptr<Network> build(const Config& config, const Weights& weights, Cac
 }
 
 void adapt(Checkpoint& checkpoint) {
-  checkpoint.rename([](const std::string& name) -> std::string {
+  const bool sees = ProcessorConfig::is_attached(checkpoint.config());
+  checkpoint.rename([&](const std::string& name) -> std::string {
+    if (is_tower(name)) return sees ? name : "";
     if (name.ends_with(".experts.gate_up_proj") || name.ends_with(".experts.down_proj"))
       return name + ".weight";
     // The encoder's other tensors and the head are copies of the decoder's.
@@ -157,6 +167,6 @@ std::optional<Quantisation> overrule(const MatrixRole& role, const Quantisation&
 
 }  // namespace
 
-const Family kDiffusionGemma{build, adapt, complete, {.overrule = overrule}};
+const Family kDiffusionGemma{build, adapt, complete, {.overrule = overrule}, &kDiffusionGemmaTowers};
 
 }  // namespace treadle

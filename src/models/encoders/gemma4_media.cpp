@@ -20,7 +20,8 @@ void build(const Config& config, const ProcessorConfig& processor, const Weights
            Encoders& encoders) {
   const Config model = with_tokens(config);
   if (has_encoder(model, "vision_config", weights["embed_vision"]))
-    encoders.images = gemma4_vision_tower(model, processor.images, weights);
+    encoders.images =
+        gemma4_vision_tower(model, processor.images, weights, EncoderTraits::Sight::in_sliding_layers);
   if (has_encoder(model, "audio_config", weights["embed_audio"]))
     encoders.audio = gemma4_audio_tower(model, processor, weights);
 }
@@ -32,6 +33,14 @@ void build_unified(const Config& config, const ProcessorConfig& processor, const
     encoders.images = gemma4_vision_embedder(model, processor.images, weights);
   if (has_encoder(model, "audio_config", weights["embed_audio"]))
     encoders.audio = gemma4_audio_embedder(model, processor.audio, weights);
+}
+
+void build_diffusion(const Config& config, const ProcessorConfig& processor, const Weights& weights,
+                     Encoders& encoders) {
+  const Weights encoder = weights["model.encoder"];
+  if (!has_encoder(config, "vision_config", encoder["embed_vision"])) return;
+  encoders.images = gemma4_vision_tower(with_tokens(config), processor.images, encoder,
+                                        EncoderTraits::Sight::in_all_layers);
 }
 
 void adapt(Checkpoint& checkpoint) {
@@ -72,6 +81,7 @@ Linear gemma4_projection(const Config& model, const Config& encoder, const Weigh
           {weights.rms_norm(std::vector<float>(inputs, 1), epsilon)}};
 }
 
+const Towers kDiffusionGemmaTowers{build_diffusion, adapt};
 const Towers kGemma4Towers{build, adapt};
 const Towers kGemma4UnifiedTowers{build_unified, adapt_unified};
 

@@ -9,7 +9,7 @@ namespace treadle {
 
 /// Each takes the model's config with its tokens stated, and the weights of the whole model.
 std::shared_ptr<Encoder> gemma4_vision_tower(const Config& model, const Config& processor,
-                                             const Weights& weights);
+                                             const Weights& weights, EncoderTraits::Sight sight);
 std::shared_ptr<Encoder> gemma4_vision_embedder(const Config& model, const Config& processor,
                                                 const Weights& weights);
 std::shared_ptr<Encoder> gemma4_audio_tower(const Config& model, const ProcessorConfig& processor,

@@ -16,8 +16,14 @@
 namespace treadle {
 namespace {
 
-bool images_see_themselves(const Config& model) {
-  return model.json()["use_bidirectional_attention"] == Json("vision");
+using Layers = EncoderTraits::Sight;
+
+/// Lets an image's tokens see each other in those layers, if the config asks for that at all.
+EncoderTraits with_sight(EncoderTraits traits, const Config& model, Layers layers) {
+  if (model.json()["use_bidirectional_attention"] != Json("vision")) return traits;
+  traits.sight = layers;
+  if (layers == Layers::in_all_layers) traits.window = model.size("sliding_window");
+  return traits;
 }
 
 PixelLevels levels_of(const Config& processor) {
@@ -231,8 +237,9 @@ PatchMerger pooler_of(const Config& model, const Config& vision, const Weights& 
 
 class VisionTower : public Gemma4Images {
  public:
-  VisionTower(const Config& model, const Config& vision, const Config& processor, const Weights& weights)
-      : Gemma4Images(traits_of(model, vision), model, vision, processor),
+  VisionTower(const Config& model, const Config& vision, const Config& processor, const Weights& weights,
+              Layers layers)
+      : Gemma4Images(with_sight(traits_of(model, vision), model, layers), model, vision, processor),
         levels_(levels_of(processor).centred()),
         embedding_({{weights["vision_tower.patch_embedder.input_proj"], vision.size("hidden_size")}},
                    Image::kChannels * shape().size * shape().size, {}),
@@ -260,10 +267,8 @@ class VisionTower : public Gemma4Images {
  private:
   static EncoderTraits traits_of(const Config& model, const Config& vision) {
     // The gate, its partner and their clamped product all exist at once.
-    EncoderTraits traits = gemma4_traits(model, "image_token_id",
-                                         tower_scratch_width(vision) + 2 * vision.size("intermediate_size"));
-    if (images_see_themselves(model)) traits.sight = EncoderTraits::Sight::in_sliding_layers;
-    return traits;
+    return gemma4_traits(model, "image_token_id",
+                         tower_scratch_width(vision) + 2 * vision.size("intermediate_size"));
   }
 
   PixelLevels levels_;
@@ -313,13 +318,9 @@ class VisionEmbedder : public Gemma4Images {
   }
 
   static EncoderTraits traits_of(const Config& model, const Config& vision) {
-    EncoderTraits traits =
-        gemma4_traits(model, "image_token_id", values_of_token(vision) + 2 * vision.size("mm_embed_dim"));
-    if (images_see_themselves(model)) {
-      traits.sight = EncoderTraits::Sight::in_all_layers;
-      traits.window = model.size("sliding_window");
-    }
-    return traits;
+    return with_sight(
+        gemma4_traits(model, "image_token_id", values_of_token(vision) + 2 * vision.size("mm_embed_dim")),
+        model, Layers::in_all_layers);
   }
 
   int width_;
@@ -334,12 +335,12 @@ class VisionEmbedder : public Gemma4Images {
 }  // namespace
 
 std::shared_ptr<Encoder> gemma4_vision_tower(const Config& model, const Config& processor,
-                                             const Weights& weights) {
+                                             const Weights& weights, EncoderTraits::Sight sight) {
   const Config vision = model.child("vision_config").with_defaults(R"({
       "hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 16, "num_attention_heads": 12,
       "num_key_value_heads": 12, "head_dim": 64, "hidden_activation": "gelu_pytorch_tanh", "patch_size": 16,
       "pooling_kernel_size": 3, "position_embedding_size": 10240})");
-  return std::make_shared<VisionTower>(model, vision, processor, weights);
+  return std::make_shared<VisionTower>(model, vision, processor, weights, sight);
 }
 
 std::shared_ptr<Encoder> gemma4_vision_embedder(const Config& model, const Config& processor,

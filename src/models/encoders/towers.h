@@ -18,6 +18,7 @@ struct Towers {
   void (*adapt)(Checkpoint& checkpoint);
 };
 
+extern const Towers kDiffusionGemmaTowers;
 extern const Towers kGemma3Towers;
 extern const Towers kGemma4Towers;
 extern const Towers kGemma4UnifiedTowers;
