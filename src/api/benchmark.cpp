@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "api/denoising.h"
 #include "api/plain_passes.h"
@@ -67,7 +66,7 @@ double read_prompts(Model& model, const Workload& work, const Sampling& sampling
   for (const int length : {work.depth, prompt_length(work)}) {
     if (length == 0) continue;
     std::vector<Request> requests = random_requests(model, work.streams, length, 1, greedy(sampling));
-    requests.back().on_logits = watched.on_logits;
+    if (length > work.depth) requests.back().on_logits = watched.on_logits;
     seconds = 0;
     for (const Reply& reply : run_all(model, std::move(requests)))
       seconds = std::max(seconds, reply.usage.prompt_seconds);
@@ -201,19 +200,19 @@ Verdict verify_kernels(ModelSource source, const LoadOptions& options, const Wor
   const int head_start = plan ? 0 : 1;
   std::vector<Request> requests =
       random_requests(tested, work.streams, length + head_start, tokens_in_all - head_start, settings);
-  std::map<size_t, std::vector<float>> seen;
+  std::vector<std::vector<float>> seen;
   std::vector<int32_t> text;
   requests.back().on_logits = [&](std::span<const int32_t> tokens, std::span<float> logits) {
-    seen[tokens.size()].assign(logits.begin(), logits.end());
+    seen.emplace_back(logits.begin(), logits.end());
     text.assign(tokens.begin(), tokens.end());
   };
   if (!plan) read_prompts(tested, work, settings, requests.back());
   run_all(tested, std::move(requests));
 
   Request replayed = random_requests(tested, work.streams, length, tokens_in_all, settings).back();
-
+  size_t row = 0;
   replayed.on_logits = [&](std::span<const int32_t> before, std::span<float> logits) {
-    verdict.error = std::max(verdict.error, relative_error(seen.at(before.size()), logits));
+    verdict.error = std::max(verdict.error, relative_error(seen.at(row++), logits));
     if (before.size() < text.size())
       logits[text[before.size()]] = 1e30F;  // Makes the reference follow the same text.
   };

@@ -22,7 +22,8 @@ void refuse_what_needs_an_order(const Request& request, const Model::State& mode
   refuse_if(sampling.presence_penalty != 0, "presence_penalty");
   refuse_if(sampling.frequency_penalty != 0, "frequency_penalty");
   refuse_if(!sampling.logit_bias.empty(), "logit_bias");
-  refuse_if(request.top_logprobs >= 0 || request.score_prompt, "logprobs");
+  refuse_if(request.top_logprobs >= 0, "logprobs");
+  refuse_if(request.score_prompt, "scoring a prompt");
   if (request.format != OutputFormat{}) refuse_if(true, name_of(request.format));
   refuse_if(model.network->drafter || model.network->draft_model, "--draft-model");
   refuse_if(model.settings.drafts.look_up, "prompt lookup");

@@ -54,8 +54,10 @@ void Drafting::plan(LoadedNetwork& model, Backend& planner, ModelInfo& info) {
   const std::string& kind = options_.draft_kind;
   const std::string& name = options_.draft_model;
   if (kind.empty() && name.empty()) return;
-  if (std::ranges::count(info.generation_modes, "ar") == 0)
-    return warn("{} runs without a drafter, as it does not generate token by token", info.name);
+  if (std::ranges::count(info.generation_modes, "ar") == 0) {
+    fail("{} cannot be used with {}, a diffusion model, which resolves many tokens at once",
+         name.empty() ? "--draft-kind" : "--draft-model", info.name);
+  }
   if (kind == "ngram") {
     info.draft_kind = kind;
     return;

@@ -49,6 +49,9 @@ class Conversation {
     Chat asked = Chat(history_).add("user", decode_text(message, "the message"), attachments_);
     Request request = settings_.request;
     request.prompt = asked;
+    // Ctrl-C is noticed at the next event, and a diffusion model's tokens come only once a block is finished.
+    request.report_blocks =
+        request.sampling.diffusion.generation_mode.value_or(model_.info().generation_modes[0]) != "ar";
     const InterruptCatcher interrupt;
     ReplyPrinter printer(true);
     const Reply reply = model_.generate(std::move(request), [&](const Event& event) {

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/terminal.h"
@@ -42,6 +44,8 @@ void print_model(const ModelInfo& info) {
   const char* verdict = info.chat_template.empty() ? "broken; 'treadle chat' says where" : "yes";
   print_row("Chat template:", info.has_chat_template ? verdict : "none");
   print_row("End tokens:", fmt::to_string(fmt::join(info.end_tokens, ", ")));
+  if (std::ranges::count(info.generation_modes, "diffusion") > 0)
+    print_row("Generation modes:", fmt::to_string(fmt::join(info.generation_modes, ", ")));
   if (info.speech_rate > 0)
     print_row("Speech:", fmt::format("{} Hz, in frames of {} samples and {} codes", info.speech_rate,
                                      info.frame_samples, info.frame_codes));

@@ -10,6 +10,12 @@ namespace treadle {
 
 constexpr int kMaxBlockLength = 1024;
 
+/// mlx-vlm has short names for two values of generation_mode.
+inline std::string_view full_mode_name(std::string_view name) {
+  if (name == "dlm") return "diffusion";
+  return name == "linear_spec" ? "linear_speculative" : name;
+}
+
 struct Tunable {
   std::string_view name;  ///< As a field; its flag has hyphens.
   std::string_view help;
@@ -27,7 +33,8 @@ void for_each_tunable(Visit visit) {
         &Diffusion::diffusion_sampler);
   visit(Tunable{"block_length", "Tokens that are resolved together", 1, kMaxBlockLength},
         &Diffusion::block_length);
-  visit(Tunable{"max_denoising_steps", "For each block", 1, kMostSteps}, &Diffusion::max_denoising_steps);
+  visit(Tunable{"max_denoising_steps", "The most steps for each block", 1, kMostSteps},
+        &Diffusion::max_denoising_steps);
   visit(Tunable{"threshold", "The confidence that fills a position"}, &Diffusion::threshold);
   visit(Tunable{"min_threshold", "How far the threshold may fall"}, &Diffusion::min_threshold);
   visit(Tunable{"editing_threshold", "The confidence that replaces a token; 1 is off"},
@@ -41,9 +48,11 @@ void for_each_tunable(Visit visit) {
         &Diffusion::max_post_steps);
   visit(Tunable{"stability_steps", "Steps without a change that finish a block", 0, kMostSteps},
         &Diffusion::stability_steps);
-  visit(Tunable{"diffusion_min_canvas_length", "However few tokens are left", 1, kMaxBlockLength},
+  visit(Tunable{"diffusion_min_canvas_length", "The shortest canvas, however few tokens are left", 1,
+                kMaxBlockLength},
         &Diffusion::diffusion_min_canvas_length);
-  visit(Tunable{"diffusion_max_canvas_length", "A canvas's block length", 1, kMaxBlockLength},
+  visit(Tunable{"diffusion_max_canvas_length", "The longest canvas; the same as the block length", 1,
+                kMaxBlockLength},
         &Diffusion::diffusion_max_canvas_length);
   visit(Tunable{"diffusion_full_canvas", "Never shorten the canvas"}, &Diffusion::diffusion_full_canvas);
 }

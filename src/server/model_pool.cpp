@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/system.h"
 #include "server/api_error.h"
 
@@ -23,6 +24,7 @@ ModelPool::ModelPool(const std::vector<ServedModel>& models, LoadOptions options
     }
     entries_.push_back({served});
   }
+  if (entries_.size() > 1) keep_drafter_from_diffusion_models();
   for (size_t index = 1; index < entries_.size(); ++index)
     entries_[index].info = Model::inspect(entries_[index].served.source, options_for(entries_[index]));
 
@@ -33,6 +35,19 @@ ModelPool::ModelPool(const std::vector<ServedModel>& models, LoadOptions options
   const ModelStats stats = first.model->stats();
   memory_limit_ = stats.memory_limit;
   if (!cache_limit_ && options_.memory_limit == 0 && entries_.size() > 1) cache_limit_ = stats.cache_limit;
+}
+
+void ModelPool::keep_drafter_from_diffusion_models() {
+  if (options_.draft_model.empty() && options_.draft_kind.empty()) return;
+  for (Entry& entry : entries_) {
+    LoadOptions options = options_for(entry);
+    options.draft_model = options.draft_kind = "";
+    options.draft_tokens = options.draft_quantize_bits = 0;
+    ModelInfo info = Model::inspect(entry.served.source, options);
+    if (std::ranges::count(info.generation_modes, "ar") > 0) continue;
+    warn("{} runs without the drafter, as it is a diffusion model", info.name);
+    entry.info = std::move(info);
+  }
 }
 
 LoadOptions ModelPool::options_for(const Entry& entry) const {
@@ -76,6 +91,12 @@ ModelLease ModelPool::try_lease(size_t index) {
             entry.used_at = seconds_now();
             if (--entry.leases == 0) lease_ended_.notify_all();
           }};
+}
+
+bool ModelPool::any_denoises() const {
+  return std::ranges::any_of(entries_, [](const Entry& entry) {
+    return std::ranges::count(entry.info.generation_modes, "diffusion") > 0;
+  });
 }
 
 bool ModelPool::any_speaks() const {

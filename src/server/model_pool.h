@@ -30,6 +30,7 @@ class ModelPool {
   size_t find(std::string_view name) const;
   /// Null if the model is not loaded, or is on its way out.
   ModelLease try_lease(size_t index);
+  bool any_denoises() const;
   bool any_speaks() const;
   /// Never waits for a model.
   std::vector<ModelStatus> status() const;
@@ -56,6 +57,8 @@ class ModelPool {
     size_t assured_bytes() const { return info.weight_bytes + info.scratch_bytes + info.context_bytes; }
   };
 
+  /// One of them alone refuses a drafter; among others, it leaves it to them.
+  void keep_drafter_from_diffusion_models();
   LoadOptions options_for(const Entry& entry) const;
   void make_room(const Entry& newcomer);
   void remove(Entry& entry);

@@ -88,10 +88,10 @@ Sampling read_sampling(const Field& body, Sampling sampling) {
 Diffusion read_diffusion(const Call& call) {
   const std::vector<std::string>& modes = call.model->info().generation_modes;
   Diffusion settings = call.settings().sampling.diffusion;
-  const std::string mode = call.body()["generation_mode"].string().value_or("diffusion");
-  const bool for_other_modes = mode != "diffusion" && mode != settings.generation_mode;
-  const bool for_other_models = call.settings().models.size() > 1 && modes == ModelInfo{}.generation_modes;
-  if (for_other_modes || for_other_models) settings = {};
+  const std::string mode =
+      call.body()["generation_mode"].string().value_or(settings.generation_mode.value_or(modes[0]));
+  const bool for_other_modes = full_mode_name(mode) != "diffusion" && mode != settings.generation_mode;
+  if (for_other_modes || std::ranges::count(modes, "diffusion") == 0) settings = {};
   for_each_tunable([&]<typename T>(const Tunable& tunable, std::optional<T> Diffusion::*member) {
     const Field field = call.body()[tunable.name];
     if constexpr (std::is_same_v<T, std::string>) set_if_given(settings.*member, field.string());

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "core/error.h"
 #include "core/log.h"
 #include "core/system.h"
 #include "server/api_error.h"
@@ -188,6 +189,8 @@ void serve(const ServerSettings& settings, const std::function<void(const std::s
   if (!http.is_loopback() && settings.access.api_keys.empty())
     warn("anyone who can reach {} may use this server; consider --api-key", http.url());
   Service service{settings, http, {settings.access, http.is_loopback()}, {settings.models, settings.load}};
+  if (settings.sampling.diffusion != Diffusion{} && !service.models.any_denoises())
+    fail("the diffusion flags have no use, as none of the models is a diffusion model");
   if (!settings.voices_folder.empty() && !service.models.any_speaks())
     warn("--voices-dir has no effect: none of the models speaks");
   Dispatcher dispatcher(service);

@@ -12,11 +12,6 @@ namespace {
 using Kind = DiffusionProfile::Kind;
 using Method = DenoisingPlan::Method;
 
-std::string mode_named(const std::string& name) {
-  if (name == "dlm") return "diffusion";
-  return name == "linear_spec" ? "linear_speculative" : name;
-}
-
 std::vector<std::string> modes_of(const DiffusionProfile* profile) {
   if (profile == nullptr) return {"ar"};
   if (profile->kind != Kind::anchored) return {"diffusion"};
@@ -28,7 +23,7 @@ std::string mode_of(const Diffusion& settings, const DiffusionProfile* profile) 
   const std::string name = settings.generation_mode.value_or(usual);
   std::string known;
   for (const std::string& mode : modes_of(profile)) {
-    if (mode == mode_named(name)) return mode;
+    if (mode == full_mode_name(name)) return mode;
     known += (known.empty() ? "" : " or ") + mode;
   }
   fail("generation_mode must be {} for this model, not '{}'", known, name);
