@@ -50,6 +50,11 @@ def drafters():
 
 
 @pytest.fixture(scope="session")
+def diffusion_goldens():
+    return ROOT / "tests" / "diffusion"
+
+
+@pytest.fixture(scope="session")
 def real_model(treadle):
     return fetch(treadle, "HuggingFaceTB/SmolLM2-135M-Instruct")
 

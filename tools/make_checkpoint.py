@@ -4,6 +4,7 @@
 import argparse
 from pathlib import Path
 
+from random_checkpoint.diffusion.recipes import DIFFUSION_RECIPES
 from random_checkpoint.drafter_recipes import DRAFTER_RECIPES
 from random_checkpoint.media_recipes import MEDIA_RECIPES
 from random_checkpoint.recipes import FULL_SIZE_RECIPES, RECIPES
@@ -12,7 +13,7 @@ from random_checkpoint.recipes import FULL_SIZE_RECIPES, RECIPES
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     known = MEDIA_RECIPES | RECIPES
-    names = sorted([*known, *DRAFTER_RECIPES])
+    names = sorted([*known, *DIFFUSION_RECIPES, *DRAFTER_RECIPES])
     parser.add_argument("model_type", choices=names, metavar="MODEL_TYPE", help=", ".join(names))
     parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
     variant = parser.add_mutually_exclusive_group()
@@ -34,7 +35,11 @@ def main() -> None:
         parser.error(f"{folder} exists and is not an empty folder")
 
     # Importing PyTorch takes seconds, so it waits until the arguments are known to be good.
-    if recipe is None:
+    if recipe is None and arguments.model_type in DIFFUSION_RECIPES:
+        from random_checkpoint.diffusion.writer import write_diffusion
+
+        write_diffusion(DIFFUSION_RECIPES[arguments.model_type], folder, arguments.seed)
+    elif recipe is None:
         from random_checkpoint.drafter_writer import write_drafter
 
         write_drafter(arguments.model_type, folder, arguments.seed)

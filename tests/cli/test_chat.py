@@ -1,14 +1,8 @@
-import fcntl
-import os
 import re
-import select
-import signal
-import struct
-import subprocess
-import termios
-import time
 
 import pytest
+
+from terminal import Terminal
 
 SAMPLED = ("--temp", 2, "--seed", 5, "--device", "cpu")
 FIGURES = r"\[(\d+) prompt tokens, (\d+) cached; (\d+) generated[^]]*\]"
@@ -17,67 +11,18 @@ MONOTONE = ("--logit-bias", '{"90": 99}')
 LEFT, UP, BACKSPACE, HOME, CTRL_C, CTRL_D = "\x1b[D", "\x1b[A", "\x7f", "\x01", "\x03", "\x04"
 
 
-class Terminal:
-    def __init__(self, command):
-        self.screen, theirs = os.openpty()
-        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 200, 0, 0))
-        self.process = subprocess.Popen(
-            command,
-            stdin=theirs,
-            stdout=theirs,
-            stderr=theirs,
-            env={"TERM": "xterm"},  # No locale, as in a container.
-            start_new_session=True,
-            preexec_fn=self.take_control,
-        )
-        os.close(theirs)
-        self.greeting = self.prompt()
-
-    @staticmethod
-    def take_control():
-        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    def type(self, keys):
-        os.write(self.screen, keys.encode())
-
-    def until(self, pattern):
-        seen = b""
-        while not re.search(pattern.encode(), seen):
-            assert select.select([self.screen], [], [], 30)[0], seen[-500:]
-            seen += os.read(self.screen, 1 << 16)
-        return seen.decode()
-
-    def editing(self):
-        return not termios.tcgetattr(self.screen)[3] & termios.ICANON
-
-    def prompt(self):
-        """Everything up to the next prompt, once the editor is waiting for keys."""
-        seen = self.until(r"\n>> $")
-        deadline = time.monotonic() + 30
-        while not self.editing():
-            assert time.monotonic() < deadline
-            time.sleep(0.001)
-        return seen
-
-    def ask(self, keys):
-        self.type(keys + "\r")
-        return self.prompt()
-
-
 @pytest.fixture
 def chat(cli, llama):
     terminals = []
 
     def start(*flags):
         terminals.append(Terminal(cli.command("chat", "--model", llama, "--verbose", "true", *flags)))
+        terminals[-1].greeting = terminals[-1].prompt()
         return terminals[-1]
 
     yield start
     for terminal in terminals:
-        terminal.process.kill()
-        terminal.process.wait()
-        os.close(terminal.screen)
+        terminal.close()
 
 
 def figures(text):

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 
 #include "core/philox.h"
 #include "engine/engine.h"
@@ -21,18 +22,23 @@ struct Recorder : JobListener {
   int reused = 0;
   int read = 0;
   int stop_after = -1;
+  int32_t end_token = -1;
   bool masked = false;  ///< Allows a few tokens, which depend on the one before.
   std::vector<uint32_t> mask;
   std::optional<JobEnd> end;
   std::string error;
   std::function<void(std::span<float>)> edit_logits;
+  std::set<size_t> logit_digests;  ///< Of the rows that it was shown.
+  std::vector<std::vector<int32_t>> blocks;
 
   void on_prefill(int done, int from_cache) override {
     read = done;
     reused = from_cache;
   }
   void on_logits(std::span<const int32_t> /*tokens*/, std::span<float> logits) override {
-    edit_logits(logits);
+    logit_digests.insert(
+        std::hash<std::string_view>{}({reinterpret_cast<const char*>(logits.data()), logits.size_bytes()}));
+    if (edit_logits) edit_logits(logits);
   }
   void on_prompt_score(const Sample& sample) override {
     prompt_scores.emplace_back(sample.chosen.token, sample.chosen.logprob);
@@ -49,12 +55,14 @@ struct Recorder : JobListener {
     EXPECT_FALSE(end);
     rounds.emplace_back(drafted, accepted);
   }
+  void on_block(std::span<const int32_t> block) override { blocks.emplace_back(block.begin(), block.end()); }
+  bool is_end_token(int32_t token) const override { return token == end_token; }
   bool on_token(const Sample& sample) override {
     EXPECT_TRUE(!masked || (mask[sample.chosen.token / 32] >> (sample.chosen.token % 32) & 1) != 0);
     EXPECT_FALSE(end);
     tokens.emplace_back(sample.chosen.token, sample.chosen.logprob);
     alternatives.emplace_back(sample.top[1].token, sample.top[1].logprob);
-    return std::ssize(tokens) != stop_after;
+    return std::ssize(tokens) != stop_after && !is_end_token(sample.chosen.token);
   }
   void on_end(JobEnd how, const Error* failure) noexcept override {
     EXPECT_FALSE(end);

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kJobs = 28;
 constexpr int kLongestSequence = 510;
+constexpr int kLongestBlock = 80;
 constexpr int32_t kFavourite = 7;
 
 class Dice {
@@ -43,8 +44,24 @@ struct Case {
   std::shared_ptr<Recorder> solo;
 };
 
+using DiffusionMaker = Diffusion (*)(Dice& dice);
+
+/// Leaves a job what diffusion can honour. It has no log-probabilities, so its logits are compared instead.
+void denoise(Job& job, Diffusion settings) {
+  const Sampling& given = job.sampling;
+  job.sampling = {.temperature = given.temperature,
+                  .top_k = given.top_k,
+                  .top_p = given.top_p,
+                  .min_p = given.min_p,
+                  .seed = given.seed,
+                  .diffusion = std::move(settings)};
+  job.score_prompt = false;
+  job.wants_logits = true;
+}
+
 /// Prompts are new, or go on from any point of an earlier prompt and its reply, as conversations do.
-std::vector<Case> make_cases(Dice& dice, Engine& solo_engine, int adapters, bool predictable) {
+std::vector<Case> make_cases(Dice& dice, Engine& solo_engine, int adapters, bool predictable,
+                             DiffusionMaker diffusion) {
   std::vector<Case> cases;
   std::vector<std::vector<int32_t>> histories = {random_tokens(150, 1)};
   for (int index = 0; index < kJobs; ++index) {
@@ -65,12 +82,15 @@ std::vector<Case> make_cases(Dice& dice, Engine& solo_engine, int adapters, bool
       test.job.sampling.logit_bias = {{kFavourite, static_cast<float>(dice.between(2, 12))}};
     if (adapters > 0) test.job.adapter = dice.between(-1, adapters - 1);
     test.job.cache_key += std::to_string(test.job.adapter);
+    const Diffusion settings = diffusion != nullptr ? diffusion(dice) : Diffusion{};
+    const bool denoised = settings != Diffusion{};
+    if (denoised) denoise(test.job, settings);
 
     Job cold = test.job;
     cold.use_cache = false;
     test.solo = submit(solo_engine, cold);
     test.solo->stop_after = test.stop_after;
-    test.solo->masked = index % 3 == 0;
+    test.solo->masked = index % 3 == 0 && !denoised;
     drain(solo_engine);
     for (const auto& [token, logprob] : test.solo->tokens) prompt.push_back(token);
     histories.push_back(prompt);
@@ -95,7 +115,9 @@ void expect_same(const Recorder& actual, const Recorder& solo) {
   const bool cut_short = actual.end == JobEnd::cancelled;
   if (!cut_short) {
     EXPECT_EQ(actual.end, solo.end) << actual.error;
+    EXPECT_EQ(actual.logit_digests.size(), solo.logit_digests.size());
   }
+  EXPECT_TRUE(std::ranges::includes(solo.logit_digests, actual.logit_digests));
   for (const auto scores : {&Recorder::tokens, &Recorder::prompt_scores, &Recorder::alternatives}) {
     Recorder::Scores expected = solo.*scores;
     if (cut_short) expected.resize(std::min(expected.size(), (actual.*scores).size()));
@@ -110,6 +132,7 @@ struct Subject {
   CacheSettings cache;
   /// If set, the schedules run with drafts, and the solo runs without. It may attach a drafter to the model.
   std::function<DraftSettings(Backend& backend, TestModel& model)> drafting;
+  DiffusionMaker diffusion = nullptr;  ///< Makes each job's settings.
 
   TestModel load(Backend& backend) const { return {backend, folder, quantisation, cache, adapters}; }
 };
@@ -132,7 +155,9 @@ void run_schedule(const TestDevice& device, const Subject& subject, const std::v
   if (model.loaded.draft_model)
     complete(engine, {.prompt = random_tokens(2 * step_rows, 2), .max_tokens = 40, .use_cache = false});
   // Scratch varies with the back end, so the budget is set afresh to leave a known room for pages.
-  const size_t least_room = model.loaded.cache.bytes_for(kLongestSequence, step_rows);
+  const int overhang = subject.diffusion != nullptr ? kLongestBlock : 0;
+  const size_t least_room =
+      model.loaded.cache.bytes_for(kLongestSequence + overhang, step_rows + 2 * overhang);
   size_t room = least_room;
   std::vector<std::shared_ptr<Recorder>> recorders;
   std::vector<std::weak_ptr<Sequence>> handles(cases.size());
@@ -179,7 +204,7 @@ void run_schedules(const TestDevice& device, const Subject& subject, uint64_t se
     ASSERT_NE(logits_with(adapter), logits_with(adapter - 1));
 
   const bool drafts = static_cast<bool>(subject.drafting);
-  const std::vector<Case> cases = make_cases(dice, solo_engine, adapters, drafts);
+  const std::vector<Case> cases = make_cases(dice, solo_engine, adapters, drafts, subject.diffusion);
   // Schedules are drawn until each kind of event has really happened.
   Happenings seen;
   for (int round = 0; !seen.complete(drafts) || round < 2; ++round) {
@@ -298,6 +323,48 @@ TEST_P(Schedules, NorDoThoseOfTrainedDrafters) {
       model.loaded.drafter = std::make_unique<PartialDrafter>(backend, std::move(model.loaded.drafter));
       return DraftSettings{};
     });
+  }
+}
+
+Diffusion random_canvas(Dice& dice) {
+  Diffusion settings{.max_denoising_steps = dice.between(1, 4)};
+  if (dice.one_in(2)) settings.threshold = 0.5F;
+  if (dice.one_in(2)) settings.block_length = dice.between(8, 24);
+  if (dice.one_in(2)) settings.diffusion_min_canvas_length = dice.between(1, 8);
+  return settings;
+}
+
+Diffusion random_masked(Dice& dice) {
+  // Blocks that fill pages, that straddle them and that are longer. Few lengths, so that prefixes are
+  // shared.
+  constexpr int kLengths[] = {32, 32, 12, 12, kLongestBlock};
+  return {.generation_mode = "diffusion",
+          .block_length = kLengths[dice.between(0, 4)],
+          .max_denoising_steps = dice.between(2, 6),
+          .threshold = 0.1F * static_cast<float>(dice.between(2, 8))};
+}
+
+Diffusion random_edited(Dice& dice) {
+  Diffusion settings = random_masked(dice);
+  if (dice.one_in(3)) settings.editing_threshold = 0.7F;
+  return settings;
+}
+
+Diffusion random_mode(Dice& dice) {
+  if (dice.one_in(4)) return {};
+  return dice.one_in(4) ? Diffusion{.generation_mode = "linear_speculative"} : random_masked(dice);
+}
+
+TEST_P(Schedules, DenoisedJobsGetTheBitsOfTheirSoloRuns) {
+  const std::pair<std::string, DiffusionMaker> families[] = {{"diffusion_gemma", random_canvas},
+                                                             {"llada2_moe", random_edited},
+                                                             {"nemotron_labs_diffusion", random_mode}};
+  uint64_t seed = 400;
+  for (const auto& [name, maker] : families) {
+    const std::string folder = "tests/diffusion/" + name;
+    const CacheSettings packed{{KvFormat::Scheme::uniform, 4, 4}};
+    run_schedules(GetParam(), {.folder = folder, .diffusion = maker}, ++seed);
+    run_schedules(GetParam(), {.folder = folder + "_mlx", .cache = packed, .diffusion = maker}, ++seed);
     if (HasFailure()) return;
   }
 }

@@ -14,12 +14,6 @@ namespace {
 
 constexpr const char* kGoldens = "tests/goldens";
 
-std::vector<int32_t> read_integers(const StoredTensor& tensor) {
-  std::vector<int32_t> values(tensor.bytes / sizeof(int32_t));
-  tensor.read(0, values.data(), tensor.bytes);
-  return values;
-}
-
 std::unique_ptr<Checkpoint> open_with(const std::string& folder, std::optional<Quantisation> quantisation,
                                       const std::vector<std::string>& adapters) {
   auto checkpoint = open_checkpoint(folder);
@@ -94,6 +88,12 @@ void write_random_adapter(const std::string& folder, const std::string& target, 
     writer.write(entry.name, 0, values.data(), entry.bytes());
   }
   write_file(target + "/adapter_config.json", Json::object({{"rank", rank}, {"alpha", rank}}).dump());
+}
+
+std::vector<int32_t> read_integers(const StoredTensor& tensor) {
+  std::vector<int32_t> values(tensor.bytes / sizeof(int32_t));
+  tensor.read(0, values.data(), tensor.bytes);
+  return values;
 }
 
 Golden::Golden(const std::string& folder) {

@@ -39,6 +39,8 @@ void attach_drafter(TestModel& model, Backend& backend, const std::string& folde
 /// Fills `target` with a random adapter of every `period`th matrix of the model in `folder`.
 void write_random_adapter(const std::string& folder, const std::string& target, int rank, int period);
 
+std::vector<int32_t> read_integers(const StoredTensor& tensor);
+
 /// What an outside implementation made of a checkpoint.
 struct Golden {
   explicit Golden(const std::string& folder);

@@ -56,10 +56,10 @@ def randomise(model: nn.Module) -> None:
                 randomise_tensor(name, buffer)
         if kind == "GptOssExperts":
             module.get_parameter("down_proj").div_(8)  # its inputs are that much larger
-    for module in model.modules():
-        # Gemma 4 leaves it to the key norm to scale the attention scores down.
-        if getattr(module, "scaling", None) == 1 and (norm := getattr(module, "k_norm", None)):
-            norm.weight.mul_(len(norm.weight) ** -0.5)
+    # Gemma 4 leaves it to the key norm to scale the attention scores down. DiffusionGemma has each twice.
+    unscaled = [module for module in model.modules() if getattr(module, "scaling", None) == 1]
+    for weight in {module.k_norm.weight for module in unscaled if getattr(module, "k_norm", None)}:
+        weight.mul_(len(weight) ** -0.5)
 
 
 @torch.no_grad()

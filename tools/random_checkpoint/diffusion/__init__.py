@@ -1,0 +1,1 @@
+"""Diffusion models, whose goldens hold whole generations."""
