@@ -70,6 +70,7 @@ def test_editing_and_regenerating_keep_the_other_versions(visit, weaver):
     assert texts(user.answered(lambda: user.page.keyboard.press("Enter"))) == ["Uno"]
     expect(user.page.locator(".bubble")).to_have_text(["Uno"])
     user.button("Previous version").click()
+    expect(user.page.get_by_role("button", name="Next version").first).to_be_focused()
     expect(user.page.locator(".bubble")).to_have_text(["One", "Two"])
     assert texts(user.say("Three")) == ["One", "Two", "Three"]
 

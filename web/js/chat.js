@@ -31,11 +31,12 @@ const actions = {
     chooseVersion(conversation, message);
     saveConversation(conversation);
     follower.release();
+    const pressed = document.activeElement.title;
     render();
-    views
-      .find((view) => view.message === message)
-      .footer.querySelector("button:enabled")
-      .focus();
+    const arrows = [
+      ...views.find((view) => view.message === message).footer.querySelectorAll(".versions :enabled"),
+    ];
+    (arrows.find((arrow) => arrow.title === pressed) ?? arrows[0]).focus();
   },
   readAloud(message, text) {
     readAloud(conversation, message, text, speechModel(), (error) => toast(error.message));
@@ -130,7 +131,10 @@ replies.addEventListener("end", ({ detail: message }) => {
   if (message.finish && views.at(-1)?.message === message) announce("The reply is complete.");
 });
 
-onModelChange(render);
+onModelChange(() => {
+  composer.adaptToModel();
+  render();
+});
 onHistoryChange((id, elsewhere) => {
   if (id !== conversation.id) return;
   if (!findConversation(id)) {

@@ -20,7 +20,7 @@ export class Composer {
   #text = h("textarea", {
     rows: 1,
     dir: "auto",
-    oninput: () => this.refresh(),
+    oninput: () => this.#refresh(),
     onkeydown: (event) => this.#onKey(event),
   });
   #picker = h("input", { type: "file", multiple: true, hidden: true, onchange: () => this.#onPick() });
@@ -57,7 +57,7 @@ export class Composer {
   /** While a reply is being written, the button stops it. */
   set busy(busy) {
     this.#busy = busy;
-    this.refresh();
+    this.#refresh();
   }
 
   focus() {
@@ -77,7 +77,12 @@ export class Composer {
     }
   }
 
-  refresh() {
+  /** A speech model wants a transcript for each sound that is already attached. */
+  adaptToModel() {
+    this.#showAttachments(this.#attachments);
+  }
+
+  #refresh() {
     const label = this.#busy ? "Stop" : "Send";
     if (this.#submit.title !== label) setChildren(this.#submit, icon(label.toLowerCase()));
     this.#submit.title = this.#submit.ariaLabel = label;
@@ -101,7 +106,7 @@ export class Composer {
       this.#tray,
       attachments.map((attachment) => this.#chip(attachment)),
     );
-    this.refresh();
+    this.#refresh();
   }
 
   #chip(attachment) {
