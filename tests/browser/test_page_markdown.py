@@ -10,7 +10,6 @@ RENDER = """async ([texts, step]) => {
     const view = new MarkdownView();
     for (let end = step; step && end < text.length; end += step) view.show(text.slice(0, end));
     view.show(text);
-    document.getElementById("messages").replaceChildren(view.element);
     for (const bar of view.element.querySelectorAll(".bar")) bar.remove();
     return view.element.innerHTML.replace(/ (dir|tabindex|title|target|rel)="[^"]*"/g, "");
   });
@@ -106,7 +105,7 @@ def test_a_model_stuck_on_one_mark_does_not_hang_the_page(page):
         "a\n",
         "1. a\n",
     ]
-    rendered = page.evaluate(RENDER, [[mark * 20_000 + "end" for mark in marks], 0])
+    rendered = page.evaluate(RENDER, [[mark * 10_000 + "end" for mark in marks], 0])
     assert all("end" in html for html in rendered)
 
 

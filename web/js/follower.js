@@ -19,6 +19,9 @@ export class Follower {
     observer.observe(scroller);
     observer.observe(content);
     scroller.addEventListener("scroll", () => this.#look());
+    // A small turn of the wheel may be undone by the next token before it shows as scrolling.
+    const onWheel = ({ deltaY }) => deltaY < 0 && scroller.scrollTop > 0 && this.release();
+    scroller.addEventListener("wheel", onWheel, { passive: true });
     button.addEventListener("click", () => this.follow());
   }
 
@@ -28,7 +31,7 @@ export class Follower {
     this.#following = this.#button.hidden = true;
   }
 
-  /** For when the reader unfolds something, and wants to see its start. */
+  /** For when the reader turns to something above the end. */
   release() {
     this.#following = false;
   }
