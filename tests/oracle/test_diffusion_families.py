@@ -23,4 +23,5 @@ def test_whole_generations_match(treadle, tmp_path, family):
         "--gtest_filter=*DiffusionFamilies.Give*:*DiffusionFamilies.Match*",
     ]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0 and "[  PASSED  ] 10 tests" in result.stdout, result.stdout
+    assert result.returncode == 0, result.stdout
+    assert result.stdout.count(" OK ]") == 2 * len(list(tmp_path.iterdir()))

@@ -24,6 +24,8 @@ from .mlx_models import convert_with_mlx_vlm, write_masked
 from .noise import SEED
 from .recipes import MASK_TOKEN, Case, DiffusionRecipe
 
+Prompt = tuple[list[int], dict[str, Any]]  # tokens and images
+
 ROW_STRIDE = 7
 # With weaker branches and sharper logits a row tends to keep its token, so that some canvases settle early.
 CANVAS_GAINS = {
@@ -54,18 +56,18 @@ def write_index(folder: Path) -> None:
     (folder / "model.safetensors.index.json").write_text(json.dumps(index) + "\n")
 
 
-def prompt_of(folder: Path, case: Case, seed: int) -> tuple[list[int], dict[str, Any]]:
+def prompt_of(folder: Path, case: Case, seed: int) -> Prompt:
     if case.prompt_length > 0:
         return random_tokens(MASK_TOKEN, seed)[: case.prompt_length].tolist(), {}
     inputs = dict(processed(folder, json.loads((folder / "conversation.json").read_text()), folder))
     return inputs.pop("input_ids")[0].tolist(), inputs
 
 
-def generate(folder: Path, case: Case, seed: int, with_transformers: bool) -> Generation:
-    prompt, images = prompt_of(folder, case, seed)
+def generate(folder: Path, case: Case, prompt: Prompt, with_transformers: bool) -> Generation:
+    tokens, images = prompt
 
     def run(end_token: int) -> Generation:
-        generation = Generation(prompt, case.max_tokens, case.settings, end_token, images)
+        generation = Generation(tokens, case.max_tokens, case.settings, end_token, images)
         if with_transformers and transformers_loop.can_run(generation):
             transformers_loop.run(folder, generation)
         else:
@@ -106,14 +108,13 @@ def write_generations(folder: Path, generations: Mapping[str, Generation], all_r
 def write_golden(
     folder: Path, cases: Mapping[str, Case], with_transformers: bool, all_rows: bool = False
 ) -> None:
-    generations = {
-        name: generate(folder, case, index, with_transformers)
-        for index, (name, case) in enumerate(cases.items())
-    }
+    # Once mlx-vlm has loaded a model, its processors stand in for those of transformers.
+    prompts = {name: prompt_of(folder, case, index) for index, (name, case) in enumerate(cases.items())}
+    generations = {name: generate(folder, cases[name], prompts[name], with_transformers) for name in cases}
     write_generations(folder, generations, all_rows)
 
 
-def write_diffusion(recipe: DiffusionRecipe, folder: Path, seed: int) -> None:
+def write_diffusion(recipe: DiffusionRecipe, folder: Path, seed: int, all_rows: bool = False) -> None:
     logging.disable_progress_bar()
     torch.manual_seed(seed)
     model = recipe.model
@@ -135,6 +136,8 @@ def write_diffusion(recipe: DiffusionRecipe, folder: Path, seed: int) -> None:
             source, result = result, Path(scratch, "mlx")
             (source / "conversation.json").unlink(missing_ok=True)
             convert_with_mlx_vlm(source, result, quantise=True)
-        write_golden(result, recipe.cases, with_transformers=is_canvas and not recipe.converted)
+        write_golden(
+            result, recipe.cases, with_transformers=is_canvas and not recipe.converted, all_rows=all_rows
+        )
         for file in result.iterdir():
             shutil.move(file, folder)
