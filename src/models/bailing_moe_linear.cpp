@@ -84,8 +84,13 @@ std::unique_ptr<Network> build(const Config& config, const Weights& weights, Cac
   const Decoder decoder(config, weights);
   const NetworkShape& shape = decoder.shape();
   std::vector<float> final_weight = weights.values("model.norm.weight", shape.width);
-  if (config.flag("norm_head", false))
+  if (config.flag("norm_head", false)) {
     divide_by_column_lengths(final_weight, *weights["lm_head"].source(shape.vocabulary, shape.width));
+    // An adapter of the head would see its input divided too.
+    for (const LowRank& change : weights["lm_head"].changes({shape.vocabulary, shape.width})) {
+      if (change.rank > 0) config.reject("norm_head", "rules out an adapter that changes lm_head");
+    }
+  }
   const Vocabulary vocabulary =
       Vocabulary::load(config, shape.width, weights["model.word_embeddings"], weights["lm_head"],
                        weights.rms_norm(final_weight, decoder.epsilon()));

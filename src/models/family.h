@@ -51,5 +51,6 @@ extern const Family kQwen3Moe;
 extern const Family kQwen3Next;
 extern const Family kQwen3Vl;
 extern const Family kQwen3VlMoe;
+extern const Family kSmolLm3;
 
 }  // namespace treadle

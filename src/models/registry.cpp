@@ -51,6 +51,7 @@ constexpr Entry kRegistry[] = {
     {"qwen3_next", "Qwen3NextForCausalLM", &kQwen3Next},
     {"qwen3_vl", "Qwen3VLForConditionalGeneration", &kQwen3Vl},
     {"qwen3_vl_moe", "Qwen3VLMoeForConditionalGeneration", &kQwen3VlMoe},
+    {"smollm3", "SmolLM3ForCausalLM", &kSmolLm3},
     {"smolvlm", "SmolVLMForConditionalGeneration", &kIdefics3},
 };
 

@@ -67,7 +67,9 @@ def convert(treadle, source, target, *flags):
     command = [treadle, "convert", "--hf-path", source, "--mlx-path", target, *flags]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    return "\n".join(line for line in result.stderr.splitlines() if not line.startswith("Writing"))
+    return "\n".join(
+        line for line in result.stderr.splitlines() if not line.startswith(("Writing", "Converting ["))
+    )
 
 
 def change_config(folder, change):
@@ -159,6 +161,16 @@ VARIANTS = {
         "mistral",
         {"sliding_window": None, "tie_word_embeddings": False},
         wrapper=RECIPES["ministral3"].wrapper,
+    ),
+    "smollm3 with a period and a window": variant(
+        "smollm3",
+        {
+            "no_rope_layers": None,
+            "no_rope_layer_interval": 2,
+            "use_sliding_window": True,
+            "sliding_window": 40,
+        },
+        published={"no_rope_layers": None, "layer_types": None},
     ),
     "phi3 newly spelled": variant("phi3", **NEW_SPELLING),
     "bailing with six heads and a normalised head": variant(

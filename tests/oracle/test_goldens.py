@@ -68,6 +68,7 @@ def test_both_oracles_agree_on_a_new_checkpoint(tmp_path):
         ("gpt_oss", {"swiglu_limit": 100.0}, FLOAT_BOUND),
         ("lfm2", {"conv_bias": False}, LOOSEST_BOUND),
         ("apertus", {"rope_scaling": {"rope_type": "default"}}, LOOSEST_BOUND),
+        ("smollm3", {"no_rope_layers": [1, 1]}, LOOSEST_BOUND),
         ("afmoe", {"mup_enabled": False}, LOOSEST_BOUND),
         ("afmoe", {"sliding_window": 41}, LOOSEST_BOUND),
         ("ministral3", {"rope_parameters": MINISTRAL_ROPE | {"llama_4_scaling_beta": 0.0}}, LOOSEST_BOUND),

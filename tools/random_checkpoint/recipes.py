@@ -270,6 +270,7 @@ RECIPES = {
         decoder(head_dim=None, tie_word_embeddings=False, rope_parameters=LLAMA3_ROPE),
         published={"mlp_bias": False, "post_norm": False, "qk_norm": True},
     ),
+    "smollm3": Recipe("smollm3", decoder(head_dim=None, no_rope_layers=[0, 1], pad_token_id=0)),
     "afmoe": Recipe(
         "afmoe",
         decoder(
