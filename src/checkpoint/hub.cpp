@@ -25,6 +25,11 @@ bool is_hub_id(std::string_view id) {
          (slash == std::string_view::npos || is_hub_name(id.substr(slash + 1)));
 }
 
+HubCache cache_of(const std::string& id, const HubSettings& settings) {
+  if (!is_hub_id(id)) fail("'{}' is not a hub id such as owner/name", id);
+  return {settings.cache, id};
+}
+
 /// Runs `work`, and says in its error what was being downloaded.
 template <typename Work>
 auto downloading(std::string_view what, const Work& work) {
@@ -40,6 +45,7 @@ auto downloading(std::string_view what, const Work& work) {
 enum class Cached { partly, enough, wholly };
 
 Cached how_cached(const HubCache& cache, const std::string& commit) {
+  if (commit.empty()) return Cached::partly;
   const std::string snapshot = cache.snapshot(commit);
   const std::optional<HubFiles> files = cache.listing(commit);
   if (!files) return looks_complete(snapshot) ? Cached::wholly : Cached::partly;
@@ -128,7 +134,7 @@ std::string resolve_model(const std::string& folder_or_id, const HubSettings& se
 
   const HubCache cache(settings.cache, folder_or_id);
   const std::string commit = cache.main_commit();
-  const Cached cached = commit.empty() ? Cached::partly : how_cached(cache, commit);
+  const Cached cached = how_cached(cache, commit);
   if (cached == Cached::wholly) return cache.snapshot(commit);
   try {
     return download_model(folder_or_id, cache, settings, on_progress);
@@ -137,6 +143,32 @@ std::string resolve_model(const std::string& folder_or_id, const HubSettings& se
     warn("{}; using the files that are cached", error.what());
     return cache.snapshot(commit);
   }
+}
+
+std::string pull_model(const std::string& id, const HubSettings& settings,
+                       const OnDownloadProgress& on_progress) {
+  const HubCache cache = cache_of(id, settings);
+  if (settings.offline) fail(ErrorKind::unavailable, "cannot download {}: HF_HUB_OFFLINE is set", id);
+  return download_model(id, cache, settings, on_progress);
+}
+
+std::vector<CachedModel> cached_models(const HubSettings& settings) {
+  std::vector<CachedModel> models;
+  for (const std::string& id : HubCache::ids_in(settings.cache)) {
+    if (!is_hub_id(id)) continue;
+    const HubCache cache(settings.cache, id);
+    const std::string commit = cache.main_commit();
+    models.push_back(
+        {id, cache.bytes(), how_cached(cache, commit) == Cached::partly ? "" : cache.snapshot(commit)});
+  }
+  return models;
+}
+
+void remove_cached_model(const std::string& id, const HubSettings& settings) {
+  const HubCache cache = cache_of(id, settings);
+  if (cache.is_downloading())
+    fail(ErrorKind::unavailable, "{} is being downloaded; try again afterwards", id);
+  cache.remove();
 }
 
 }  // namespace treadle

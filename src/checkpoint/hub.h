@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "checkpoint/hub_settings.h"
 
@@ -26,5 +27,20 @@ std::string resolve_model(const std::string& folder_or_id, const OnDownloadProgr
 /// The same with explicit settings, where the other takes them from the environment.
 std::string resolve_model(const std::string& folder_or_id, const HubSettings& settings,
                           const OnDownloadProgress& on_progress);
+
+/// Brings the latest commit of a hub id into the cache, and returns its folder.
+std::string pull_model(const std::string& id, const HubSettings& settings,
+                       const OnDownloadProgress& on_progress);
+
+struct CachedModel {
+  std::string id;
+  uint64_t bytes = 0;  ///< Of all its commits, and of files that other programs fetched.
+  std::string folder;  ///< Empty if it cannot run without a download.
+};
+
+/// In the order of their ids.
+std::vector<CachedModel> cached_models(const HubSettings& settings);
+/// Fails while the model is being downloaded.
+void remove_cached_model(const std::string& id, const HubSettings& settings);
 
 }  // namespace treadle

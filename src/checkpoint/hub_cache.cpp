@@ -1,7 +1,10 @@
 #include "checkpoint/hub_cache.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 
@@ -13,6 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kFolderPrefix = "models--";
 constexpr int kTreeFormat = 1;
 // huggingface_hub would take a snapshot for broken if a listing under its own name showed files that we
 // left out, so ours has the same format and another name.
@@ -21,7 +25,7 @@ constexpr const char* kPythonListing = ".json";
 
 std::string folder_name(std::string id) {
   if (const size_t slash = id.find('/'); slash != std::string::npos) id.replace(slash, 1, "--");
-  return "models--" + id;
+  return std::string(kFolderPrefix) + id;
 }
 
 void make_folder(const std::string& path) {
@@ -57,6 +61,26 @@ std::optional<HubFiles> read_listing(const std::string& path) {
   }
 }
 
+/// Empty for a folder that is not there.
+template <typename Iterator = fs::directory_iterator>
+std::vector<fs::directory_entry> entries_of(const std::string& folder) {
+  std::vector<fs::directory_entry> entries;
+  std::error_code error;
+  for (Iterator next(folder, error); !error && next != Iterator(); next.increment(error))
+    entries.push_back(*next);
+  if (error && error != std::errc::no_such_file_or_directory)
+    fail(ErrorKind::unavailable, "cannot read {}: {}", folder, error.message());
+  return entries;
+}
+
+bool is_locked(const fs::path& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  const bool locked = ::flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  ::close(descriptor);
+  return locked;
+}
+
 bool has_size(const std::string& path, uint64_t size) {
   return path_exists(path) && size_on_disk(path) == size;
 }
@@ -65,6 +89,19 @@ bool has_size(const std::string& path, uint64_t size) {
 
 HubCache::HubCache(const std::string& root, const std::string& id)
     : folder_(root + "/" + folder_name(id)), locks_(root + "/.locks/" + folder_name(id)) {}
+
+std::vector<std::string> HubCache::ids_in(const std::string& root) {
+  std::vector<std::string> ids;
+  for (const fs::directory_entry& entry : entries_of(root)) {
+    std::string name = entry.path().filename();
+    if (!name.starts_with(kFolderPrefix) || !is_directory(entry.path())) continue;
+    name.erase(0, kFolderPrefix.size());
+    if (const size_t dashes = name.find("--"); dashes != std::string::npos) name.replace(dashes, 2, "/");
+    ids.push_back(std::move(name));
+  }
+  std::ranges::sort(ids);
+  return ids;
+}
 
 std::string HubCache::main_commit() const {
   const std::string path = folder_ + "/refs/main";
@@ -122,6 +159,23 @@ void HubCache::link(const std::string& commit, const HubFile& file) const {
   if (::symlink(("../../blobs/" + file.hash).c_str(), path.c_str()) == 0) return;
   if (errno != EPERM && errno != EOPNOTSUPP) fail_to_write_cache(path, errno);
   move_file(blob(file), path);  // this file system has no links
+}
+
+uint64_t HubCache::bytes() const {
+  uint64_t total = 0;
+  for (const fs::directory_entry& entry : entries_of<fs::recursive_directory_iterator>(folder_))
+    total += entry.is_symlink() ? 0 : size_on_disk(entry.path());
+  return total;
+}
+
+bool HubCache::is_downloading() const {
+  return std::ranges::any_of(entries_of(locks_), is_locked, &fs::directory_entry::path);
+}
+
+void HubCache::remove() const {
+  std::error_code error;
+  fs::remove_all(folder_, error);
+  if (error) fail(ErrorKind::unavailable, "cannot remove {}: {}", folder_, error.message());
 }
 
 uint64_t size_on_disk(const std::string& path) {

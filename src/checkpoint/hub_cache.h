@@ -16,6 +16,9 @@ class HubCache {
  public:
   HubCache(const std::string& root, const std::string& id);
 
+  /// Of all models under `root`, in order.
+  static std::vector<std::string> ids_in(const std::string& root);
+
   /// Empty when there is none.
   std::string main_commit() const;
   void set_main_commit(const std::string& commit) const;
@@ -35,6 +38,10 @@ class HubCache {
   void make_room(const std::string& commit, const HubFiles& files) const;
   /// Puts a file whose blob is there into a snapshot.
   void link(const std::string& commit, const HubFile& file) const;
+
+  uint64_t bytes() const;
+  bool is_downloading() const;
+  void remove() const;
 
  private:
   std::string folder_;

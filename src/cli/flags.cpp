@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "cli/completions.h"
 #include "cli/terminal.h"
 #include "core/error.h"
 
@@ -117,7 +118,10 @@ void Flags::add_count(std::string_view declaration, int& target, int least, std:
 }
 
 void Flags::add_action(std::string_view declaration, Setter setter, std::string_view help) {
-  Flag flag{.takes_many = declaration.ends_with("..."), .setter = std::move(setter)};
+  Flag flag{.takes_many = declaration.ends_with("..."),
+            .setter = std::move(setter),
+            .declaration = std::string(declaration),
+            .help = std::string(help)};
   for (size_t start = 0; start < declaration.size();) {
     const size_t end = std::min(declaration.find_first_of(", ", start), declaration.size());
     const std::string_view word = declaration.substr(start, end - start);
@@ -127,6 +131,11 @@ void Flags::add_action(std::string_view declaration, Setter setter, std::string_
   }
   flags_.push_back(std::move(flag));
   help_ += fmt::format("  {:<34} {}\n", declaration, help);
+}
+
+void Flags::add_operands(std::string_view usage, std::vector<std::string>& target,
+                         std::function<std::vector<std::string>()> candidates) {
+  operands_ = {fmt::format(" {}", usage), &target, std::move(candidates)};
 }
 
 void Flags::section(std::string_view title) {
@@ -164,13 +173,39 @@ void Flags::set(const Flag& flag, std::string_view source, std::string_view valu
   given_[flag.names[0]] = value;
 }
 
+void Flags::complete(std::span<const std::string> words) const {
+  const std::string& typed = words.back();
+  words = words.first(words.size() - 1);
+  if (!words.empty() && has(words.back())) {
+    const Flag& flag = find(words.back());
+    if (flag.takes_value) return offer_values(typed, flag.declaration, flag.help);
+  }
+  if (operands_.target != nullptr && !typed.starts_with('-')) {
+    std::ranges::remove_copy_if(words, std::back_inserter(*operands_.target), looks_like_flag);
+    for (const std::string& candidate : operands_.candidates()) offer(typed, candidate);
+    return;
+  }
+  for (const Flag& flag : flags_) {
+    for (const std::string& name : flag.names) offer(typed, name, flag.help);
+  }
+  offer(typed, "--help", "Show the flags and examples");
+}
+
 bool Flags::parse(std::span<const std::string> arguments) {
+  if (arguments.size() > 1 && arguments[0] == kComplete) {
+    complete(arguments.subspan(1));
+    return false;
+  }
   for (size_t next = 0; next < arguments.size();) {
     const std::string_view argument = arguments[next++];
     if (argument == "--help" || argument == "-h") {
-      print(fmt::format("Usage: treadle {} [flags]\n\n{}\n{}\nExamples:\n{}", command_, about_, help_,
-                        examples_));
+      print(fmt::format("Usage: treadle {}{}{}\n\n{}\n{}\nExamples:\n{}", command_, operands_.usage,
+                        flags_.empty() ? "" : " [flags]", about_, help_, examples_));
       return false;
+    }
+    if (operands_.target != nullptr && !looks_like_flag(argument)) {
+      operands_.target->emplace_back(argument);
+      continue;
     }
     const size_t equals = argument.starts_with("--") ? argument.find('=') : std::string_view::npos;
     const std::string_view name = argument.substr(0, equals);

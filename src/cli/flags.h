@@ -53,10 +53,13 @@ class Flags {
   void add_count(std::string_view declaration, int& target, int least, std::string_view help);
   /// A flag without a value gives its setter "true".
   void add_action(std::string_view declaration, Setter setter, std::string_view help);
+  /// Collects the arguments that are not flags. `candidates` gives those that may come next, for a shell.
+  void add_operands(std::string_view usage, std::vector<std::string>& target,
+                    std::function<std::vector<std::string>()> candidates);
   /// Heads the flags that follow in the help.
   void section(std::string_view title);
 
-  /// Returns false if it printed the help, so that there is nothing left to do.
+  /// Returns false if it printed the help or completions, so that there is nothing left to do.
   bool parse(std::span<const std::string> arguments);
   /// Sets each flag that was not given from its variable: --max-tokens from TREADLE_MAX_TOKENS.
   void read_environment();
@@ -84,18 +87,26 @@ class Flags {
     bool takes_value;
     bool takes_many;
     Setter setter;
+    std::string declaration;
+    std::string help;
 
     bool is_named(std::string_view name) const;
   };
 
   const Flag& find(std::string_view name) const;
   void set(const Flag& flag, std::string_view source, std::string_view value);
+  void complete(std::span<const std::string> words) const;
 
   std::string command_;
   std::string about_;
   std::string examples_;
   std::string help_;
   std::vector<Flag> flags_;
+  struct {
+    std::string usage;
+    std::vector<std::string>* target = nullptr;
+    std::function<std::vector<std::string>()> candidates;
+  } operands_;
   std::map<std::string, std::string, std::less<>> given_;
 };
 

@@ -92,6 +92,17 @@ class Hub : public testing::Test {
   HubSettings settings_{.cache = cache_.path(), .endpoint = hub_.endpoint(), .retry_pause_ms = 1};
 };
 
+TEST_F(Hub, PullingFollowsTheLatestCommitAndFetchesOnlyWhatChanged) {
+  const std::string first = resolve();
+  hub_.put("config.json", "{ }");
+  EXPECT_EQ(resolve(), first);
+  const std::string second = pull_model(MockHub::kId, settings_, {});
+  EXPECT_EQ(read_file(second + "/config.json"), "{ }");
+  EXPECT_EQ(resolve(), second);
+  EXPECT_EQ(cached_models(settings_).at(0).folder, second);
+  EXPECT_LT(cached_models(settings_).at(0).bytes, 2 * kWeightBytes);
+}
+
 TEST_F(Hub, TakesFoldersAndRejectsOtherPaths) {
   EXPECT_EQ(resolve_model(cache_.path(), settings_, {}), cache_.path());
   write_file(cache_ / "file", "");

@@ -11,7 +11,7 @@
 namespace treadle {
 namespace {
 
-constexpr const char* kFolder = "tests/goldens/qwen3";
+constexpr const char* kFolder = "tests/goldens/llama";
 constexpr const char* kHello = R"([{"role": "user", "content": "Hello"}])";
 
 template <typename T>

@@ -14,7 +14,7 @@ using Ids = std::vector<int32_t>;
 
 class Library : public testing::Test {
  protected:
-  static constexpr const char* kFolder = "tests/goldens/qwen3";
+  static constexpr const char* kFolder = "tests/goldens/llama";
   const Request endless_{.prompt = Ids{4, 5, 6}, .ignore_eos = true};
   Model model_ = Model::load(kFolder, {.device = "cpu", .threads = 1, .rolling_kv_size = 256});
 };

@@ -25,12 +25,12 @@ def test_the_library_exports_the_public_api_and_nothing_else(treadle):
 
 @pytest.mark.parametrize(("example", "tokens"), [("stream", 40), ("batch", 20)])
 def test_an_example_continues_a_text(cli, treadle, goldens, example, tokens):
-    expected = cli.reply(goldens / "qwen3", "--prompt", "The loom", "--ignore-chat-template", "-m", tokens)
-    text = subprocess.check_output([treadle.parent / f"example_{example}", goldens / "qwen3", "The loom"])
+    expected = cli.reply(goldens / "llama", "--prompt", "The loom", "--ignore-chat-template", "-m", tokens)
+    text = subprocess.check_output([treadle.parent / f"example_{example}", goldens / "llama", "The loom"])
     assert text.decode().startswith(expected + "\n")
 
 
 def test_the_chat_example_reuses_its_cache(treadle, goldens):
-    text = output(treadle.parent / "example_chat", goldens / "qwen3", "Hello", "Go on")
+    text = output(treadle.parent / "example_chat", goldens / "llama", "Hello", "Go on")
     first, second = map(int, re.findall(r"(\d+) of \d+ tokens cached", text))
     assert first == 0 < second
