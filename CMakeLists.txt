@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(treadle VERSION 0.1.0 LANGUAGES CXX)
+project(treadle VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Runs open models on CPUs and NVIDIA GPUs")
 
 option(TREADLE_CUDA "Build the CUDA back end, a module that is loaded at run time" OFF)
+option(TREADLE_PYTHON "Build the Python package, for Python_EXECUTABLE" OFF)
 option(TREADLE_TESTS "Build the tests" ON)
 option(TREADLE_WERROR "Treat warnings as errors" OFF)
 set(TREADLE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -22,7 +24,7 @@ treadle_folder(layers LINKS treadle_step treadle_media)
 treadle_folder(models LINKS treadle_layers)
 treadle_folder(engine LINKS treadle_models PkgConfig::xxhash)
 treadle_folder(api LINKS treadle_engine treadle_text)
-set_source_files_properties(src/api/device.cpp src/api/prompt_cache.cpp src/cli/main.cpp
+set_source_files_properties(src/api/device.cpp src/api/prompt_cache.cpp
                             PROPERTIES COMPILE_DEFINITIONS TREADLE_VERSION="${PROJECT_VERSION}")
 add_subdirectory(src/library)
 treadle_folder(server LINKS treadle_api Boost::headers CURL::libcurl)
@@ -46,6 +48,12 @@ target_link_libraries(bench_grammar PRIVATE treadle_text)
 
 add_executable(bench_codec EXCLUDE_FROM_ALL bench/codec.cpp)
 target_link_libraries(bench_codec PRIVATE treadle_models)
+
+include(cmake/install.cmake)
+
+if(TREADLE_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(TREADLE_TESTS)
   enable_testing()

@@ -15,6 +15,17 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# For pip, which has nobody to ask: CUDA is built where there are a GPU and a compiler.
+if(TREADLE_CUDA STREQUAL "auto")
+  execute_process(COMMAND nvidia-smi -L RESULT_VARIABLE no_gpu OUTPUT_QUIET ERROR_QUIET)
+  find_program(nvcc NAMES $ENV{CUDACXX} nvcc PATHS /usr/local/cuda/bin NO_CACHE)
+  set(TREADLE_CUDA OFF)
+  if(nvcc AND NOT no_gpu)
+    set(TREADLE_CUDA ON)
+    set(CMAKE_CUDA_COMPILER ${nvcc})
+  endif()
+endif()
+
 find_program(TREADLE_CCACHE ccache)
 if(TREADLE_CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${TREADLE_CCACHE})

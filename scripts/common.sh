@@ -8,6 +8,8 @@ build=$(cd "$root" && realpath -m "${TREADLE_BUILD:-build}")
 export TREADLE_BUILD=$build
 # Clones in different folders then share their compiled objects.
 export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$root}
+# Options with which the build folder also gets the Python package, for the tests.
+with_python=(-DTREADLE_PYTHON=ON "-DPython_EXECUTABLE=$root/.venv-test/bin/python")
 
 say() { echo "treadle: $*" >&2; }
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Everything that CI does, then the web page in Chromium, replicas behind HAProxy, the live oracles (gigabytes of
-# PyTorch), NEON under qemu, and the C++ tests under sanitizers.
+# Everything that CI does, then the web page in Chromium, replicas behind HAProxy, the packages, the live
+# oracles (gigabytes of PyTorch), NEON under qemu, and the C++ tests under sanitizers.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -12,6 +12,8 @@ cd "$root"
 scripts/setup.sh browser deploy
 .venv-browser/bin/python -m pytest -q tests/browser
 .venv-test/bin/python -m pytest -q tests/deploy
+
+scripts/check-packages.sh
 
 scripts/setup.sh oracle
 TREADLE_REQUIRE_REAL_MODELS=1 .venv-oracle/bin/python -m pytest -q tests/oracle

@@ -6,8 +6,8 @@ source "$(dirname "$0")/common.sh"
 (($# == 0)) || die "scripts/lint.sh takes no arguments"
 cd "$root"
 
-scripts/setup.sh build lint
-scripts/build.sh build.ninja
+scripts/setup.sh build lint test
+scripts/build.sh "${with_python[@]}" build.ninja
 PATH=$root/.venv-lint/bin:$PATH
 
 failed=()

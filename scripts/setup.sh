@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named parts: build (the default), test, lint, oracle, cuda, arm, browser, deploy.
-# System packages come through apt; Python packages go into .venv-<part> in the project's folder.
+# Installs what is missing for the named parts: build (the default), test, lint, oracle, cuda, arm, browser, deploy,
+# packages. System packages come through apt; Python packages go into .venv-<part> in the project's folder.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -86,7 +86,12 @@ for part in "${@:-build}"; do
         libjpeg-dev libpng-dev libwebp-dev libsndfile1-dev libsoxr-dev libflac-dev libogg-dev libmpg123-dev libmp3lame-dev libopusenc-dev \
         libgtest-dev 'libboost1.83-dev|libboost1.81-dev|libboost1.88-dev'
       ;;
-    test | oracle) need_environment "$part" ;;
+    test)
+      need_packages python3-dev
+      need_environment test
+      ;;
+    oracle) need_environment oracle ;;
+    packages) need_packages dpkg-dev file git python3-dev python3-venv zsh fish ;;
     lint)
       # One version of clang-format, because each lays code out a little differently.
       need_packages git shellcheck clang-format-14 'clang-tidy-22|clang-tidy-19|clang-tidy-18'
@@ -99,6 +104,6 @@ for part in "${@:-build}"; do
       need_environment browser
       ;;
     deploy) need_packages haproxy systemd ;;
-    *) die "unknown part \"$part\"; choose from build, test, lint, oracle, cuda, arm, browser and deploy" ;;
+    *) die "unknown part \"$part\"; choose from build, test, lint, oracle, cuda, arm, browser, deploy and packages" ;;
   esac
 done

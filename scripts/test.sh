@@ -8,7 +8,7 @@ source "$(dirname "$0")/common.sh"
 cd "$root"
 
 scripts/setup.sh build test
-scripts/build.sh
+scripts/build.sh "${with_python[@]}"
 
 status=0
 ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
