@@ -175,7 +175,8 @@ Verdict verify_kernels(ModelSource source, const LoadOptions& options, const Wor
   source.routing = std::make_shared<RoutingLog>();
   Model tested = load_model(source, options);
   const ModelInfo& info = tested.info();
-  const bool int8_activations = info.device == "cpu" && info.weight_bytes < info.parameters * 3 / 2;
+  const bool int8_activations =
+      info.device == "cpu" && (options.quantize_bits > 0 || info.weight_bytes < info.parameters * 3 / 2);
   Verdict verdict{.bound = int8_activations ? 5e-2 : 2e-2};
   const auto load_reference = [&] {
     LoadOptions plain = options;

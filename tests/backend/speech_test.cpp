@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "backend/speech_rows.h"
 #include "support/devices.h"
@@ -91,8 +92,14 @@ TEST_P(SpeechOpsTest, DrawsByTheRule) {
                           random_values(values, 3, 5)};
     logits[0][0] = -20;
     std::vector<SpeechRecord> records;
-    for (const DrawRule rule :
-         {DrawRule{}, {0.7F, 5, 1}, {1e-5F, 30, 0.9F}, {1, 0, 0.5F}, {1, 0, 1}, {2, 5000, 0}}) {
+    for (const DrawRule rule : {DrawRule{},
+                                {0.7F, 5, 1},
+                                {1e-5F, 30, 0.9F},
+                                {1, 0, 0.5F},
+                                {1, 0, 1},
+                                {2, 5000, 0},
+                                {9, 32, 1},
+                                {9, 300, 0.9F}}) {
       for (uint32_t frame = 0; frame < 6; ++frame)
         records.push_back({.rule = rule, .seed = records.size() << 30, .frame = frame});
     }
@@ -107,6 +114,15 @@ TEST_P(SpeechOpsTest, DrawsByTheRule) {
           << values << " " << row;
     }
   }
+}
+
+TEST_P(SpeechOpsTest, KeepsTheLowestIndicesOfEqualLogits) {
+  std::vector<SpeechRecord> records(40, {.rule = {1, 3, 1}, .may_end = false});
+  for (uint32_t frame = 0; frame < records.size(); ++frame) records[frame].frame = frame;
+  std::set<int> drawn;
+  for (const SpeechRow& row : draw(records, {std::vector<float>(kAlphabet.candidates(0))}))
+    drawn.insert(row.codes[0]);
+  EXPECT_EQ(drawn, (std::set{0, 1, 2}));
 }
 
 TEST_P(SpeechOpsTest, DropsTheCandidateThatCrossesTopP) {

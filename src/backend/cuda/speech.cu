@@ -8,7 +8,8 @@ namespace {
 
 constexpr int kThreads = 512;
 constexpr int kWarps = kThreads / kWarp;
-constexpr int kMostGroups = SpeechOps::kMostCodeValues / kWarp + 1;
+constexpr int kMostCandidates = SpeechOps::kMostCodeValues + 1;
+constexpr int kOwnCandidates = divide_up(kMostCandidates, kThreads);
 
 __global__ void unpack_rows(const __grid_constant__ SpeechBatch batch) {
   admit_next_kernel();
@@ -55,99 +56,160 @@ __global__ void join_halves(const __grid_constant__ JoinOp op) {
   store_normalized([&](int column) { return hidden[column] * factor * op.earlier_norm.weight[column]; });
 }
 
-/// A row's candidates, in groups of a warp's width. Few are ever kept, so they are ranked one at a time: each
-/// is the best of the groups' best, and only its own group has to be searched again.
-struct Ranking {
-  uint32_t keys[kMostGroups * kWarp];  ///< 0 for one that is ranked already.
-  uint32_t best[kMostGroups];
-  uint16_t ranked[kMostGroups * kWarp];
+/// A candidate as one number, which is the larger the earlier it ranks.
+using Entry = uint64_t;
+
+__device__ Entry entry_of(float logit, int index) {
+  return Entry{key_of(logit)} << 32 | ~static_cast<uint32_t>(index);
+}
+__device__ float logit_of(Entry entry) {
+  return value_of(entry >> 32);
+}
+__device__ int index_of(Entry entry) {
+  return static_cast<int>(~static_cast<uint32_t>(entry));
+}
+
+struct DrawMemory {
+  Entry entries[kMostCandidates];
+  uint16_t ranked[kMostCandidates];  ///< Places in `entries`.
+  float maxima[2 * kWarps];          ///< Of each half of a warp.
   float exchange[kWarps];
+  int count;
   int chosen;
-
-  /// For one warp.
-  __device__ int take_best(int groups, float& logit) {
-    const int lane = lane_index();
-    uint32_t own = 0;
-    int own_group = 0;
-    for (int group = lane; group < groups; group += kWarp) {
-      if (best[group] > own) own_group = group;
-      own = max(own, best[group]);
-    }
-    const uint32_t key = __reduce_max_sync(kAllLanes, own);
-    const int group = __reduce_min_sync(kAllLanes, own == key ? own_group : groups);
-    uint32_t& member = keys[group * kWarp + lane];
-    const int place = __ffs(__ballot_sync(kAllLanes, member == key)) - 1;
-    if (lane == place) member = 0;
-    const uint32_t rest = __reduce_max_sync(kAllLanes, member);
-    if (lane == 0) best[group] = rest;
-    __syncwarp();
-    logit = value_of(key);
-    return group * kWarp + place;
-  }
-
-  /// For the whole block.
-  __device__ int draw(const float* logits, int count, float largest, const DrawRule& rule, float uniform) {
-    const auto weight = [&](float logit) { return expf((logit - largest) / rule.temperature); };
-    const int groups = (count + kWarp - 1) / kWarp;
-    float all = 0;
-    for (int index = threadIdx.x; index < groups * kWarp; index += kThreads) {
-      if (index < count) all += weight(logits[index]);
-      const uint32_t key = keys[index] = index < count ? key_of(logits[index]) : 0;
-      const uint32_t group_best = __reduce_max_sync(kAllLanes, key);
-      if (lane_index() == 0) best[index / kWarp] = group_best;
-    }
-    all = reduce_block(all, 0.0F, exchange, Sum{});
-
-    if (warp_index() == 0) {
-      const int most = rule.top_k > 0 ? min(rule.top_k, count) : count;
-      const float limit = rule.top_p < 1 ? rule.top_p * all : INFINITY;
-      float total = 0;
-      int kept = 0;
-      for (float logit = 0; kept < most; ++kept) {
-        const int index = take_best(groups, logit);
-        if (kept > 0 && total + weight(logit) > limit) break;
-        total += weight(logit);
-        if (lane_index() == 0) ranked[kept] = index;
-      }
-      if (lane_index() == 0) {
-        int rank = 0;
-        for (float left = uniform * total; rank < kept - 1; ++rank) {
-          left -= weight(logits[ranked[rank]]);
-          if (left <= 0) break;
-        }
-        chosen = ranked[rank];
-      }
-    }
-    __syncthreads();
-    return chosen;
-  }
 };
 
-__global__ void __launch_bounds__(kThreads) draw_code(const __grid_constant__ DrawCodeOp op) {
-  __shared__ Ranking ranking;
+/// A block's draws from one row of logits. Few candidates are ever kept, so at first only a shortlist is
+/// ranked: those that reach the lowest of 32 groups' maxima, which are about 130 and never fewer than the
+/// best 32.
+class Drawer {
+ public:
+  /// Each thread brings the logits threadIdx.x, threadIdx.x + kThreads and so on, with -infinity for those
+  /// that are not candidates.
+  __device__ Drawer(const float (&logits)[kOwnCandidates], DrawMemory& memory)
+      : logits_(logits), memory_(memory) {
+    float own = -INFINITY;
+#pragma unroll
+    for (const float logit : logits) own = max(own, logit);
+    own = reduce_lanes<1, kWarp / 4>(own, Max{});
+    if (threadIdx.x % (kWarp / 2) == 0) memory.maxima[threadIdx.x / (kWarp / 2)] = own;
+    __syncthreads();
+    const uint32_t key = key_of(memory.maxima[lane_index()]);
+    largest_ = value_of(__reduce_max_sync(kAllLanes, key));
+    shortlist_edge_ = value_of(__reduce_min_sync(kAllLanes, key));
+  }
+
+  __device__ int draw(const DrawRule& rule, float uniform) {
+    float all = 0;
+#pragma unroll
+    for (const float logit : logits_) all += weight(logit, rule);
+    all = reduce_block(all, 0.0F, memory_.exchange, Sum{});
+#pragma unroll 1
+    for (float edge = shortlist_edge_;; edge = -INFINITY) {
+      rank_down_to(edge);
+      if (warp_index() == 0)
+        choose(rule, rule.top_p < 1 ? rule.top_p * all : INFINITY, uniform, edge == -INFINITY);
+      __syncthreads();
+      if (memory_.chosen >= 0) return memory_.chosen;
+    }
+  }
+
+ private:
+  struct Walk {
+    int rank;
+    float before;  ///< The weight of the earlier ranks.
+  };
+
+  __device__ float weight(float logit, const DrawRule& rule) const {
+    return expf((logit - largest_) / rule.temperature);
+  }
+
+  __device__ void rank_down_to(float edge) {
+    if (threadIdx.x == 0) memory_.count = 0;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kOwnCandidates; ++i) {
+      if (logits_[i] >= edge && logits_[i] > -INFINITY)
+        memory_.entries[atomicAdd(&memory_.count, 1)] = entry_of(logits_[i], i * kThreads + threadIdx.x);
+    }
+    __syncthreads();
+    const int count = memory_.count;
+    for (int place = threadIdx.x; place < count; place += kThreads) {
+      const Entry own = memory_.entries[place];
+      int rank = 0;
+#pragma unroll 16
+      for (int other = 0; other < count; ++other) rank += memory_.entries[other] > own ? 1 : 0;
+      memory_.ranked[rank] = place;
+    }
+    __syncthreads();
+  }
+
+  /// For one warp. Goes through the ranks below `end` as far as the first for which `stops(rank, weight)`,
+  /// where the weight is that of all ranks up to and including it.
+  template <typename Stops>
+  __device__ Walk walk(const DrawRule& rule, int end, Stops stops) const {
+    float before = 0;
+    for (int first = 0;; first += kWarp) {
+      const int rank = first + lane_index();
+      float running = rank < end ? weight(logit_of(memory_.entries[memory_.ranked[rank]]), rule) : 0;
+#pragma unroll
+      for (int distance = 1; distance < kWarp; distance *= 2) {
+        const float earlier = __shfl_up_sync(kAllLanes, running, distance);
+        if (lane_index() >= distance) running += earlier;
+      }
+      running += before;
+      const unsigned stopped = __ballot_sync(kAllLanes, rank >= end || stops(rank, running));
+      const int passed = stopped == 0 ? kWarp : __ffs(stopped) - 1;
+      if (passed > 0) before = __shfl_sync(kAllLanes, running, passed - 1);
+      if (stopped != 0) return {first + passed, before};
+    }
+  }
+
+  /// For one warp. Chooses -1 if the rule might keep candidates that are not ranked.
+  __device__ void choose(const DrawRule& rule, float limit, float uniform, bool all_ranked) {
+    const int count = memory_.count;
+    const int most = rule.top_k > 0 ? rule.top_k : kMostCandidates;
+    const Walk kept =
+        walk(rule, min(most, count), [&](int rank, float running) { return rank > 0 && running > limit; });
+    const float target = uniform * kept.before;
+    const int rank = walk(rule, kept.rank - 1, [&](int, float running) { return running >= target; }).rank;
+    const bool settled = all_ranked || kept.rank < count || kept.rank == most;
+    if (lane_index() == 0) memory_.chosen = settled ? index_of(memory_.entries[memory_.ranked[rank]]) : -1;
+  }
+
+  const float (&logits_)[kOwnCandidates];
+  DrawMemory& memory_;
+  float largest_;
+  float shortlist_edge_;
+};
+
+__global__ void __launch_bounds__(kThreads, 2) draw_code(const __grid_constant__ DrawCodeOp op) {
+  __shared__ DrawMemory memory;
   admit_next_kernel();
-  await_earlier_kernels();
   const int row = blockIdx.x;
   const SpeechRecord& record = op.batch.records[row];
-  if (record.drawn == nullptr) return;
-
-  const float* logits = row_of<float>(op.logits, row);
+  const bool is_wanted = record.drawn != nullptr;
   const int first = first_eligible(op, row);
-  float largest = -INFINITY;
+  float* const copy = record.logits;
+  await_earlier_kernels();
+  if (!is_wanted) return;
+
+  float logits[kOwnCandidates];
+#pragma unroll
+  for (int i = 0; i < kOwnCandidates; ++i)
+    logits[i] = row_of<float>(op.logits, row)[min(i * kThreads + threadIdx.x, op.logits.cols - 1)];
   bool finite = true;
-#pragma unroll 9
-  for (int index = threadIdx.x; index < op.logits.cols; index += kThreads) {
-    finite &= isfinite(logits[index]);
-    if (index >= first) largest = max(largest, logits[index]);
+#pragma unroll
+  for (int i = 0; i < kOwnCandidates; ++i) {
+    const int index = i * kThreads + threadIdx.x;
+    finite &= isfinite(logits[i]);
+    if (copy != nullptr && index < op.logits.cols)
+      copy[op.batch.alphabet.first_candidate(op.code) + index] = logits[i];
+    if (index < first || index >= op.logits.cols) logits[i] = -INFINITY;
   }
-  for (int index = threadIdx.x; record.logits != nullptr && index < op.logits.cols; index += kThreads)
-    record.logits[op.batch.alphabet.first_candidate(op.code) + index] = logits[index];
-  largest = reduce_block(largest, -INFINITY, ranking.exchange, Max{});
   finite = __syncthreads_and(finite) != 0;
 
-  const auto draw = [&](const DrawRule& rule, float uniform) {
-    return first + ranking.draw(logits + first, op.logits.cols - first, largest, rule, uniform);
-  };
+  Drawer drawer(logits, memory);
+  const auto draw = [&](const DrawRule& rule, float uniform) { return drawer.draw(rule, uniform); };
   const int candidate = finite ? choose_candidate(op, row, draw) : 0;
   if (threadIdx.x == 0) store_candidate(op, row, candidate, finite);
 }
