@@ -113,7 +113,12 @@ Trial run_denoising_trial(Model& model, const Workload& work, const Sampling& sa
 }  // namespace
 
 Trial run_trial(Model& model, const Workload& work, const Sampling& sampling) {
-  if (model.info().speech_rate > 0) return run_speech_trial(model, work, sampling);
+  if (model.info().speech_rate > 0) {
+    Trial trial = run_speech_trial(model, work, sampling);
+    trial.bytes_per_second =
+        step_weight_bytes(model.info(), work.streams) * trial.generation_rate / work.streams;
+    return trial;
+  }
   const int length = prompt_length(work);
   if (length + work.generation_tokens >= model.stats().longest_sequence) {
     fail("the workload needs {} tokens, but the context holds {}", length + work.generation_tokens + 1,

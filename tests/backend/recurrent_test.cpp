@@ -138,6 +138,21 @@ TEST_P(Recurrent, DeltaRule) {
   EXPECT_LE(error_of(delta_rule(1, 4, 128, 128), ragged_schedule()), bound_);
 }
 
+TEST_P(Recurrent, StepsOfSingleRows) {
+  const Schedule schedule = {{1, 0, 0}, {1, 1, 0}, {1, 1, 9}, {1, 1, 1},
+                             {0, 1, 1}, {5, 1, 1}, {0, 0, 1}, {1, 1, 0}};
+  for (const MixerMaker& make : {convolution(576, 4, false), delta_rule(16, 48, 128, 128),
+                                 delta_rule(2, 6, 16, 32), delta_rule(1, 2, 112, 48)}) {
+    EXPECT_LE(error_of(make, schedule), bound_);
+    Mixer mixer = make(*backend_);
+    mixer.tentative = 1;
+    EXPECT_LE(
+        worst_sequence_error(run_sequences(*backend_, mixer, schedule),
+                             run_sequences(*reference_, make(*reference_), schedule), mixer.output_width),
+        bound_);
+  }
+}
+
 TEST_P(Recurrent, LinearAttention) {
   EXPECT_LE(error_of(linear_attention(4, 128, true)), bound_);
   const MixerMaker with_axes = [](Backend& backend) {
@@ -152,8 +167,8 @@ TEST_P(Recurrent, LinearAttention) {
 TEST_P(Recurrent, ARowsBitsDependOnNothingElse) {
   const auto many_threads = GetParam().open(3, true);
   const auto one_thread = GetParam().open(1, true);
-  for (const MixerMaker& make :
-       {convolution(72, 4, true), delta_rule(1, 2, 128, 128), linear_attention(2, 32, true)}) {
+  for (const MixerMaker& make : {convolution(72, 4, true), convolution(72, 4, false),
+                                 delta_rule(1, 2, 128, 128), linear_attention(2, 32, true)}) {
     EXPECT_TRUE(run_sequences(*one_thread, make(*one_thread), {{700}})[0] ==
                 run_sequences(*many_threads, make(*many_threads), ragged_schedule())[0]);
   }
@@ -163,8 +178,8 @@ TEST_P(Recurrent, TentativeRowsLeaveNoTrace) {
   const auto backend = GetParam().open(2, true);
   const Schedule schedule = {{1, 40}, {1, 0}, {0, 3}, {4, 1}, {15, 2}, {2, 20}, {8, 1}, {1, 0}, {17, 1}};
   for (const MixerMaker& make :
-       {convolution(72, 4, true), convolution(576, 8, false), delta_rule(1, 2, 128, 128),
-        delta_rule(2, 6, 16, 32), linear_attention(2, 32, true)}) {
+       {convolution(72, 4, true), convolution(72, 4, false), convolution(576, 8, false),
+        delta_rule(1, 2, 128, 128), delta_rule(2, 6, 16, 32), linear_attention(2, 32, true)}) {
     Mixer mixer = make(*backend);
     const std::vector<float> row_by_row = run_sequences(*backend, mixer, Schedule(49, {1}))[0];
     const std::vector<float> neighbour = run_sequences(*backend, mixer, schedule)[1];

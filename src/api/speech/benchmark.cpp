@@ -77,8 +77,6 @@ Trial run_speech_trial(Model& model, const Workload& work, const Sampling& sampl
   const double seconds = trial.seconds - earliest;
   trial.prompt_rate = work.prompt_tokens * work.streams / trial.first_sound_seconds;
   trial.generation_rate = frames / seconds;
-  trial.bytes_per_second =
-      static_cast<double>(model.info().step_bytes) * trial.generation_rate / work.streams;
   return trial;
 }
 

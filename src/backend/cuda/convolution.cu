@@ -90,6 +90,7 @@ __global__ void convolve(const __grid_constant__ ConvolutionOp op) {
 }  // namespace
 
 void convolution(Device& device, const ConvolutionOp& op) {
+  if (try_convolution_step(device, op)) return;
   const int later_runs = op.batch.max_span_rows <= kMaxTaps ? 0 : divide_up(op.batch.rows, kRunRows);
   device.launch(convolve,
                 {dim3(op.batch.span_count + later_runs, divide_up(op.input.cols, kThreads)), kThreads}, op);

@@ -2,6 +2,7 @@
 
 #include "backend/cuda/elementwise.h"
 #include "backend/cuda/epilogue.cuh"
+#include "backend/cuda/octets.cuh"
 #include "core/arithmetic.h"
 
 namespace treadle::cuda {
@@ -120,6 +121,36 @@ __global__ void __maxnreg__(48) transform(const __grid_constant__ Arguments args
   }
 }
 
+constexpr int kGateThreads = 128;
+
+/// Attention's gate. In a decode step `transform` would spend most of its time on fetching its own code.
+__global__ void __maxnreg__(32) apply_sigmoid_gate(const __grid_constant__ ElementwiseOp op) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int column = (blockIdx.y * kGateThreads + threadIdx.x) * Octet::kSize;
+  if (column >= op.input.cols) return;
+  const auto octet_of = [&](const Tensor& tensor) {
+    return reinterpret_cast<uint4*>(row_of<Bf16>(tensor, blockIdx.x) + column);
+  };
+  Octet octet = Octet::unpack(*octet_of(op.input));
+  const Octet gates = Octet::unpack(*octet_of(op.gate));
+#pragma unroll
+  for (int i = 0; i < Octet::kSize; ++i) octet.values[i] *= sigmoid(gates.values[i]);
+  *octet_of(op.output) = octet.packed();
+}
+
+bool is_only_a_sigmoid_gate(const ElementwiseOp& op) {
+  const auto has_octets = [](const Tensor& tensor) {
+    return tensor && tensor.dtype == DType::bf16 &&
+           reinterpret_cast<uintptr_t>(tensor.data) % sizeof(uint4) == 0 && tensor.cols % Octet::kSize == 0 &&
+           tensor.stride % Octet::kSize == 0;
+  };
+  return op.gate_activation == Activation::sigmoid && has_octets(op.input) && has_octets(op.gate) &&
+         has_octets(op.output) && op.norm.kind == Norm::Kind::none && op.activation == Activation::none &&
+         op.input_scale == 1 && op.scale == 1 && op.row_scales == nullptr && !op.accumulate &&
+         op.lowest == -INFINITY && op.highest == INFINITY;
+}
+
 template <typename T>
 __global__ void gather_rows(const __grid_constant__ GatherOp op) {
   admit_next_kernel();
@@ -144,6 +175,11 @@ void gather(Device& device, const GatherOp& op) {
 void elementwise(Device& device, const ElementwiseOp& op, bool repeats_weight) {
   constexpr int kFreeRun = 128 * kInFlight;
   const int cols = op.input.cols;
+  if (is_only_a_sigmoid_gate(op)) {
+    return device.launch(apply_sigmoid_gate,
+                         {dim3(op.input.rows, divide_up(cols, kGateThreads * Octet::kSize)), kGateThreads},
+                         op);
+  }
   const int run = op.norm.kind == Norm::Kind::none ? kFreeRun : op.norm_width > 0 ? op.norm_width : cols;
   const int threads = std::min(kMaxThreads, round_up(divide_up(run, kInFlight), kWarp));
   device.launch(transform, {dim3(op.input.rows, divide_up(cols, run)), threads}, {op, run, repeats_weight});

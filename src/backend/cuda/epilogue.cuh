@@ -36,6 +36,10 @@ __device__ inline float sigmoid(float x) {
   return __fdividef(1, 1 + fast_exp2(-kLog2E * x));
 }
 
+__device__ inline float softplus(float value) {
+  return value > 20 ? value : log1pf(expf(value));
+}
+
 __device__ inline float2 pair_bias(const Epilogue& epilogue, int pair, int expert = 0) {
   if (epilogue.bias == nullptr) return {};
   const int cols = epilogue.output.cols;
@@ -82,6 +86,12 @@ __device__ inline void store_if(bool wanted, void* target, uint16_t value) {
 __device__ inline void store_if(bool wanted, void* target, uint32_t value) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(int{wanted}),
                "l"(target), "r"(value));
+}
+
+__device__ inline void store_if(bool wanted, float* target, float first, float second) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.f32 [%1], {%2, %3}; }" ::"r"(int{wanted}),
+      "l"(target), "f"(first), "f"(second));
 }
 
 __device__ inline void add_pair_if(bool wanted, float* target, float first, float second) {

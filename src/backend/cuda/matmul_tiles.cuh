@@ -112,7 +112,7 @@ __device__ bool merge_splits(const Tiling& tiling, int slot, int split, float (&
   return true;
 }
 
-/// Writes a warp's sums for one tile and 8 * kOctets rows. The three epilogues of a layer have unrolled code.
+/// Writes a warp's sums for one tile and 8 * kOctets rows. The usual epilogues have unrolled code.
 template <int kOctets>
 __device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& tiling, const Unit& unit,
                                             int tile, float (&sums)[kOctets][4]) {
@@ -158,6 +158,11 @@ __device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& 
     write_all(static_cast<Bf16*>(output.data) + 2 * pair,
               [](Bf16* target, float first, float second, bool wanted) {
                 store_if(wanted, target, pack(first, second));
+              });
+  } else if (whole_pairs) {
+    write_all(static_cast<float*>(output.data) + 2 * pair,
+              [](float* target, float first, float second, bool wanted) {
+                store_if(wanted, target, first, second);
               });
   } else if (is_bare && epilogue.gated && SigmoidGate::covers(epilogue.activation) &&
              output.dtype == DType::bf16 && pair < output.cols) {

@@ -55,10 +55,6 @@ struct alignas(16) Token {
   float strength;
 };
 
-__device__ float softplus(float value) {
-  return value > 20 ? value : log1pf(expf(value));
-}
-
 /// A lane's share of a row of the state.
 template <int kDim>
 class StateRow {
@@ -227,6 +223,7 @@ void launch_scan(Device& device, const Arguments& args) {
 }  // namespace
 
 void delta_rule(Device& device, const DeltaRuleOp& op) {
+  if (try_delta_rule_step(device, op)) return;
   const int rows = op.batch.rows;
   const int width = op.value_heads * op.value_dim;
   const Tensor sums{device.scratch<float>(Scratch::inputs, static_cast<size_t>(rows) * width), DType::f32,

@@ -17,8 +17,10 @@ __global__ void unpack_rows(const __grid_constant__ SpeechBatch batch) {
   if (const int row = blockIdx.x * blockDim.x + threadIdx.x; row < batch.ids.rows) unpack_row(batch, row);
 }
 
-/// A block makes one half of a row.
-__global__ void join_halves(const __grid_constant__ JoinOp op) {
+/// A block makes one half of a row. Both halves run the same short code: an embedding is the sum of two rows
+/// without an earlier norm, and the hidden half is one row with it.
+__global__ void __maxnreg__(32) join_halves(const __grid_constant__ JoinOp op) {
+  constexpr int kInFlight = 4;
   __shared__ float exchange[kWarps];
   const int row = blockIdx.x;
   const int width = op.hidden.cols;
@@ -31,29 +33,40 @@ __global__ void join_halves(const __grid_constant__ JoinOp op) {
   }
   await_earlier_kernels();
 
-  const auto factor_of = [&](const Norm& rms, auto value) {
-    float sum = 0;
-#pragma unroll 4
-    for (int column = threadIdx.x; column < width; column += kThreads) sum += value(column) * value(column);
-    return rsqrtf(reduce_block(sum, 0.0F, exchange, Sum{}) / static_cast<float>(width) + rms.epsilon);
+  const float* first = row_of<float>(embeds ? op.next_code : op.hidden, row);
+  const bool has_first = !embeds || op.ids.next_is_frame()[row] != 0;
+  const bool has_second = !embeds || (op.own_codes.data != nullptr && op.ids.is_frame()[row] != 0);
+  const float* second = embeds ? row_of<float>(op.own_codes, row) : op.earlier_norm.weight;
+  // Calls `use(column, value, value after the earlier norm's weight)`.
+  const auto for_own_columns = [&](auto use) {
+#pragma unroll 1
+    for (int start = threadIdx.x; start < width; start += kInFlight * kThreads) {
+      float2 loaded[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const int column = min(start + i * kThreads, width - 1);
+        loaded[i] = {first[column], has_second ? second[column] : 0};
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const float value = has_first ? loaded[i].x : 0;
+        if (const int column = start + i * kThreads; column < width)
+          use(column, value, embeds ? value + loaded[i].y : value * loaded[i].y);
+      }
+    }
   };
-  const auto store_normalized = [&](auto value) {
-    const float factor = factor_of(norm, value);
-#pragma unroll 4
-    for (int column = threadIdx.x; column < width; column += kThreads)
-      store_value(op.output, row, blockIdx.y * width + column, value(column) * factor * norm.weight[column]);
-  };
-  if (embeds) {
-    const bool has_next = op.ids.next_is_frame()[row] != 0;
-    const bool has_own = op.own_codes.data != nullptr && op.ids.is_frame()[row] != 0;
-    return store_normalized([&](int column) {
-      return (has_next ? row_of<float>(op.next_code, row)[column] : 0) +
-             (has_own ? row_of<float>(op.own_codes, row)[column] : 0);
-    });
-  }
-  const float* hidden = row_of<float>(op.hidden, row);
-  const float factor = factor_of(op.earlier_norm, [&](int column) { return hidden[column]; });
-  store_normalized([&](int column) { return hidden[column] * factor * op.earlier_norm.weight[column]; });
+  float2 squares{};
+  for_own_columns([&](int, float plain, float weighted) {
+    squares = {fmaf(plain, plain, squares.x), fmaf(weighted, weighted, squares.y)};
+  });
+  squares.x = reduce_block(squares.x, 0.0F, exchange, Sum{});
+  squares.y = reduce_block(squares.y, 0.0F, exchange, Sum{});
+  const float earlier = embeds ? 1 : rsqrtf(__fdividef(squares.x, width) + op.earlier_norm.epsilon);
+  const float factor = earlier * rsqrtf(earlier * earlier * __fdividef(squares.y, width) + norm.epsilon);
+  Bf16* output = row_of<Bf16>(op.output, row) + blockIdx.y * width;
+  for_own_columns([&](int column, float, float weighted) {
+    output[column] = __float2bfloat16(weighted * factor * __ldg(norm.weight + column));
+  });
 }
 
 /// A candidate as one number, which is the larger the earlier it ranks.
