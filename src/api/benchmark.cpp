@@ -180,8 +180,9 @@ Verdict verify_kernels(ModelSource source, const LoadOptions& options, const Wor
   source.routing = std::make_shared<RoutingLog>();
   Model tested = load_model(source, options);
   const ModelInfo& info = tested.info();
+  const bool quantises = options.quantize_bits > 0 || !options.quantize_mode.empty();
   const bool int8_activations =
-      info.device == "cpu" && (options.quantize_bits > 0 || info.weight_bytes < info.parameters * 3 / 2);
+      info.device == "cpu" && (quantises || info.weight_bytes < info.parameters * 3 / 2);
   Verdict verdict{.bound = int8_activations ? 5e-2 : 2e-2};
   const auto load_reference = [&] {
     LoadOptions plain = options;

@@ -96,9 +96,9 @@ void warn_of_shortfall(const SpeechRequest& request, const Speech& speech) {
 
 std::string read_text(const Flags& flags, const std::string& text, const std::string& file) {
   flags.forbid_with("--text", "--text-file");
-  if (flags.given("--text-file")) return read_text_file(file);
+  if (flags.given("--text-file")) return as_typed(read_text_file(file));
   if (!flags.given("--text")) fail("give the text to say with --text or --text-file");
-  return text == "-" ? read_standard_input() : text;
+  return text == "-" ? as_typed(read_standard_input()) : text;
 }
 
 }  // namespace

@@ -33,6 +33,17 @@ def test_the_extension_chooses_the_format(cli, tmp_path, name, magic):
     assert (tmp_path / name).read_bytes().startswith(magic)
 
 
+def test_a_text_file_speaks_alike_however_it_was_saved(cli, tmp_path):
+    def sound(*flags):
+        cli.output(*SPEAK, *SHORT[2:], *flags, "-o", tmp_path / "out.pcm")
+        return (tmp_path / "out.pcm").read_bytes()
+
+    typed = sound("--text", "Hello.\nGood day.")
+    for saved in ("Hello.\r\nGood day.\r\n\r\n".encode("utf-8-sig"), b"Hello.\rGood day. "):
+        (tmp_path / "text.txt").write_bytes(saved)
+        assert sound("--text-file", tmp_path / "text.txt") == typed
+
+
 def test_a_named_voice_is_a_clip_and_its_transcript(pcm, tmp_path):
     write_voices(tmp_path, ann=0.1, bob=0.3)
     ann = ("--ref-audio", tmp_path / "ann.wav", "--ref-text", "I am ann.")
@@ -76,7 +87,7 @@ def test_mistakes_are_named_and_write_nothing(cli, goldens, tmp_path):
 
 
 def test_bench_counts_frames_and_verifies_every_head(cli):
-    flags = ("-g", 8, "-b", 2, "-n", 1, "--threads", 1, "--json", "--verify")
+    flags = ("-g", 8, "-b", 2, "-n", 1, "--threads", 1, "--json", "--verify", "-q", "--q-group-size", 32)
     result = json.loads(cli.output("bench", "--model", SPEECH_MODEL, *flags))
     assert result["prompt_tokens"] == 100
     assert result["frames_per_s"] > 0 and result["first_audio_ms"] > 0

@@ -121,9 +121,14 @@ class SpeechSchedules : public testing::TestWithParam<TestDevice> {};
 
 TEST_P(SpeechSchedules, NeverChangeABit) {
   std::mt19937 random(1);
-  const std::vector<Order> orders =
-      random_orders(as_speech(*Rig(GetParam(), 1).model.loaded.network)->alphabet(), random);
-  const std::vector<Heard> expected = each_alone(GetParam(), orders);
+  const SpeechAlphabet alphabet = as_speech(*Rig(GetParam(), 1).model.loaded.network)->alphabet();
+  std::vector<Order> orders;
+  std::vector<Heard> expected;
+  // Whether any order draws the end token turns on each back end's rounding.
+  for (int tries = 0; tries < 8 && std::ranges::count(expected, JobEnd::stopped, &Heard::end) == 0; ++tries) {
+    orders = random_orders(alphabet, random);
+    expected = each_alone(GetParam(), orders);
+  }
   for (const JobEnd end : {JobEnd::stopped, JobEnd::length})
     EXPECT_GT(std::ranges::count(expected, end, &Heard::end), 0);
 

@@ -54,8 +54,7 @@ std::vector<Voice> read_voices(const std::string& folder, std::span<const std::s
     }
     if (!transcripts.contains(name))
       fail("voice '{0}' has no transcript; put what its clip says in {0}.txt", name);
-    std::string transcript = read_text_file(transcripts.at(name));
-    transcript.erase(transcript.find_last_not_of(" \t\r\n") + 1);
+    const std::string transcript = as_typed(read_text_file(transcripts.at(name)));
     check_speech_text(transcript, fmt::format("the transcript of the voice '{}'", name));
     voices.push_back({with_speaker(transcript, static_cast<int>(voices.size())), read_file(clips.at(name))});
   }
