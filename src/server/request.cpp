@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "core/diffusion_tunables.h"
+#include "core/log.h"
 #include "server/conversation.h"
 #include "server/output_format.h"
 
@@ -14,6 +15,11 @@ namespace {
 constexpr int kMostChoices = 128;
 constexpr size_t kMostStopBytes = 16'000;
 constexpr int kLargestInt = std::numeric_limits<int>::max();
+
+/// Of mlx-vlm. Requests with these have always been answered, so they get a warning instead of a refusal.
+constexpr std::string_view kIgnored[] = {"transient_context", "tool_result_context", "resumable",
+                                         "continuation",      "distributed",         "distributed_revision",
+                                         "tool_parser",       "min_pixels",          "max_pixels"};
 
 /// Of OpenAI, mlx-lm, mlx-vlm, vLLM and llama.cpp.
 constexpr Unsupported kUnsupported[] = {
@@ -178,6 +184,9 @@ std::optional<uint64_t> read_seed(const Field& field) {
 Request read_settings(const Call& call, const FieldNames& names) {
   const Field body = call.body();
   refuse_unsupported(body, kUnsupported);
+  for (const std::string_view name : kIgnored) {
+    if (body[name]) warn("a request's field '{}' is not supported, and has no effect", name);
+  }
   Request request{.sampling = read_sampling(body, call.settings().sampling),
                   .max_tokens = call.settings().max_tokens,
                   .stop = read_stops(body[names.stop]),

@@ -162,15 +162,8 @@ VARIANTS = {
         {"sliding_window": None, "tie_word_embeddings": False},
         wrapper=RECIPES["ministral3"].wrapper,
     ),
-    "smollm3 with a period and a window": variant(
-        "smollm3",
-        {
-            "no_rope_layers": None,
-            "no_rope_layer_interval": 2,
-            "use_sliding_window": True,
-            "sliding_window": 40,
-        },
-        published={"no_rope_layers": None, "layer_types": None},
+    "smollm3 with a period": variant(
+        "smollm3", {"no_rope_layers": None, "no_rope_layer_interval": 2}, published={"no_rope_layers": None}
     ),
     "phi3 newly spelled": variant("phi3", **NEW_SPELLING),
     "bailing with six heads and a normalised head": variant(
@@ -210,6 +203,13 @@ def test_afmoe_routes_by_softmax_in_groups(check, copy_of):
 def test_phi3_keeps_to_its_window(check, copy_of):
     folder = copy_of("phi3")
     change_config(folder, lambda config: config.update(sliding_window=40))
+    check(folder, transformers_logits)
+
+
+def test_smollm3_has_a_window_where_it_has_no_rope(check, copy_of):
+    folder = copy_of("smollm3")
+    change_config(folder, lambda config: config.update(use_sliding_window=True, sliding_window=40))
+    change_config(folder, lambda config: config.pop("layer_types"))
     check(folder, transformers_logits)
 
 

@@ -240,6 +240,12 @@ def test_template_variables_are_layered(serve):
     assert rendered(reasoning_effort="low") == "1 2 True low"
 
 
+def test_a_peers_field_without_effect_is_logged(serve):
+    server = serve()
+    server.complete(max_pixels=100)
+    assert "field 'max_pixels' is not supported" in server.log
+
+
 def test_a_templates_refusal_is_a_400(serve):
     server = serve("--chat-template", "{{ raise_exception('roles must alternate') }}")
     for path in (CHAT, "/apply-template"):

@@ -206,6 +206,7 @@ MISTAKES = [
     ({"response_format": "aac"}, "response_format", "mp3, opus, flac, wav or pcm"),
     ({"stream_format": "sse", "stream": False}, "stream", "must be true"),
     ({"speed": 1.5}, "speed", "not supported"),
+    ({"pitch": 1.5}, "pitch", "not supported"),
     ({"instructions": "Whisper."}, "instructions", "not supported"),
     ({"max_new_tokens": 0}, "max_new_tokens", "must be from 1"),
     ({"top_p": 2}, "top_p", "from 0 to 1"),

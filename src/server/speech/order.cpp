@@ -21,12 +21,18 @@ constexpr std::string_view kStockVoices[] = {"",      "default", "alloy", "ash",
                                              "cedar", "coral",   "echo",  "fable",   "marin",
                                              "nova",  "onyx",    "sage",  "shimmer", "verse"};
 
-/// Of OpenAI, Fish Audio and SGLang.
+/// Of OpenAI, Fish Audio, SGLang and mlx-vlm.
 constexpr Unsupported kUnsupported[] = {{"speed", "1"},
                                         {"instructions", R"("")"},
                                         {"repetition_penalty", "1"},
                                         {"min_p", "0"},
-                                        {"previous_takes", "[]"}};
+                                        {"previous_takes", "[]"},
+                                        {"instruct", R"("")"},
+                                        {"gender"},
+                                        {"pitch", "1"},
+                                        {"lang_code"},
+                                        {"max_tokens"},
+                                        {"streaming_interval"}};
 
 std::vector<Field> one_or_several(const Field& field) {
   return !field || field.json().is_array() ? field.items() : std::vector{field};
