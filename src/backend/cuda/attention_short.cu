@@ -60,8 +60,9 @@ struct alignas(128) Shared {
   Bf16 queries[kQueries * kDim];
   /// A chunk of the span's own rows.
   uint8_t fresh[kDim <= kMaxTiledHeadDim ? Chunk::kBytes : 16];
-  /// Until the first piece is done, its memory serves `finish_in_octets`.
-  Partial running[kQueries * kQuads];
+  /// Over the pieces so far. Until the first is done, this memory serves `finish_in_octets`.
+  float4 running_sums[kQueries * kQuads];
+  float2 running_scores[2][kQueries];  ///< The largest and the total. Pieces write the two in turn.
   bool merges;
 
   __device__ uint8_t* stages(int warp) { return reinterpret_cast<uint8_t*>(this + 1) + warp * kWarpBytes; }
@@ -327,7 +328,7 @@ class BlockAttention {
       preparer.finish(load(),
                       [&](int column, float value) { target.at(place, column) = __float2bfloat16(value); });
     };
-    float* staging = reinterpret_cast<float*>(shared_.running) + warp_ * kDim;
+    float* staging = reinterpret_cast<float*>(shared_.running_sums) + warp_ * kDim;
     if constexpr (kPacking == Packing::bytes) {
       if (is_query) return finish_into(queries());
       const PackedTokens tokens(op_, span.pages[token / kPageTokens], head, kind, kPacking);
@@ -388,12 +389,15 @@ class BlockAttention {
         partial.add({results[kDim], results[kDim + 1], {sums.x, sums.y, sums.z, sums.w}});
       }
       if (piece > work_.split) {
-        Partial earlier = shared_.running[i];
+        const float2 scores = shared_.running_scores[1 - piece % 2][i / kQuads];
+        const float4 sums = shared_.running_sums[i];
+        Partial earlier{scores.x, scores.y, {sums.x, sums.y, sums.z, sums.w}};
         earlier.add(partial);
         partial = earlier;
       }
       if (piece + 1 < end_piece) {
-        shared_.running[i] = partial;
+        shared_.running_sums[i] = {partial.sums[0], partial.sums[1], partial.sums[2], partial.sums[3]};
+        if (i % kQuads == 0) shared_.running_scores[piece % 2][i / kQuads] = {partial.largest, partial.total};
       } else if (merges_blocks()) {
         block_partials(work_.split)[i] = partial;
       } else {
@@ -453,10 +457,7 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constan
   if (work.queries <= 0 || work.split >= min(args.splits, work.pieces)) {
     prefetch_upcoming(args);
     await_earlier_kernels();
-    // Leaving at once would let later kernels crowd onto the idle processors, and stay crowded there.
-    Pacer pacer;
-    pacer.wait(args.idle_cycles);
-    return pacer.wait(0);
+    return hold_place(args.idle_cycles);
   }
   BlockAttention<kDim, kPacking>(args, work, memory).run();
 }
@@ -511,7 +512,7 @@ void launch(Device& device, Arguments& args, bool overlaps) {
         device.scratch<Partial>(Scratch::partials, static_cast<size_t>(blocks) * kQueries * Memory::kQuads);
     args.counters = device.counters();
   }
-  // Idle blocks hold their places, as in `multiply_few_rows`, for about as long as the others work.
+  // Idle blocks hold their places for about as long as the others work.
   if (device.hopper() && blocks <= device.processors()) args.idle_cycles = 4000;
   device.launch(attend<kDim, kPacking>,
                 {dim3(std::max(blocks, device.processors())), warps * kWarp, shared_bytes, overlaps}, args);

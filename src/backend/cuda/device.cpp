@@ -2,8 +2,15 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace treadle::cuda {
+namespace {
+
+/// Shared memory is handed out in steps of so many bytes.
+constexpr int kSharedStep = 128;
+
+}  // namespace
 
 Device::Device(Backend& memory, cudaStream_t stream, const cudaDeviceProp& properties, bool hopper,
                bool deterministic)
@@ -22,11 +29,20 @@ Device::Device(Backend& memory, cudaStream_t stream, const cudaDeviceProp& prope
 }
 
 int Device::shared_bytes(int blocks) const {
-  return (processor_shared_bytes_ / blocks - reserved_shared_bytes_) / 128 * 128;
+  return (processor_shared_bytes_ / blocks - reserved_shared_bytes_) / kSharedStep * kSharedStep;
 }
 
 int Device::overlapping_shared_bytes() const {
-  return hopper_ ? shared_bytes(2) - kLeftForSmallKernels : shared_bytes(1);
+  return hopper_ ? shared_bytes(2) - kSharedStep - 2 * kLeftForSmallKernels : shared_bytes(1);
+}
+
+// Two blocks of one kernel on a processor leave another one empty, which then gets two of the next kernel,
+// and so on to the end of the step. Every other kernel takes just over half, which ends that.
+int Device::shared_bytes_of(const Launch& shape) {
+  const bool fills_once = std::cmp_equal(shape.grid.x * shape.grid.y * shape.grid.z, processors_);
+  if (!hopper_ || !fills_once || shape.shared_bytes != overlapping_shared_bytes()) return shape.shared_bytes;
+  took_over_half_ = !took_over_half_;
+  return took_over_half_ ? shared_bytes(2) + kSharedStep : shape.shared_bytes;
 }
 
 void* Device::scratch_bytes(Scratch kind, size_t bytes) {
@@ -50,15 +66,22 @@ void Device::launch_untyped(const void* kernel, const Launch& shape, const void*
                                cudaSharedmemCarveoutMaxShared),
           "configure a kernel");
   }
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  std::array<cudaLaunchAttribute, 2> options{};
+  unsigned count = 0;
+  if (hopper_ && shape.overlaps) {
+    options[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    options[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.cluster > 1) {
+    options[count].id = cudaLaunchAttributeClusterDimension;
+    options[count++].val.clusterDim = {1, static_cast<unsigned>(shape.cluster), 1};
+  }
   const cudaLaunchConfig_t config{.gridDim = shape.grid,
                                   .blockDim = dim3(shape.threads),
-                                  .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
+                                  .dynamicSmemBytes = static_cast<size_t>(shared_bytes_of(shape)),
                                   .stream = stream_,
-                                  .attrs = &overlap,
-                                  .numAttrs = hopper_ && shape.overlaps ? 1U : 0U};
+                                  .attrs = options.data(),
+                                  .numAttrs = count};
   void* pointers[] = {const_cast<void*>(arguments)};
   check(cudaLaunchKernelExC(&config, kernel, pointers), "launch a kernel");
 }

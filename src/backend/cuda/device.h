@@ -15,6 +15,7 @@ struct Launch {
   int shared_bytes = 0;
   /// Lets the kernel start while earlier ones run. It must call `await_earlier_kernels` either way.
   bool overlaps = true;
+  int cluster = 1;  ///< Blocks along y that reach each other's shared memory. More than one needs Hopper.
 };
 
 /// Working memory whose contents last for one op.
@@ -37,7 +38,8 @@ class Device {
   bool deterministic() const { return deterministic_; }
   /// The shared memory that a block may have if `blocks` of them are to fit one processor.
   int shared_bytes(int blocks) const;
-  /// The shared memory of a decode kernel, which leaves room for the next one to start beside it.
+  /// The shared memory of a decode kernel, which leaves room for the next one to start beside it. With as
+  /// many blocks as processors, such kernels land one to a processor.
   int overlapping_shared_bytes() const;
 
   template <typename T>
@@ -58,6 +60,7 @@ class Device {
 
  private:
   void* scratch_bytes(Scratch kind, size_t bytes);
+  int shared_bytes_of(const Launch& shape);
   void launch_untyped(const void* kernel, const Launch& shape, const void* arguments);
 
   Backend& memory_;
@@ -71,6 +74,7 @@ class Device {
   Buffer counters_;
   std::array<Buffer, static_cast<size_t>(Scratch::count)> scratch_;
   int scratch_version_ = 0;
+  bool took_over_half_ = false;  ///< The latest decode kernel, of the shared memory.
   Forecast forecast_;
   std::unordered_set<const void*> configured_;
 };

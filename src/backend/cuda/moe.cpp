@@ -9,6 +9,8 @@
 namespace treadle::cuda {
 namespace {
 
+constexpr int kMaxRowsApart = 4;
+
 /// Hands out neighbouring arrays. Without memory, it only measures them.
 class Arena {
  public:
@@ -47,8 +49,8 @@ class Mixture {
   Mixture(Device& device, const MoeOp& op) : device_(device), op_(op), total_{op.output, op.accumulate} {
     const int experts = op.routing.experts;
     slots_ = {.count = op.input.rows * op.routing.chosen, .chosen = op.routing.chosen};
-    // Up to here, rows seldom share an expert.
-    by_row_ = (op.input.rows == 1 || 2 * slots_.count <= experts) &&
+    // With more rows, the tiles are quicker even if no two share an expert.
+    by_row_ = (op.input.rows == 1 || (op.input.rows <= kMaxRowsApart && 2 * slots_.count <= experts)) &&
               can_run_experts_by_row(device, op, matrix_of(op.up).parts[0].weights,
                                      matrix_of(op.down).parts[0].weights);
     // Only Hopper's tiles have bands that are narrow enough for a few rows.

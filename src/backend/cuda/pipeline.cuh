@@ -113,6 +113,13 @@ class Pacer {
   unsigned due_ = now();
 };
 
+/// For a block without work. Leaving at once would let later kernels crowd onto its processor.
+__device__ inline void hold_place(int cycles) {
+  Pacer pacer;
+  pacer.wait(cycles);
+  pacer.wait(0);
+}
+
 /// True for one lane. Unlike a test of the lane's index, this lets the compiler issue bulk copies directly.
 __device__ inline bool is_elected() {
   uint32_t elected = 0;
