@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <cfloat>
 
+#include "backend/cuda/cluster.cuh"
 #include "backend/cuda/primitives.cuh"
 #include "backend/cuda/sample.h"
 #include "core/arithmetic.h"
@@ -8,6 +10,7 @@
 // One kernel spreads over the GPU to find the largest logit of each segment of the vocabulary. In the next,
 // one block draws each row's token, and skips the segments that cannot matter. Every filter keeps a range of
 // logits, whose edge a radix search finds. Weights are integers, so their sums do not depend on any order.
+// Where every token may matter, the blocks of a cluster take the same steps and share out the segments.
 
 namespace treadle::cuda {
 namespace {
@@ -21,6 +24,7 @@ constexpr int kStride = kLaneLogits * kWarp;
 constexpr int kBinBits = 11;
 constexpr int kBins = 1 << kBinBits;
 constexpr float kUnitWeight = 0x1p40F;
+constexpr int kClusterBlocks = 8;
 
 using Mass = unsigned long long;
 /// Ordered as the logits are.
@@ -33,6 +37,12 @@ __device__ Rank rank_of(Key key, int index) {
 }
 __device__ int index_of(Rank rank) {
   return static_cast<int>(~rank);
+}
+
+/// Whether a draw may have to weigh the whole vocabulary, in ways that a cluster can share.
+constexpr bool suits_cluster(const SampleRow& row) {
+  return row.temperature > 0 && row.top_k == 0 && row.xtc_probability == 0 && row.forced_token < 0 &&
+         !row.skipped;
 }
 
 struct Summary {
@@ -123,7 +133,7 @@ struct Crossing {
 
 struct Shared {
   Key tops[kBins];  ///< Each segment's largest.
-  Mass bins[kBins];
+  alignas(16) Mass bins[kBins];
   Mass exchange[kWarps];
   Crossing crossing;
   Sample result;
@@ -141,7 +151,8 @@ class RowSampler {
         summaries_(args.summaries + blockIdx.x * args.segments),
         adjustments_(const_cast<LogitAdjustment*>(row_.adjustments.data())),
         adjustment_count_(static_cast<int>(row_.adjustments.size())),
-        sharpness_(kLog2E / row_.temperature) {}
+        sharpness_(kLog2E / row_.temperature),
+        blocks_(suits_cluster(row_) ? gridDim.y : 1) {}
 
   /// Leaves the result in shared memory.
   __device__ void run() {
@@ -153,6 +164,7 @@ class RowSampler {
       if (threadIdx.x == 0) shared_.result.broken = true;
       return;
     }
+    if (blockIdx.y > 0) return help_to_draw();
     const bool greedy_chance = args_.chances != nullptr && row_.temperature == 0;
     const bool scores = row_.top_logprobs >= 0 || greedy_chance;
     const float log_total = scores ? raw_log_total(raw_largest) : 0;
@@ -162,6 +174,7 @@ class RowSampler {
     int token = row_.forced_token;
     const bool adjusts = token < 0 && (adjustment_count_ > 0 || !row_.allowed.empty());
     if (adjusts) best = adjust();
+    if (blocks_ > 1) sync_cluster();
     if (token < 0) {
       top_ = best >> 32;
       token = row_.temperature == 0 ? index_of(best_below(index_of(best), ~Rank{0})) : draw();
@@ -181,6 +194,15 @@ class RowSampler {
   }
 
  private:
+  /// Once the first block has adjusted the logits.
+  __device__ void help_to_draw() {
+    sync_cluster();
+    for (int i = threadIdx.x; i < args_.segments; i += kThreads)
+      shared_.tops[i] = *in_block(shared_.tops + i, 0);
+    top_ = best_segment() >> 32;
+    draw();
+  }
+
   __device__ Rank best_segment() {
     Rank best = 0;
     for (int i = threadIdx.x; i < args_.segments; i += kThreads)
@@ -292,21 +314,24 @@ class RowSampler {
     return min(top_, key_of(__double2float_ru(value_of(top_) + row_.temperature * log(share))));
   }
 
-  /// Calls `use(segment, stretch)` on one warp for the stretches of each segment that reaches `low`. Each
-  /// loads while the one before is used, since a flat distribution leaves dozens to every warp.
+  /// Calls `use(segment, stretch)` on one warp for the stretches of each of this block's segments that
+  /// reaches `low`. Each loads while the one before is used.
   template <typename Use>
   __device__ void for_stretches(Key low, Use use) const {
     int loaded = -1;
     Stretch stretch;
-    for_segments([&](int segment) { return shared_.tops[segment] >= low; },
-                 [&](int segment) {
-                   for (int offset = 0; offset < args_.segment_size; offset += kStride) {
-                     const Stretch next(args_, logits_, segment * args_.segment_size + offset);
-                     if (loaded >= 0) use(loaded, stretch);
-                     loaded = segment;
-                     stretch = next;
-                   }
-                 });
+    for_segments(
+        [&](int segment) {
+          return (segment / kWarps & (blocks_ - 1)) == blockIdx.y && shared_.tops[segment] >= low;
+        },
+        [&](int segment) {
+          for (int offset = 0; offset < args_.segment_size; offset += kStride) {
+            const Stretch next(args_, logits_, segment * args_.segment_size + offset);
+            if (loaded >= 0) use(loaded, stretch);
+            loaded = segment;
+            stretch = next;
+          }
+        });
     if (loaded >= 0) use(loaded, stretch);
   }
 
@@ -338,13 +363,31 @@ class RowSampler {
     if (high != 0) atomicAdd(halves + 1, high);
   }
 
+  /// The thread's two bins, over all blocks.
+  __device__ ulonglong2 read_bins() const {
+    auto* own = reinterpret_cast<ulonglong2*>(shared_.bins) + threadIdx.x;
+    if (blocks_ == 1) {
+      __syncthreads();
+      return *own;
+    }
+    sync_cluster();
+    ulonglong2 sums{};
+#pragma unroll
+    for (int block = 0; block < kClusterBlocks; ++block) {
+      const ulonglong2 bins = *in_block(own, block);
+      sums = {sums.x + bins.x, sums.y + bins.y};
+    }
+    sync_cluster();
+    return sums;
+  }
+
   /// The first bin at which the running sum reaches `bar_of(total)`, which is taken to be from 1 to the
   /// total.
   template <typename BarOf>
   __device__ Crossing find_crossing(BarOf bar_of) {
-    __syncthreads();
-    const Mass first = shared_.bins[2 * threadIdx.x];
-    const Mass both = first + shared_.bins[2 * threadIdx.x + 1];
+    const ulonglong2 bins = read_bins();
+    const Mass first = bins.x;
+    const Mass both = first + bins.y;
     const Mass within_warp = running_lane_sum(both);
     if (lane_index() == kWarp - 1) shared_.exchange[threadIdx.x / kWarp] = within_warp;
     if (threadIdx.x == 0) shared_.crossing = {};
@@ -394,7 +437,7 @@ class RowSampler {
       low = search(
           low,
           [&](Key from, Key to, auto add) {
-            for (int i = threadIdx.x; i < args_.segments; i += kThreads) {
+            for (int i = threadIdx.x; blockIdx.y == 0 && i < args_.segments; i += kThreads) {
               if (shared_.tops[i] >= from && shared_.tops[i] <= to) add(shared_.tops[i], 1);
             }
           },
@@ -487,6 +530,7 @@ class RowSampler {
   LogitAdjustment* adjustments_;
   int adjustment_count_;
   float sharpness_;
+  int blocks_;           ///< That share the row.
   Key top_ = 0;          ///< The largest adjusted logit.
   Mass bar_ = 0;         ///< Of the latest crossing.
   Mass kept_total_ = 0;  ///< Of the tokens that were drawn from.
@@ -504,8 +548,9 @@ __global__ void __launch_bounds__(kThreads, 1) choose(const __grid_constant__ Ar
   __syncthreads();
   await_earlier_kernels();
   const SampleRow& row = *reinterpret_cast<const SampleRow*>(shared.row);
-  if (row.skipped) return;
+  if (row.skipped || (blockIdx.y > 0 && !suits_cluster(row))) return;
   RowSampler(args, shared).run();
+  if (blockIdx.y > 0) return;
   __syncthreads();
   if (threadIdx.x == 0 && row.guess != nullptr)
     shared.result.guessed = *row.guess == shared.result.chosen.token;
@@ -526,7 +571,15 @@ void sample(Device& device, const Tensor& logits, const SampleRow* rows, int32_t
   args.summaries = device.scratch<Summary>(Scratch::inputs, static_cast<size_t>(logits.rows) * args.segments);
   device.launch(summarize,
                 {dim3(logits.rows, divide_up(args.segments, kSummaryWarps)), kSummaryWarps * kWarp}, args);
-  device.launch(choose, {dim3(logits.rows), kThreads, sizeof(Shared)}, args);
+  const bool shares = device.hopper() && 2 * kClusterBlocks * logits.rows <= device.processors() &&
+                      std::any_of(rows, rows + logits.rows, suits_cluster);
+  const int blocks = shares ? kClusterBlocks : 1;
+  device.launch(choose,
+                {.grid = dim3(logits.rows, blocks),
+                 .threads = kThreads,
+                 .shared_bytes = sizeof(Shared),
+                 .cluster = blocks},
+                args);
 }
 
 }  // namespace treadle::cuda
