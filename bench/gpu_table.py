@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Prints Treadle's speed on the GPU as a Markdown table, from runs of `treadle bench` on random weights."""
+"""Prints Treadle's speed on the GPU as Markdown tables, from runs of `treadle bench` on random weights."""
 
 import argparse
 import json
 import subprocess
 import time
 from pathlib import Path
+from typing import Any
 
 DENSE = "--shape qwen3-8b"
 FOUR_BIT = f"{DENSE} -q --q-bits 4"
@@ -32,6 +33,7 @@ CASES = {
     "8 streams, 8B 4-bit": f"{FOUR_BIT} {DECODE} -b 8",
     "16 streams, 8B 4-bit": f"{FOUR_BIT} {DECODE} -b 16",
     "Decode with top-k and top-p": f"{FOUR_BIT} {DECODE} --temp 0.7 --top-k 40 --top-p 0.9",
+    "Decode with top-p alone": f"{FOUR_BIT} {DECODE} --temp 0.7 --top-p 0.9",
     "Decode with a penalty": f"{FOUR_BIT} {DECODE} --repetition-penalty 1.1",
     "Decode after 4,096 tokens, 16-bit KV": f"{FOUR_BIT} {DECODE} --depth 4096",
     "Decode after 4,096 tokens, 8-bit KV": f"{FOUR_BIT} {DECODE} --depth 4096 --kv-bits 8",
@@ -45,6 +47,9 @@ CASES = {
     **{f"Decode, 8B {bits}-bit": f"{DENSE} -q --q-bits {bits} {DECODE}" for bits in (2, 3, 5, 6, 8)},
     **{f"Decode, 8B {mode}": f"{DENSE} -q --q-mode {mode} {DECODE}" for mode in ("mxfp4", "nvfp4", "mxfp8")},
 }
+
+DFLASH = f"{FOUR_BIT} --draft-kind dflash --draft-block-size 8"
+ROUNDS = {"DFlash in 4 bits": DFLASH, "DFlash in bf16": f"{DFLASH} --draft-q-bits 16"}
 
 
 def output_of(command: list[str]) -> bytes:
@@ -64,9 +69,19 @@ def time_first_token(program: Path, model: Path) -> float:
     return time.perf_counter() - start
 
 
-def measure(program: Path, name: str, verify: bool) -> str:
-    command = [str(program), "bench", "--device", "cuda", "--json", *CASES[name].split()]
-    result = json.loads(output_of(command + ["--verify"] * verify))
+def run_bench(program: Path, flags: str, verify: bool) -> Any:
+    command = [str(program), "bench", "--device", "cuda", "--json", *flags.split()]
+    return json.loads(output_of(command + ["--verify"] * verify))
+
+
+def measure_round(program: Path, name: str, verify: bool) -> str:
+    drafts = run_bench(program, ROUNDS[name], verify)["drafts"]
+    even = f"{drafts['break_even_accepted']:.2f} ({drafts['break_even_share']:.0%})"
+    return f"| {name} | {drafts['round_cost']:.2f} | {even} |"
+
+
+def measure_speed(program: Path, name: str, verify: bool) -> str:
+    result = run_bench(program, CASES[name], verify)
     if PREFILL in CASES[name]:
         return f"| {name} | {result['prompt_tps']:,.0f} | | |"
     rate, bandwidth = result["generation_tps"], result["generation_gb_per_s"]
@@ -80,17 +95,22 @@ def main() -> None:
     parser.add_argument("--verify", action="store_true", help="check the timed kernels too")
     parser.add_argument("--model", type=Path, metavar="DIR", help="also time this checkpoint's first token")
     arguments = parser.parse_args()
-    names = [name for name in CASES if arguments.only in name]
-    if not names:
+    if not any(arguments.only in name for name in CASES | ROUNDS):
         parser.error(f"no row's name contains '{arguments.only}'")
     if not arguments.program.is_file():
         parser.error(f"{arguments.program} is missing; build with -DTREADLE_CUDA=ON")
 
-    print("| Work | Tokens/s | GB/s | Share of the measured bandwidth |\n|---|---|---|---|")
-    for name in names:
-        print(measure(arguments.program, name, arguments.verify), flush=True)
+    for heading, rows, measure in (
+        ("| Work | Tokens/s | GB/s | Share of the measured bandwidth |", CASES, measure_speed),
+        ("| Drafter | A round, in plain steps | Accepted drafts to break even |", ROUNDS, measure_round),
+    ):
+        if names := [name for name in rows if arguments.only in name]:
+            print(heading, "|---" * (heading.count("|") - 1) + "|", sep="\n")
+            for name in names:
+                print(measure(arguments.program, name, arguments.verify), flush=True)
+            print()
     if arguments.model:
-        print(f"\nFirst token: {time_first_token(arguments.program, arguments.model):.2f} s")
+        print(f"First token: {time_first_token(arguments.program, arguments.model):.2f} s")
 
 
 if __name__ == "__main__":

@@ -297,6 +297,25 @@ TEST_P(Linear, ARowsBitsDependOnNothingElse) {
   }
 }
 
+// A GPU prepares a lone row in groups of 4,096 columns, and spreads the tiles of a pass over its lanes.
+TEST_P(Linear, ALoneRowGetsTheBitsThatItGetsAmongOthers) {
+  const auto backend = GetParam().open(2, true);
+  for (const int bits : {2, 3, 4, 8}) {
+    for (const auto& [outputs, inputs] : {std::pair{40, 4480}, {3300, 320}, {6100, 128}, {8200, 128}}) {
+      for (const Norm::Kind norm : {Norm::Kind::none, Norm::Kind::rms}) {
+        Case test{.segments = {{outputs, WeightFormat::affine(DType::bf16, bits, 64)}},
+                  .inputs = inputs,
+                  .norm = norm,
+                  .float_output = true};
+        std::vector<float> first = run(*backend, test);
+        first.resize(outputs);
+        test.rows = 1;
+        EXPECT_TRUE(run(*backend, test) == first) << bits << " bits, " << outputs << " outputs";
+      }
+    }
+  }
+}
+
 TEST_P(Linear, EmbedsTheRowsOfEveryFormat) {
   for (const WeightFormat& format : every_format()) {
     const SharedSource source = random_matrix(301, 384, format, 1, 5);

@@ -120,6 +120,7 @@ TEST_P(Sampler, DrawsFollowTheReference) {
       {.temperature = 2, .top_k = 3000},
       {.temperature = 1, .top_p = 0.9F},
       {.temperature = 3, .top_p = 0.5F},
+      {.temperature = 3, .top_p = 0.9F, .adjustments = changes},
       {.temperature = 1, .top_p = 0},
       {.temperature = 1, .min_p = 0.05F},
       {.temperature = 1, .min_p = 1, .min_tokens_to_keep = 6},

@@ -75,6 +75,9 @@ void weigh_rows(Device& device, const RawRows& source, int rows, const ReadyRows
 /// A row's sums do not depend on the other rows or their number. Without `matmul.input`, the kernel does
 /// the work of `weigh_rows` on `raw` itself, with the same result.
 void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw);
+/// The same sums, sooner.
+void multiply_one_row(Device& device, const Matmul& matmul, const RawRows& raw);
+bool suits_one_row(const PackedWeights& weights);
 /// Whether that many raw rows fit in the kernel's shared memory.
 bool can_weigh_in_place(int rows, int columns);
 

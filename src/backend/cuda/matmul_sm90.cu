@@ -1,8 +1,5 @@
-#include <cuda.h>
-#include <cudaTypedefs.h>
-
 #include "backend/cuda/matmul_tiles.cuh"
-#include "backend/cuda/pipeline.cuh"
+#include "backend/cuda/tensor_map.cuh"
 #include "backend/cuda/wgmma.cuh"
 
 // The matmul for many rows on Hopper. Weights are wgmma's left operand, which may come from registers, so
@@ -59,16 +56,6 @@ struct Ring {
   __device__ RingBarriers& barriers() const { return *reinterpret_cast<RingBarriers*>(weights(args.stages)); }
 };
 
-/// Copies a box of a tensor whose dimensions are [block][row][within a block].
-__device__ void copy_box(void* target, const CUtensorMap& map, int row, int block, Barrier& barrier,
-                         uint64_t policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(target)),
-      "l"(&map), "r"(0), "r"(row), "r"(block), "r"(barrier.address()), "l"(policy)
-      : "memory");
-}
-
 template <bool kMayGroup>
 __device__ void produce(const Arguments& args, const Ring& ring) {
   RingBarriers& barriers = ring.barriers();
@@ -84,7 +71,7 @@ __device__ void produce(const Arguments& args, const Ring& ring) {
   // More early stages would hold up the kernel before this one, and experts are not yet chosen.
   int early = args.matmul.grouping.groups != nullptr ? 0 : min(2, first.end_step - first.first_step);
   for (int stage = 0; stage < early; ++stage) load_weights(first, first.first_step + stage, stage);
-  asm volatile("prefetch.tensormap [%0];" ::"l"(&args.input_map));
+  prefetch_map(args.input_map);
   await_earlier_kernels();
 
   RingCursor cursor;
@@ -162,37 +149,6 @@ __global__ void __launch_bounds__(count_threads(kBandRows), resident_blocks(kBan
 #endif
 }
 
-/// Rows of whole blocks, of which a copy takes `box_rows` rows of `box_blocks` blocks.
-struct BlockRows {
-  void* data;
-  int rows;
-  size_t row_bytes;
-  int blocks;
-  int block_bytes;
-  int box_rows;
-  int box_blocks;
-};
-
-CUtensorMap make_map(const BlockRows& tensor, CUtensorMapSwizzle swizzle) {
-  static const auto encode = [] {
-    void* function = nullptr;
-    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
-          "find its driver's tensor maps");
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-  }();
-  const auto words = static_cast<cuuint32_t>(tensor.block_bytes / sizeof(uint64_t));
-  const cuuint64_t sizes[] = {words, cuuint64_t(tensor.rows), cuuint64_t(tensor.blocks)};
-  const cuuint64_t pitches[] = {tensor.row_bytes, cuuint64_t(tensor.block_bytes)};
-  const cuuint32_t box[] = {words, cuuint32_t(tensor.box_rows), cuuint32_t(tensor.box_blocks)};
-  const cuuint32_t steps[] = {1, 1, 1};
-  CUtensorMap map;
-  const CUresult result = encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT64, 3, tensor.data, sizes, pitches, box,
-                                 steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  check(result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue, "describe a matrix");
-  return map;
-}
-
 int count_slots(const Device& device, int band_rows) {
   return device.processors() * resident_blocks(band_rows);
 }
@@ -226,10 +182,7 @@ void multiply_tiles_sm90(Device& device, const Matmul& matmul) {
   args.weight_map = make_map({weights.data, weights.tiles * weights.experts, weights.tile_bytes(),
                               weights.blocks, weights.block_bytes(), kPanelTiles, args.stage_blocks},
                              CU_TENSOR_MAP_SWIZZLE_NONE);
-  args.input_map =
-      make_map({matmul.input.data, matmul.epilogue.output.rows, matmul.input.stride * sizeof(Bf16),
-                weights.blocks, kBlockColumns * sizeof(Bf16), band_rows, args.stage_blocks},
-               CU_TENSOR_MAP_SWIZZLE_128B);
+  args.input_map = map_inputs(matmul, band_rows, args.stage_blocks);
   const int stage_bytes = args.input_bytes() + args.weight_bytes();
   constexpr int kBarrierBytes = sizeof(RingBarriers);
   args.stages = std::min(kMaxStages, (device.shared_bytes(resident_blocks(band_rows)) - kBarrierBytes -

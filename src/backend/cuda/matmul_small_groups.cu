@@ -23,6 +23,10 @@ struct Arguments {
   int2 task_step;  ///< From one of a team's tasks to the next, in groups and tiles.
 };
 
+struct Operands {
+  BlockInput inputs[1];
+};
+
 /// Neighbouring tasks go to different processors, so that few still use them all.
 struct Task {
   int group;
@@ -102,14 +106,22 @@ __global__ void __maxnreg__(56) multiply(const __grid_constant__ Arguments args)
     for (int block = lane % 4; block < role.blocks; block += 4) prefetch_near(row + block * kBlockWords);
     float sums[1][1][4] = {};
     // Right operands come straight from the lane's row.
-    ring.multiply(
-        [&](int block, BlockInput& input) {
+    ring.visit(
+        [&](int block) {
+          Operands operands;
 #pragma unroll
-          for (int run = 0; run < kRuns; ++run) input[run / 4][run % 4] = row[block * kBlockWords + 4 * run];
+          for (int run = 0; run < kRuns; ++run)
+            operands.inputs[0][run / 4][run % 4] = row[block * kBlockWords + 4 * run];
+          return operands;
         },
-        sums);
+        [&](const uint8_t* weights, Operands& operands) {
+          const Decoder decoders[1] = {Decoder(weights, kGrids, lane)};
+          multiply_block<kGrids>(decoders, operands.inputs, sums);
+        });
 
     float(&own)[4] = sums[0][0];
+#pragma unroll
+    for (float& sum : own) sum = __fmul_rn(sum, kSumUnit<Decoder, kGrids>);
     if (args.teams.shift > 0) gather_team(args, role, shared.sums + warp, own);
     const int pair = task.tile * 8 + lane / 4;
 #pragma unroll 1

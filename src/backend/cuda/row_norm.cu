@@ -13,7 +13,6 @@ __global__ void __maxnreg__(32) weigh(const __grid_constant__ NormArguments args
   __shared__ float squares[kNormWarps];
   admit_next_kernel();
   prefetch_norm(args.source);
-  await_earlier_kernels();
   weigh_row<2>(args.source, blockIdx.x, squares, [&](int index, uint2 values) {
     reinterpret_cast<uint2*>(args.target.row(blockIdx.x))[index] = values;
   });

@@ -20,32 +20,36 @@ __device__ inline void prefetch_norm(const RawRows& rows) {
     prefetch_line(rows.norm.weight + i);
 }
 
-/// Called by kNormThreads threads. Calls `store(index, four bfloat16 values)`, and leaves each warp's sum
-/// of squares in `squares`.
+/// Called by kNormThreads threads. Waits for earlier kernels, calls `store(index, four bfloat16 values)`, and
+/// leaves each warp's sum of squares in `squares`.
 template <int kInFlight = 4, typename Store>
 __device__ void weigh_row(const RawRows& rows, int row, float* squares, Store store) {
-  const auto* values =
-      reinterpret_cast<const float4*>(static_cast<float*>(rows.tensor.data) + row_offset(rows, row));
-  const auto* weights = reinterpret_cast<const float4*>(rows.norm.weight);
-  const int count = rows.tensor.cols / 4;
-  float sum = 0;
-  for (int first = threadIdx.x; first < count; first += kInFlight * kNormThreads) {
-    float4 value[kInFlight];
-    float4 weight[kInFlight];
+  const unsigned count = rows.tensor.cols / 4;
+  const auto load = [&](const float* numbers, unsigned first, float4(&target)[kInFlight]) {
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      const int index = min(first + i * kNormThreads, count - 1);
-      value[i] = __ldcg(values + index);
-      weight[i] = __ldg(weights + index);
+      const unsigned index = first + i * kNormThreads;
+      target[i] = index < count ? __ldcg(reinterpret_cast<const float4*>(numbers) + index) : float4{};
     }
+  };
+  float4 weights[kInFlight];
+  load(rows.norm.weight, threadIdx.x, weights);
+  await_earlier_kernels();
+  const float* source = static_cast<float*>(rows.tensor.data) + row_offset(rows, row);
+  float sum = 0;
+#pragma unroll 1
+  for (unsigned first = threadIdx.x; first < count; first += kInFlight * kNormThreads) {
+    float4 values[kInFlight];
+    load(source, first, values);
+    if (first >= kNormThreads) load(rows.norm.weight, first, weights);
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      const int index = first + i * kNormThreads;
-      const float4 x = value[i];
-      const float4 w = weight[i];
-      if (index >= count) continue;
+      const unsigned index = first + i * kNormThreads;
+      const float4 x = values[i];
+      const float4 w = weights[i];
       sum = fmaf(x.x, x.x, fmaf(x.y, x.y, fmaf(x.z, x.z, fmaf(x.w, x.w, sum))));
-      store(index, uint2{pack(x.x * w.x, x.y * w.y), pack(x.z * w.z, x.w * w.w)});
+      const uint2 weighed{pack(x.x * w.x, x.y * w.y), pack(x.z * w.z, x.w * w.w)};
+      if (index < count) store(index, weighed);
     }
   }
   sum = reduce_lanes(sum, Sum{});

@@ -95,34 +95,31 @@ class BlockDecoder : public BlockShare<kBits> {
     }
   }
 
-  /// Whether `raise` works: the codes must fit a mantissa.
-  static constexpr bool kCanRaise = kBits < 8;
-  /// What `raise` gives for a pair of middle codes in this run.
-  static constexpr uint32_t raised_middle(int run) {
-    return power(place_of(run)) | twice(1 << (kBits - 1 + place_of(run)));
+  static constexpr bool kHasBareCodes = true;
+  /// How far up `bare_codes` leaves the fields of a run. One shift then serves all that share a byte.
+  static constexpr int bare_place(int run) {
+    return kBits == 2 ? run % 4 * 2 : kBits <= 4 ? run % 2 * 4 : 0;
   }
 
-  /// Like `decode`, but gives a power of two plus the code, in half the instructions. The caller applies the
-  /// grid to the sums.
-  __device__ void raise(int step, uint32_t (&fragment)[4]) const {
+  /// Like `decode`, but only masks the codes: as a bfloat16, a byte is its value times 2^-133.
+  __device__ void bare_codes(int step, uint32_t (&fragment)[4]) const {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) fragment[i] = raised_codes(i % 2 * kRuns + 2 * step + i / 2);
+    for (int i = 0; i < 4; ++i) {
+      const int run = 2 * step + i / 2;
+      fragment[i] = place_codes(i % 2 * kRuns + run, bare_place(run), 0);
+    }
   }
 
-  /// The scale and centre of row 2 * group + half, in a block with one grid.
+  /// The scale and the weight of code 0 in row 2 * group + half, in a block with one grid.
   __device__ float2 grid(int half) const {
     const uint32_t word = grids_[0].word[half];
-    return {__uint_as_float(word << 16), __uint_as_float(word & 0xffff0000)};
+    const float scale = __uint_as_float(word << 16);
+    return {scale, fmaf(scale, -(1 << (kBits - 1)), __uint_as_float(word & 0xffff0000))};
   }
 
  private:
   static constexpr uint32_t power(int place) {
     return twice((127 + 7 - place) << 7);
-  }
-
-  /// Two narrow fields fit a mantissa side by side, so one shift serves both.
-  static constexpr int place_of(int run) {
-    return kBits < 4 ? run % 2 * 2 * (kBits - 1) : 0;
   }
 
   /// Of 3-bit codes.
@@ -132,13 +129,12 @@ class BlockDecoder : public BlockShare<kBits> {
                       merge_bits(low_.word[1] >> 2, 0x22222222, low_.word[0] >> 3 & 0x11111111));
   }
 
-  /// 2^(7 - place) + code. Written into the mantissa of a power of two, a code is added with no conversion.
-  __device__ uint32_t raised_codes(int index) const {
-    const int place = place_of(index);
+  /// `base` with a pair of codes written over its bits from `place` upwards.
+  __device__ uint32_t place_codes(int index, int place, uint32_t base) const {
     if constexpr (kBits == 3) {
-      return merge_bits(nibbles(index % kRuns / 2) >> index / kRuns * 8, twice(7 << place), power(place));
+      return merge_bits(nibbles(index % kRuns / 2) >> index / kRuns * 8, twice(7 << place), base);
     } else {
-      const uint32_t codes = insert(low_, index, place, power(place));
+      const uint32_t codes = insert(low_, index, place, base);
       return kHigh > 0 ? insert(high_, index, kLow, codes) : codes;
     }
   }
@@ -151,7 +147,10 @@ class BlockDecoder : public BlockShare<kBits> {
       return __hadd2(__hfma2(high, as_pair(twice(0x4180)), as_pair(twice(0xc510))),
                      as_pair(insert(low_, index, 0, power(0))));
     } else {
-      return __hsub2(as_pair(raised_codes(index)), as_pair(raised_middle(index)));
+      // In the mantissa of a power of two, a code needs no conversion. Two narrow ones fit side by side.
+      const int place = kBits < 4 ? index % 2 * 2 * (kBits - 1) : 0;
+      return __hsub2(as_pair(place_codes(index, place, power(place))),
+                     as_pair(power(place) | twice(1 << (kBits - 1 + place))));
     }
   }
 };
@@ -165,7 +164,7 @@ class FloatDecoder : public BlockShare<kBits> {
  public:
   using Share::Share;
   static constexpr int kMaxGrids = kBits == 4 ? 2 : 1;
-  static constexpr bool kCanRaise = false;
+  static constexpr bool kHasBareCodes = false;
 
   __device__ void decode(int step, uint32_t (&fragment)[4]) const {
 #pragma unroll
@@ -201,7 +200,7 @@ class BlockDecoder<kDenseBits> {
  public:
   static constexpr int kWeightBits = kDenseBits;
   static constexpr int kMaxGrids = 0;
-  static constexpr bool kCanRaise = false;
+  static constexpr bool kHasBareCodes = false;
 
   BlockDecoder() = default;
   __device__ BlockDecoder(const uint8_t* block, int /*grids*/, int lane)

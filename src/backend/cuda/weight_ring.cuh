@@ -52,14 +52,14 @@ class WeightRing {
     __syncwarp();
   }
 
-  /// Adds the products of the next task's share. `load(block, BlockInput&)` fetches their right operands.
-  template <typename Load>
-  __device__ void multiply(Load load, float (&sums)[1][1][4]) {
+  /// Goes through the next task's share. `load(block)` fetches what `use(block's weights, that)` needs.
+  template <typename Load, typename Use>
+  __device__ void visit(Load load, Use use) {
     int block = 0;
 #pragma unroll 1
     for (; block + kStageBlocks <= share_blocks_; block += kStageBlocks)
-      multiply_stage<kStageBlocks>(block, load, sums);
-    if (kStageBlocks > 1 && block < share_blocks_) multiply_stage<1>(block, load, sums);
+      visit_stage<kStageBlocks>(block, load, use);
+    if (kStageBlocks > 1 && block < share_blocks_) visit_stage<1>(block, load, use);
   }
 
  private:
@@ -69,18 +69,14 @@ class WeightRing {
   static constexpr int kStageBytes = kStageBlocks * kBlockBytes;
   static constexpr int kStages = kBytes / kStageBytes;
 
-  template <int kBlocks, typename Load>
-  __device__ void multiply_stage(int first_block, Load load, float (&sums)[1][1][4]) {
-    BlockInput inputs[kBlocks][1];
+  template <int kBlocks, typename Load, typename Use>
+  __device__ void visit_stage(int first_block, Load load, Use use) {
+    decltype(load(0)) inputs[kBlocks];
 #pragma unroll
-    for (int i = 0; i < kBlocks; ++i) load(first_block + i, inputs[i][0]);
+    for (int i = 0; i < kBlocks; ++i) inputs[i] = load(first_block + i);
     await_stage();
 #pragma unroll
-    for (int i = 0; i < kBlocks; ++i) {
-      const Decoder decoders[1] = {
-          Decoder(memory_ + stage_ * kStageBytes + i * kBlockBytes, kGrids, lane_index())};
-      multiply_block<kGrids>(decoders, inputs[i], sums);
-    }
+    for (int i = 0; i < kBlocks; ++i) use(memory_ + stage_ * kStageBytes + i * kBlockBytes, inputs[i]);
     refill();
   }
 

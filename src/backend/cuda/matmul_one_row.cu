@@ -1,0 +1,155 @@
+#include "backend/cuda/epilogue.cuh"
+#include "backend/cuda/lone_row.cuh"
+#include "backend/cuda/passes.cuh"
+
+// The matmul of one stream's step, for affine codes. It is limited as much by instructions as by reading the
+// weights, so it does nothing for a block that it can do once for the row.
+
+namespace treadle::cuda {
+namespace {
+
+constexpr int kMaxTiles = 4;
+constexpr int kMaxRowBlocks = 256;
+
+using Row = LoneRow<kPassWarps>;
+
+/// Each warp's blocks in a stage. With two warps to a scheduler, only a long run without a branch keeps it
+/// busy.
+constexpr int warp_blocks(int tiles, int bits) {
+  return (tiles <= 2 ? 2 : 1) * (bits < 4 ? 2 : 1);
+}
+
+/// The warps' sums follow it, and then the row and the ring.
+struct alignas(128) Header {
+  RingBarriers ring;
+  float squares[kNormWarps];
+};
+
+/// Of [warp][pair]. Passes take two such in turn.
+constexpr int sum_pairs(int tiles) {
+  return kPassWarps * tiles * 8;
+}
+constexpr int lone_row_offset(int tiles) {
+  return sizeof(Header) + 2 * sum_pairs(tiles) * sizeof(float2);
+}
+
+struct Arguments {
+  Matmul matmul;
+  RawRows raw;
+  Passes passes;
+
+  constexpr bool weighs() const { return matmul.input.data == nullptr; }
+};
+
+/// Except for a raw row, each warp fetches just the blocks that it uses.
+template <typename Decoder>
+__device__ void load_row(const Arguments& args, Header& header, const Row& row, int warp) {
+  constexpr int kGroupBlocks = 8 * kPassWarps;
+  const int blocks = args.matmul.weights.blocks;
+  if (args.weighs()) {
+    prefetch_norm(args.raw);
+    weigh_row(args.raw, 0, header.squares, [&](unsigned quad, uint2 values) {
+      reinterpret_cast<uint2*>(row.piece(quad / 16, quad / 2 % 8))[quad % 2] = values;
+    });
+    sync_norm_threads();
+  } else {
+    await_earlier_kernels();
+#pragma unroll 1
+    for (int first = 0; first < blocks; first += kGroupBlocks)
+      row.fetch(first + warp, args.matmul.input.data);
+    commit_copies();
+    await_copies<0>();
+    __syncwarp();
+  }
+#pragma unroll 1
+  for (int first = 0; first < blocks; first += kGroupBlocks) row.prepare<Decoder, 1>(first + warp);
+  __syncwarp();
+}
+
+template <typename Decoder, int kTiles, int kWarpBlocks>
+__device__ void consume(const Arguments& args, Header& header,
+                        PassRing<kTiles, kPassWarps * kWarpBlocks>& ring) {
+  constexpr int kBlocks = kPassWarps * kWarpBlocks;
+  constexpr int kBlockBytes = PackedWeights{.bits = Decoder::kWeightBits, .grids = 1}.block_bytes();
+  constexpr float kUnit = kSumUnit<Decoder, 1>;
+  const int blocks = args.matmul.weights.blocks;
+  const int warp = warp_index();
+  const int lane = lane_index();
+  const Row row(reinterpret_cast<uint8_t*>(&header) + lone_row_offset(kTiles), blocks);
+  load_row<Decoder>(args, header, row, warp);
+  const float* given = args.matmul.input.factors;
+  const float factor = args.weighs()      ? norm_factor(args.raw, header.squares)
+                       : given == nullptr ? 1
+                                          : __ldcg(given);
+
+  for (int pass = ring.first_pass(); pass < ring.end_pass(); ++pass) {
+    const int pair = pass * kTiles * 8 + lane;
+    const float2 bias = pair_bias(args.matmul.epilogue, pair);
+    float sums[1][1][4] = {};
+#pragma unroll 1
+    for (int first = 0; first < blocks; first += kBlocks) {
+      Row::Block input = row.load(first + warp);
+      const uint8_t* stage = ring.await_stage();
+#pragma unroll
+      for (int i = 0; i < kWarpBlocks; ++i) {
+        if (i > 0) input = row.load(first + i * kPassWarps + warp);
+        // Blocks beyond the last meet zeros, so they only need to be numbers.
+        const uint8_t* weights = stage + min(i * kPassWarps + warp, blocks - 1 - first) * kBlockBytes;
+        Row::multiply<Decoder, 1, kTiles>(weights, kBlocks * kBlockBytes, input, sums);
+      }
+      ring.release_stage();
+    }
+    float2* exchange = reinterpret_cast<float2*>(&header + 1) + pass % 2 * sum_pairs(kTiles);
+    if (lane % 4 < kTiles)
+      exchange[(warp * kTiles + lane % 4) * 8 + lane / 4] = {sums[0][0][0] * kUnit, sums[0][0][2] * kUnit};
+    sync_norm_threads();
+    if (warp == pass % kPassWarps && lane < kTiles * 8) {
+      const float2 total = add_up_warps(exchange + lane, kTiles * 8);
+      finish_pair(args.matmul.epilogue, 0, pair,
+                  {fmaf(total.x, factor, bias.x), fmaf(total.y, factor, bias.y)});
+    }
+    __syncwarp();
+  }
+}
+
+template <typename Decoder, int kTiles>
+__global__ void __maxnreg__(80) multiply(const __grid_constant__ Arguments args) {
+  constexpr int kWarpBlocks = warp_blocks(kTiles, Decoder::kWeightBits);
+  extern __shared__ __align__(128) uint8_t shared[];
+  admit_next_kernel();
+  PassRing<kTiles, kPassWarps * kWarpBlocks> ring(args.passes, args.matmul.weights, shared);
+  if (ring.first_pass() == ring.end_pass()) return ring.idle();
+  if (warp_index() == kPassWarps) return ring.fill([](int, int) {});
+  consume<Decoder, kTiles, kWarpBlocks>(args, *reinterpret_cast<Header*>(shared), ring);
+}
+
+}  // namespace
+
+bool suits_one_row(const PackedWeights& weights) {
+  return !weights.float_codes && weights.grids == 1 && weights.blocks <= kMaxRowBlocks;
+}
+
+void multiply_one_row(Device& device, const Matmul& matmul, const RawRows& raw) {
+  const PackedWeights& weights = matmul.weights;
+  const auto lay_out = [&](int tiles) {
+    Passes passes(device, weights, tiles, kPassWarps * warp_blocks(tiles, weights.bits));
+    passes.place_ring(device, lone_row_offset(tiles) + Row::bytes(weights.blocks));
+    return passes;
+  };
+  const int tiles =
+      choose_pass_tiles(device, weights, kMaxTiles, [&](int count) { return lay_out(count).stages >= 3; });
+  Arguments args{matmul, raw, lay_out(tiles)};
+  args.matmul.epilogue.ending = choose_ending(matmul.epilogue);
+
+  const Launch launch{dim3(1, device.processors()), kPassThreads, device.overlapping_shared_bytes()};
+  with_decoder(weights, [&](auto decoder) {
+    using Decoder = typename decltype(decoder)::type;
+    if constexpr (Decoder::kHasBareCodes) {
+      constexpr std::array kKernels{multiply<Decoder, 1>, multiply<Decoder, 2>, multiply<Decoder, 3>,
+                                    multiply<Decoder, 4>};
+      device.launch(kKernels[tiles - 1], launch, args);
+    }
+  });
+}
+
+}  // namespace treadle::cuda
