@@ -300,21 +300,26 @@ class BlockAttention {
   __device__ void prepare_heads(int begin, int end) {
     const Span& span = work_.span;
     const int first_row = max(0, begin - span.past);
-    const int tasks = work_.queries + (has_fresh() ? 2 * max(0, end - span.past - first_row) : 0);
-    for (int task = warp_; task < tasks; task += warps_) {
-      const int kv_task = task - work_.queries;
+    const int kv_tasks = has_fresh() ? 2 * max(0, end - span.past - first_row) : 0;
+    // A warp's second task would read its constants only after the wait, but two queries of a row share
+    // theirs.
+    const int pairing = !kExpands && work_.group % 2 == 0 && work_.queries + kv_tasks > warps_ ? 1 : 0;
+    const int query_tasks = work_.queries >> pairing;
+    for (int task = warp_; task < query_tasks + kv_tasks; task += warps_) {
+      const int query = task << pairing;
+      const int kv_task = task - query_tasks;
       const bool is_query = kv_task < 0;
       const HeadKind kind = is_query ? HeadKind::query : static_cast<HeadKind>(kv_task % 2);
-      const int row = is_query ? work_.span_row(task) : first_row + kv_task / 2;
-      const int head = is_query ? work_.head(task) : work_.kv_head;
+      const int row = is_query ? work_.span_row(query) : first_row + kv_task / 2;
+      const int head = is_query ? work_.head(query) : work_.kv_head;
       const bool caches = !is_query && row * work_.group / kQueries == work_.first_query / kQueries;
-      prepare_head(kind, row, head, is_query ? task : row, caches);
+      prepare_head(kind, row, head, is_query ? query : row, caches, is_query && pairing == 1);
     }
     await_earlier_kernels();
   }
 
-  /// Leaves it at `place` among the queries or the fresh tokens.
-  __device__ void prepare_head(HeadKind kind, int row, int head, int place, bool caches) {
+  /// Leaves it at `place` among the queries or the fresh tokens. With `paired`, the next head follows it.
+  __device__ void prepare_head(HeadKind kind, int row, int head, int place, bool caches, bool paired) {
     const Span& span = work_.span;
     const int token = span.past + row;
     const bool is_query = kind == HeadKind::query;
@@ -325,8 +330,14 @@ class BlockAttention {
       return preparer.load(span.first_row + row, head);
     };
     const auto finish_into = [&](SwizzledRows<kDim> target) {
-      preparer.finish(load(),
-                      [&](int column, float value) { target.at(place, column) = __float2bfloat16(value); });
+      const auto finish = [&](const typename HeadPreparer<kDim>::Head& raw, int at) {
+        preparer.finish(raw,
+                        [&](int column, float value) { target.at(at, column) = __float2bfloat16(value); });
+      };
+      const auto first = load();
+      const auto second = preparer.load(span.first_row + row, paired ? head + 1 : head);
+      finish(first, place);
+      if (paired) finish(second, place + 1);
     };
     float* staging = reinterpret_cast<float*>(shared_.running_sums) + warp_ * kDim;
     if constexpr (kPacking == Packing::bytes) {
@@ -377,17 +388,30 @@ class BlockAttention {
     return args_.partials + (static_cast<size_t>(work_.unit) * args_.splits + split) * kQueries * kQuads;
   }
 
+  /// Without a branch or a chain of exponentials, as a decode step waits for it.
+  __device__ Partial add_up_warps(int index) const {
+    const auto results = [&](int warp) { return shared_.results(min(warp, warps_ - 1), index / kQuads); };
+    Partial partial;
+#pragma unroll
+    for (int warp = 0; warp < kMaxWarps; ++warp)
+      partial.largest = fmaxf(partial.largest, results(warp)[kDim]);
+#pragma unroll
+    for (int warp = 0; warp < kMaxWarps; ++warp) {
+      const float* own = results(warp);
+      const float factor = warp < warps_ ? fast_exp2(own[kDim] - partial.largest) : 0;
+      partial.total = fmaf(own[kDim + 1], factor, partial.total);
+      const float4 sums = reinterpret_cast<const float4*>(own)[index % kQuads];
+      const float parts[4] = {sums.x, sums.y, sums.z, sums.w};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) partial.sums[i] = fmaf(parts[i], factor, partial.sums[i]);
+    }
+    return partial;
+  }
+
   /// Pieces are added up in their order, whether here or in `merge_blocks`, so both give the same bits.
   __device__ void gather_piece(int piece, int end_piece) {
     for (int i = threadIdx.x; i < work_.queries * kQuads; i += blockDim.x) {
-      Partial partial;
-#pragma unroll
-      for (int warp = 0; warp < kMaxWarps; ++warp) {
-        if (warp >= warps_) break;
-        const float* results = shared_.results(warp, i / kQuads);
-        const float4 sums = reinterpret_cast<const float4*>(results)[i % kQuads];
-        partial.add({results[kDim], results[kDim + 1], {sums.x, sums.y, sums.z, sums.w}});
-      }
+      Partial partial = add_up_warps(i);
       if (piece > work_.split) {
         const float2 scores = shared_.running_scores[1 - piece % 2][i / kQuads];
         const float4 sums = shared_.running_sums[i];

@@ -41,6 +41,13 @@ struct Arguments {
   constexpr bool weighs() const { return matmul.input.data == nullptr; }
 };
 
+/// Where a pass ends within a stage, the rest of it meets zeros, and so only needs to be numbers.
+__device__ void clear_ring(const Passes& passes, uint8_t* shared) {
+  auto* ring = reinterpret_cast<uint4*>(shared + passes.ring_offset);
+  for (int i = threadIdx.x; i < passes.stages * passes.stage_bytes / 16; i += kPassThreads) ring[i] = {};
+  order_with_async_units();
+}
+
 /// Except for a raw row, each warp fetches just the blocks that it uses.
 template <typename Decoder>
 __device__ void load_row(const Arguments& args, Header& header, const Row& row, int warp) {
@@ -89,13 +96,12 @@ __device__ void consume(const Arguments& args, Header& header,
 #pragma unroll 1
     for (int first = 0; first < blocks; first += kBlocks) {
       Row::Block input = row.load(first + warp);
-      const uint8_t* stage = ring.await_stage();
+      const uint8_t* weights = ring.await_stage() + warp * kBlockBytes;
 #pragma unroll
       for (int i = 0; i < kWarpBlocks; ++i) {
         if (i > 0) input = row.load(first + i * kPassWarps + warp);
-        // Blocks beyond the last meet zeros, so they only need to be numbers.
-        const uint8_t* weights = stage + min(i * kPassWarps + warp, blocks - 1 - first) * kBlockBytes;
-        Row::multiply<Decoder, 1, kTiles>(weights, kBlocks * kBlockBytes, input, sums);
+        Row::multiply<Decoder, 1, kTiles>(weights + i * kPassWarps * kBlockBytes, kBlocks * kBlockBytes,
+                                          input, sums);
       }
       ring.release_stage();
     }
@@ -117,6 +123,7 @@ __global__ void __maxnreg__(80) multiply(const __grid_constant__ Arguments args)
   constexpr int kWarpBlocks = warp_blocks(kTiles, Decoder::kWeightBits);
   extern __shared__ __align__(128) uint8_t shared[];
   admit_next_kernel();
+  if (args.matmul.weights.blocks % (kPassWarps * kWarpBlocks) != 0) clear_ring(args.passes, shared);
   PassRing<kTiles, kPassWarps * kWarpBlocks> ring(args.passes, args.matmul.weights, shared);
   if (ring.first_pass() == ring.end_pass()) return ring.idle();
   if (warp_index() == kPassWarps) return ring.fill([](int, int) {});
