@@ -105,9 +105,11 @@ void Engine::step() {
     }
     recover(plan.spans, current_error());
   }
-  if (plan.too_big) {
+  // An encoder's working memory comes back when it is done.
+  if (plan.too_big && !media_.encoding()) {
     const int tokens = plan.too_big->length();
     const bool within_budget =
+        plan.too_big->job.media.empty() &&
         cache_.layout().bytes_for(tokens + kPageTokens, settings_.scheduler.step_rows) <= cache_.capacity();
     const Error error(
         ErrorKind::out_of_memory,

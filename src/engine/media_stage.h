@@ -17,6 +17,7 @@ class MediaStage {
   void count(const Job& job);
   /// Does the next piece of work, and tells each running sequence how far it can go.
   void advance();
+  bool encoding() const { return !under_way_.expired(); }
   /// Completes the input of a sequence's span.
   static void describe(const Sequence& sequence, SpanInput& span);
   /// For an engine with nothing else to do: waits a moment for items that other threads are decoding.

@@ -44,7 +44,7 @@ int rows_of(const SpanInput& span) {
 
 int32_t position_of(const SpanInput& span, int axis, int row) {
   if (span.positions.empty()) return span.past + span.position_shift + row;
-  return span.positions[(axis * rows_of(span) + row) % span.positions.size()];
+  return span.positions[(span.positions.size() > span.tokens.size() ? axis * rows_of(span) : 0) + row];
 }
 
 int pages_of(const SpanInput& span) {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <random>
 
+#include "engine/partial_drafter.h"
 #include "engine/recorder.h"
 #include "support/support.h"
 
@@ -290,29 +291,6 @@ TEST_P(Schedules, NorDoThoseOfASmallerModel) {
   }
 }
 
-/// A random drafter is all but never right. This one calls most of its guesses the favourite token.
-class PartialDrafter : public DraftNetwork {
- public:
-  PartialDrafter(Backend& backend, std::unique_ptr<DraftNetwork> drafter)
-      : drafter_(std::move(drafter)), shape_(drafter_->shape()) {
-    std::vector<int32_t> tokens(shape_.vocabulary);
-    for (int32_t token = 0; token < shape_.vocabulary; ++token)
-      tokens[token] = token % 5 == 0 ? token : kFavourite;
-    token_map_ = backend.allocate(tokens.size() * sizeof(int32_t));
-    backend.upload(token_map_.data(), tokens.data(), tokens.size() * sizeof(int32_t));
-    shape_.token_map = token_map_.as<int32_t>();
-  }
-
-  const DraftShape& shape() const override { return shape_; }
-  void remember(Step& step, const Tensor& features) const override { drafter_->remember(step, features); }
-  void draft(Step& step, const Pass& pass) const override { drafter_->draft(step, pass); }
-
- private:
-  std::unique_ptr<DraftNetwork> drafter_;
-  DraftShape shape_;
-  Buffer token_map_;
-};
-
 TEST_P(Schedules, NorDoThoseOfTrainedDrafters) {
   uint64_t seed = 400;
   for (const GoldenDrafter& golden : golden_drafters()) {
@@ -320,7 +298,8 @@ TEST_P(Schedules, NorDoThoseOfTrainedDrafters) {
     const std::string target = std::filesystem::path(golden.target).filename();
     run_drafted_schedules(GetParam(), target, ++seed, [&](Backend& backend, TestModel& model) {
       attach_drafter(model, backend, golden.folder);
-      model.loaded.drafter = std::make_unique<PartialDrafter>(backend, std::move(model.loaded.drafter));
+      model.loaded.drafter =
+          std::make_unique<PartialDrafter>(backend, std::move(model.loaded.drafter), kFavourite);
       return DraftSettings{};
     });
   }
