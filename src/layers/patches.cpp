@@ -8,6 +8,8 @@ namespace treadle {
 namespace {
 
 constexpr int kLevels = 256;
+// So many stay in the cache on their way, and a GPU copies them while the next are made.
+constexpr int kStagedValues = 1 << 16;
 
 PixelLevels::Colour colour_of(const Config& processor, std::string_view key, PixelLevels::Colour colour) {
   const Json::Array given = processor.list(key);
@@ -25,21 +27,24 @@ void upload_pixels(Backend& backend, const std::vector<float>& values, const Pat
                    const Tensor& output) {
   T levels[Image::kChannels][kLevels];
   from_floats(output.dtype, values.data(), values.size(), levels);
-  const size_t count = static_cast<size_t>(output.rows) * output.cols;
-  const auto staged = std::make_unique_for_overwrite<T[]>(count);
   const int size = patches.shape.size;
-  T* target = staged.get();
-  for (const auto [image, row, column] : std::span(patches.places).subspan(piece.first, piece.rows)) {
-    for (int line = row * size; line < (row + 1) * size; ++line) {
-      const uint8_t* source = patches.images[image].row(line) + ptrdiff_t{Image::kChannels} * column * size;
-      for (int pixel = 0; pixel < size; ++pixel) {
-        *target++ = levels[0][*source++];
-        *target++ = levels[1][*source++];
-        *target++ = levels[2][*source++];
+  const int batch = std::max(1, kStagedValues / output.cols);
+  std::vector<T> staged(static_cast<size_t>(std::min(batch, piece.rows)) * output.cols);
+  for (int first = 0; first < piece.rows; first += batch) {
+    T* target = staged.data();
+    for (const auto [image, row, column] :
+         std::span(patches.places).subspan(piece.first + first, std::min(batch, piece.rows - first))) {
+      for (int line = row * size; line < (row + 1) * size; ++line) {
+        const uint8_t* source = patches.images[image].row(line) + ptrdiff_t{Image::kChannels} * column * size;
+        for (int pixel = 0; pixel < size; ++pixel) {
+          *target++ = levels[0][*source++];
+          *target++ = levels[1][*source++];
+          *target++ = levels[2][*source++];
+        }
       }
     }
+    backend.upload(output.row<T>(first), staged.data(), (target - staged.data()) * sizeof(T));
   }
-  backend.upload(output.data, staged.get(), count * sizeof(T));
 }
 
 }  // namespace

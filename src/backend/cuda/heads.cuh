@@ -66,6 +66,11 @@ __device__ void copy_tokens(const AttentionOp& op, const Span& span, int head, H
   if (seen.has_all(first, kRows) && dim == kDim) {
     for_each_piece(
         [&](int row, int piece) { copy_async(target.piece(row, piece), source + row * kDim + piece * 8); });
+  } else if (kDim == 80 && dim == 72 && seen.has_all(first, kRows)) {
+    // The head of most large vision towers. Its padding reads nothing, from an address within the row.
+    for_each_piece([&](int row, int piece) {
+      copy_async(target.piece(row, piece), source + row * 72 + min(piece, 8) * 8, piece < 9);
+    });
   } else {
     for_each_piece([&](int row, int piece) {
       const bool present = seen.has(first + row) && piece * 8 < dim;

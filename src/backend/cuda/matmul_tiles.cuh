@@ -146,15 +146,21 @@ __device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& 
     }
   };
   const bool is_bare = epilogue.addends.data == nullptr;
-  const bool whole_pairs = is_bare && !epilogue.gated && epilogue.activation == Activation::none &&
-                           2 * pair + 1 < output.cols && output.stride % 2 == 0 &&
-                           reinterpret_cast<uintptr_t>(output.data) % 8 == 0;
-  if (whole_pairs && epilogue.accumulate) {
+  const bool whole_pairs = is_bare && !epilogue.gated && 2 * pair + 1 < output.cols &&
+                           output.stride % 2 == 0 && reinterpret_cast<uintptr_t>(output.data) % 8 == 0;
+  const bool activates = epilogue.activation != Activation::none;
+  if (whole_pairs && !activates && epilogue.accumulate) {
     write_all(static_cast<float*>(output.data) + 2 * pair,
               [](float* target, float first, float second, bool wanted) {
                 add_pair_if(wanted, target, first, second);
               });
-  } else if (whole_pairs && output.dtype == DType::bf16) {
+  } else if (whole_pairs && output.dtype == DType::bf16 &&
+             (!activates || SigmoidGate::covers(epilogue.activation))) {
+    if (activates) {
+      const SigmoidGate gate(epilogue.activation);
+#pragma unroll
+      for (int i = 0; i < 4 * kOctets; ++i) sums[i / 4][i % 4] = gate(sums[i / 4][i % 4]);
+    }
     write_all(static_cast<Bf16*>(output.data) + 2 * pair,
               [](Bf16* target, float first, float second, bool wanted) {
                 store_if(wanted, target, pack(first, second));
