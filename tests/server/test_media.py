@@ -1,4 +1,4 @@
-"""Images on all three APIs, with a model that can see."""
+"""Images and sounds on all three APIs, with models that can see and hear."""
 
 import pytest
 
@@ -20,6 +20,16 @@ def server(treadle, goldens, folder):
     model = goldens.parent / "media_goldens" / "qwen3_5"
     with Server(treadle, "--model", model, "--threads", 1, "--media-dir", folder) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def listener(treadle, goldens):
+    with Server(treadle, "--model", goldens.parent / "media_goldens" / "gemma4", "--threads", 1) as running:
+        yield running
+
+
+def sound(data):
+    return {"type": "input_audio", "input_audio": {"data": in_base64(data), "format": "wav"}}
 
 
 def text(words, kind="text"):
@@ -91,11 +101,36 @@ def test_a_stored_response_keeps_its_media(server, folder):
     assert response(server, more, previous_response_id=first["id"]) == response(server, whole)
 
 
-def test_errors_name_the_part(server, tiny):
-    sound = {"type": "input_audio", "input_audio": {"data": in_base64(wav()), "format": "wav"}}
+def test_sounds_are_heard_in_their_order_and_counted(listener):
+    parts = [sound(wav(1)), image_part(data_url(FIRST)), sound(wav(2, rate=8000))]
+    wanted = chat(listener, user(parts))
+    latest = listener.get("/metrics").json["latest"]
+    assert (latest["image_count"], latest["audio_count"]) == (1, 2)
+    assert response(listener, user([parts[0], input_image(data_url(FIRST)), parts[2]])) == wanted
+    assert chat(listener, user(parts[::-1])) != wanted
+    lines = listener.get("/metrics?format=prometheus").text.splitlines()
+    totals = {line.split("{")[0]: line.split()[-1] for line in lines}
+    counts = [totals[f"treadle_{name}_total"] for name in ("images", "audio_clips", "encoded_items")]
+    assert counts == ["3", "6", "3"]
+
+
+def test_a_sound_longer_than_the_window_is_split(listener):
+    def tokens(*lengths):
+        clips = [sound(wav(seconds=seconds, rate=4000)) for seconds in lengths]
+        return listener.ok("/tokenize", messages=user(clips))["count"]
+
+    assert tokens(30) - tokens(10) == 500
+    assert tokens(31) == tokens(15.5, 15.5)
+    assert tokens(90) == tokens(30, 30, 30)
+
+
+def test_errors_name_the_part(server, listener, tiny):
     for target, part, cause in [
         (server, image_part(data_url(FIRST[:-40])), "cut short"),
-        (server, sound, "takes no audio"),
+        (server, sound(wav()), "takes no audio"),
+        (listener, sound(wav(seconds=0.005)), "too small to fill one token"),
+        (listener, sound(wav()[:-4000]), "cut short"),
+        (listener, sound(FIRST), "PNG"),
         (tiny, image_part(data_url(FIRST)), "takes no images"),
     ]:
         error = target.post(CHAT, messages=user([text("A"), part])).error(400)
