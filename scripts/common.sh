@@ -28,3 +28,6 @@ find_nvcc() {
   done
   return 1
 }
+
+# Prints the path of the clang that builds the fuzz targets.
+find_clang() { command -v clang++-22 || command -v clang++-19 || command -v clang++-18 || command -v clang++; }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named parts: build (the default), test, lint, oracle, cuda, arm, browser, deploy,
+# Installs what is missing for the named parts: build (the default), test, lint, oracle, fuzz, cuda, arm, browser, deploy,
 # packages. System packages come through apt; Python packages go into .venv-<part> in the project's folder.
 
 # shellcheck source=scripts/common.sh
@@ -97,6 +97,10 @@ for part in "${@:-build}"; do
       need_packages git shellcheck clang-format-14 'clang-tidy-22|clang-tidy-19|clang-tidy-18'
       need_environment lint
       ;;
+    fuzz)
+      need_packages 'clang-22|clang-19|clang-18'
+      need_packages "libclang-rt-$(find_clang | grep -o '[0-9]*$')-dev" "llvm-$(find_clang | grep -o '[0-9]*$')"
+      ;;
     cuda) need_nvcc ;;
     arm) need_packages g++-aarch64-linux-gnu qemu-user ;;
     browser)
@@ -104,6 +108,6 @@ for part in "${@:-build}"; do
       need_environment browser
       ;;
     deploy) need_packages haproxy systemd ;;
-    *) die "unknown part \"$part\"; choose from build, test, lint, oracle, cuda, arm, browser, deploy and packages" ;;
+    *) die "unknown part \"$part\"; choose from build, test, lint, oracle, fuzz, cuda, arm, browser, deploy and packages" ;;
   esac
 done

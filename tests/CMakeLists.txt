@@ -32,6 +32,7 @@ treadle_tests(engine test_goldens)
 treadle_tests(api test_goldens)
 treadle_tests(library)
 treadle_tests(server)
+add_subdirectory(fuzz)
 
 add_executable(tokenizer_driver drivers/tokenizer_driver.cpp)
 target_link_libraries(tokenizer_driver PRIVATE treadle_text)
