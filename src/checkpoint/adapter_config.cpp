@@ -59,7 +59,9 @@ std::string matching_key(const Config& patterns, const std::string& module) {
     if (std::max(key.size(), module.size()) > kLongest)
       patterns.reject(key.substr(0, 40), "or a tensor's name is too long");
     try {
-      if (std::regex_match(module, std::regex(fmt::format(R"((.*\.)?({}))", key)))) return key;
+      // Without this flag of libstdc++'s, a pattern such as (.*)*x would backtrack for ever.
+      constexpr auto kFlags = std::regex::ECMAScript | std::regex_constants::__polynomial;
+      if (std::regex_match(module, std::regex(fmt::format(R"((.*\.)?({}))", key), kFlags))) return key;
     } catch (const std::regex_error&) {
       patterns.reject(key, "is not a regular expression that can be read");
     }

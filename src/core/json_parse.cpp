@@ -10,6 +10,8 @@ namespace treadle {
 namespace {
 
 constexpr int kMaxNesting = 256;
+// A value of three bytes, such as an empty object, takes eighty in memory.
+constexpr int kMostValues = 4'000'000;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 class Parser {
@@ -54,6 +56,7 @@ class Parser {
 
   Json value(int depth) {
     if (depth > kMaxNesting) error(fmt::format("nested more than {} levels deep", kMaxNesting));
+    if (++values_ > kMostValues) fail("{} has more than {} values", source_, kMostValues);
     if (consume_after_space('"')) return string();
     if (consume_after_space('{')) return object(depth);
     if (consume_after_space('[')) return array(depth);
@@ -168,6 +171,7 @@ class Parser {
   std::string_view text_;
   std::string_view source_;
   size_t at_ = 0;
+  int values_ = 0;
 };
 
 }  // namespace

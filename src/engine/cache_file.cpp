@@ -34,8 +34,8 @@ std::vector<uint8_t> encode(const CacheFileHeader& header) {
   std::vector<uint8_t> bytes(sizeof preamble + json.size() + header.tokens.size() * sizeof(int32_t));
   std::memcpy(bytes.data(), &preamble, sizeof preamble);
   std::memcpy(&bytes[sizeof preamble], json.data(), json.size());
-  std::memcpy(&bytes[sizeof preamble + json.size()], header.tokens.data(),
-              header.tokens.size() * sizeof(int32_t));
+  std::copy_n(reinterpret_cast<const uint8_t*>(header.tokens.data()), header.tokens.size() * sizeof(int32_t),
+              bytes.data() + sizeof preamble + json.size());
   return bytes;
 }
 
@@ -116,10 +116,15 @@ CacheFileHeader read_cache_header(const std::string& path) {
   std::copy_n(bytes.data() + sizeof preamble + preamble.json_bytes, preamble.token_count * sizeof(int32_t),
               reinterpret_cast<uint8_t*>(header.tokens.data()));
   for (const Json& item : json["items"].as_array()) {
-    const auto field = [&](size_t index) { return item.as_array().at(index).as_integer(); };
+    const auto field = [&](size_t index, int64_t least, int64_t most) {
+      const Json::Array& fields = item.as_array();
+      if (index >= fields.size() || fields[index].as_integer() < least || fields[index].as_integer() > most)
+        reject_as_damaged(path);
+      return fields[index].as_integer();
+    };
+    const auto place = [&](size_t index) { return static_cast<int>(field(index, INT32_MIN, INT32_MAX)); };
     header.items.push_back(
-        {{static_cast<int>(field(0)), static_cast<int>(field(1)), static_cast<int>(field(2))},
-         static_cast<uint64_t>(field(3))});
+        {{place(0), place(1), place(2)}, static_cast<uint64_t>(field(3, 0, static_cast<int64_t>(size)))});
   }
   if (bytes.size() + kChecksumBytes + payload_bytes(header) != size) reject_as_damaged(path);
   return header;

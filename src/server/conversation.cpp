@@ -10,11 +10,10 @@
 namespace treadle {
 namespace {
 
-void append_to_member(Json& message, const char* key, std::string_view part) {
-  std::string text = message[key].is_string() ? message[key].as_string() : "";
-  append_part(text, part);
-  message.set(key, std::move(text));
-}
+// Text has about four bytes a token, and a template may leave out much of a conversation.
+constexpr size_t kMostBytesPerToken = 32;
+// Up to here a prompt is tokenised whatever the context is, so that a refusal can count its tokens.
+constexpr size_t kAlwaysTokenisedBytes = 4'000'000;
 
 Field first_given(std::initializer_list<Field> fields) {
   return *std::find_if(fields.begin(), fields.end() - 1, [](const Field& field) { return bool{field}; });
@@ -85,16 +84,19 @@ void check_tool_choice(const ToolChoice& choice, const Json& tools, bool has_too
 }  // namespace
 
 void Transcript::add_message(std::string_view role, const Json& content) {
-  if (role == "assistant") return append_to_member(assistant_message(), "content", content.as_string());
-  messages_.push_back(Json::object({{"role", role}, {"content", content}}));
+  if (role == "assistant") return append_part(assistant_turn().text, content.as_string());
+  turns_.push_back({Json::object({{"role", role}, {"content", content}})});
 }
 
 void Transcript::add_reasoning(std::string_view text) {
-  if (!text.empty()) append_to_member(assistant_message(), "reasoning_content", text);
+  if (text.empty()) return;
+  Turn& turn = assistant_turn();
+  turn.message.set("reasoning_content", nullptr);  // Keeps its place among the keys.
+  append_part(turn.reasoning, text);
 }
 
 void Transcript::add_call(std::string_view id, std::string_view name, std::string_view arguments) {
-  Json& message = assistant_message();
+  Json& message = assistant_turn().message;
   Json* calls = message.find("tool_calls");
   if (calls == nullptr) calls = &message.set("tool_calls", Json::array());
   calls->push_back(Json::object({{"id", id},
@@ -103,19 +105,29 @@ void Transcript::add_call(std::string_view id, std::string_view name, std::strin
 }
 
 void Transcript::add_result(std::string_view call_id, const Json& content) {
-  messages_.push_back(Json::object({{"role", "tool"}, {"tool_call_id", call_id}, {"content", content}}));
+  turns_.push_back({Json::object({{"role", "tool"}, {"tool_call_id", call_id}, {"content", content}})});
+}
+
+Json Transcript::messages() const {
+  Json::Array messages;
+  for (const Turn& turn : turns_) {
+    Json& message = messages.emplace_back(turn.message);
+    if (!turn.text.empty()) message.set("content", turn.text);
+    if (!turn.reasoning.empty()) message.set("reasoning_content", turn.reasoning);
+  }
+  return messages;
 }
 
 bool Transcript::ends_in_answer() const {
-  const Json::Array& all = messages_.as_array();
-  return !all.empty() && all.back()["role"] == Json("assistant") && all.back()["tool_calls"].is_null();
+  if (turns_.empty()) return false;
+  const Json& last = turns_.back().message;
+  return last["role"] == Json("assistant") && last["tool_calls"].is_null();
 }
 
-Json& Transcript::assistant_message() {
-  Json::Array& all = messages_.as_array();
-  if (all.empty() || all.back()["role"] != Json("assistant"))
-    all.push_back(Json::object({{"role", "assistant"}, {"content", ""}}));
-  return all.back();
+Transcript::Turn& Transcript::assistant_turn() {
+  if (turns_.empty() || turns_.back().message["role"] != Json("assistant"))
+    turns_.push_back({Json::object({{"role", "assistant"}, {"content", ""}})});
+  return turns_.back();
 }
 
 void append_part(std::string& text, std::string_view part) {
@@ -198,6 +210,16 @@ ToolChoice read_tool_choice(const Field& body) {
   return choice;
 }
 
+void check_prompt_bytes(const Call& call, std::string_view field, size_t bytes) {
+  const int context = call.model->info().context_size;
+  const size_t most = std::max(kAlwaysTokenisedBytes, kMostBytesPerToken * context);
+  if (bytes <= most) return;
+  throw ApiError(400,
+                 fmt::format("prompt is too long: {} bytes > {} maximum (the context size is {} tokens)",
+                             bytes, most, context),
+                 std::string(field), "context_length_exceeded");
+}
+
 Chat make_chat(const Call& call, const Json& messages, const Attachments& attachments, const Json& tools,
                ToolChoice choice) {
   const Field body = call.body();
@@ -210,12 +232,15 @@ Chat make_chat(const Call& call, const Json& messages, const Attachments& attach
       reject("chat_template_kwargs", "cannot set '{}', which is a field of the request", name);
     variables.set(name, value);
   }
-  return {.messages = messages.dump(),
-          .tools = has_tools ? tools.dump() : "",
-          .variables = variables.dump(),
-          .reasoning = std::move(reasoning),
-          .tool_choice = std::move(choice),
-          .media = attachments.media()};
+  Chat chat{.messages = messages.dump(),
+            .tools = has_tools ? tools.dump() : "",
+            .variables = variables.dump(),
+            .reasoning = std::move(reasoning),
+            .tool_choice = std::move(choice),
+            .media = attachments.media()};
+  check_prompt_bytes(call, body["input"] ? "input" : "messages",
+                     chat.messages.size() + chat.tools.size() + chat.variables.size());
+  return chat;
 }
 
 }  // namespace treadle

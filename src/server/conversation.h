@@ -14,14 +14,21 @@ class Transcript {
   void add_call(std::string_view id, std::string_view name, std::string_view arguments);
   void add_result(std::string_view call_id, const Json& content);
 
-  const Json& messages() const { return messages_; }
+  Json messages() const;
   /// Whether the last message is the assistant's, and calls nothing.
   bool ends_in_answer() const;
 
  private:
-  Json& assistant_message();
+  /// An assistant's texts grow outside its message, where each addition would copy them.
+  struct Turn {
+    Json message;
+    std::string text;
+    std::string reasoning;
+  };
 
-  Json messages_ = Json::array();
+  Turn& assistant_turn();
+
+  std::vector<Turn> turns_;
 };
 
 /// Puts a line break between the parts of a text.
@@ -46,6 +53,9 @@ void skip_hosted_tool(const Call& call, const Field& tool);
 
 /// `tool_choice` as a word or a named function, and `parallel_tool_calls`, in both of OpenAI's APIs.
 ToolChoice read_tool_choice(const Field& body);
+
+/// Refuses a text that is far beyond the context, before time and memory go into tokenising it.
+void check_prompt_bytes(const Call& call, std::string_view field, size_t bytes);
 
 /// Adds what every protocol takes alike, over the server's defaults: the reasoning settings and the
 /// template's variables. `tools` is a list, or null.

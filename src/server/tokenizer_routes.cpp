@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "server/api_error.h"
+#include "server/conversation.h"
 #include "server/request.h"
 #include "server/routes.h"
 
@@ -10,6 +11,7 @@ void tokenize(const SharedCall& call) {
   const Field body = call->body();
   const Prompt prompt =
       body["messages"] ? Prompt(read_chat(*call)) : Prompt(*body["prompt"].required().string());
+  if (const auto* text = std::get_if<std::string>(&prompt)) check_prompt_bytes(*call, "prompt", text->size());
   const std::vector<int32_t> tokens =
       call->model->tokenize(prompt, body["add_special_tokens"].boolean().value_or(true));
   call->respond(Json::object({{"tokens", Json::Array(tokens.begin(), tokens.end())},

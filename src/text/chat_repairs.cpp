@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <utility>
 
 #include "core/log.h"
@@ -25,6 +26,13 @@ void append_content(Json& message, const Json& content, std::string_view separat
 
 void prepend_content(Json& message, const Json& content, std::string_view separator = "\n\n") {
   message.set("content", joined_content(content, message["content"], separator));
+}
+
+/// Joins halves, since adding one after another would copy the first as often as there are others.
+Json joined_contents(std::span<const Json> contents) {
+  if (contents.size() <= 1) return contents.empty() ? Json() : contents[0];
+  const size_t half = contents.size() / 2;
+  return joined_content(joined_contents(contents.first(half)), joined_contents(contents.subspan(half)));
 }
 
 /// Nine letters and digits, which depend only on the id.
@@ -80,9 +88,15 @@ void describe(const Json& tools, const ToolFormat& format, Messages& messages) {
 /// Joining a tool's result, where there is one, keeps the reasoning that templates erase at a user's turn.
 Messages place_instructions(Messages messages, const ChatRepairs& repairs) {
   Messages placed;
-  Json waiting;  // For the next message, since the one before is the assistant's.
+  Json::Array additions;  // To the last message that is placed.
+  Json::Array waiting;    // For the next message, since the one before is the assistant's.
+  const auto take = [](Json::Array& contents) { return joined_contents(std::exchange(contents, {})); };
+  const auto place_additions = [&] {
+    if (!additions.empty()) append_content(placed.back(), take(additions));
+  };
   const auto place_waiting = [&] {
-    if (!is_empty_content(waiting)) placed.push_back(message_from("user", std::exchange(waiting, {})));
+    if (const Json content = take(waiting); !is_empty_content(content))
+      placed.push_back(message_from("user", content));
   };
   bool is_leading = true;
   for (Json& message : messages) {
@@ -90,40 +104,45 @@ Messages place_instructions(Messages messages, const ChatRepairs& repairs) {
     if (!is_instruction(message)) {
       is_leading = false;
       if (is_from(message, "assistant")) place_waiting();
-      if (!is_empty_content(waiting)) prepend_content(message, std::exchange(waiting, {}));
+      if (const Json content = take(waiting); !is_empty_content(content)) prepend_content(message, content);
     } else if (is_leading) {
       const bool has_developer = !is_system || (!placed.empty() && is_from(placed.back(), "developer"));
       if (!placed.empty() && (repairs.join_systems || (has_developer && repairs.join_developers))) {
-        append_content(placed.back(), message["content"]);
+        additions.push_back(message["content"]);
         continue;
       }
     } else if (is_system ? repairs.fold_systems : repairs.fold_developers) {
-      if (is_from(placed.back(), "assistant")) {
-        waiting = joined_content(waiting, message["content"]);
-      } else {
-        append_content(placed.back(), message["content"]);
-      }
+      (is_from(placed.back(), "assistant") ? waiting : additions).push_back(message["content"]);
       continue;
     }
+    place_additions();
     placed.push_back(std::move(message));
   }
+  place_additions();
   place_waiting();
   return placed;
 }
 
-/// Merges each message of the role `later` into one of the role `earlier` just before it.
+/// Merges each run of messages of the role `later` into one of the role `earlier` just before it.
 Messages join(Messages messages, std::string_view earlier, std::string_view later) {
   Messages joined;
-  for (Json& message : messages) {
-    if (joined.empty() || !is_from(joined.back(), earlier) || !is_from(message, later) ||
-        has_calls(joined.back())) {
-      joined.push_back(std::move(message));
-      continue;
+  for (auto next = messages.begin(); next != messages.end();) {
+    Json& into = joined.emplace_back(std::move(*next++));
+    if (!is_from(into, earlier)) continue;
+    Json::Array contents = {into["content"]};
+    Json::Array reasonings = {reasoning_of(into)};
+    Json calls = into["tool_calls"];
+    for (bool is_open = !has_calls(into); is_open && next != messages.end() && is_from(*next, later);
+         ++next) {
+      contents.push_back((*next)["content"]);
+      reasonings.push_back(reasoning_of(*next));
+      calls = (*next)["tool_calls"];
+      is_open = !has_calls(*next);
     }
-    Json& into = joined.back();
-    append_content(into, message["content"]);
-    into.set("reasoning_content", joined_content(reasoning_of(into), reasoning_of(message)));
-    into.set("tool_calls", message["tool_calls"]);
+    if (contents.size() == 1) continue;
+    into.set("content", joined_contents(contents));
+    into.set("reasoning_content", joined_contents(reasonings));
+    into.set("tool_calls", std::move(calls));
   }
   return joined;
 }
@@ -138,17 +157,21 @@ Messages separate_calls(const Messages& messages) {
       continue;
     }
     Messages results;
-    while (next != messages.end() && is_from(*next, "tool")) results.push_back(*next++);
+    std::multimap<std::string, size_t> places;  // By the id of the call.
+    for (; next != messages.end() && is_from(*next, "tool"); ++next) {
+      places.emplace((*next)["tool_call_id"].dump(), results.size());
+      results.push_back(*next);
+    }
     Json turn = message;
     for (const Json& call : message["tool_calls"].as_array()) {
       turn.set("tool_calls", Json::array({call}));
       separate.push_back(std::exchange(turn, Json::object({{"role", "assistant"}})));
-      const auto result =
-          std::ranges::find_if(results, [&](const Json& some) { return some["tool_call_id"] == call["id"]; });
-      if (result == results.end()) continue;
-      separate.push_back(std::move(*result));
-      results.erase(result);
+      const auto [place, end] = places.equal_range(call["id"].dump());
+      if (place == end) continue;
+      separate.push_back(std::exchange(results[place->second], {}));
+      places.erase(place);
     }
+    std::erase_if(results, [](const Json& result) { return result.is_null(); });
     separate.insert(separate.end(), results.begin(), results.end());
   }
   return separate;

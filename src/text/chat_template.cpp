@@ -175,9 +175,11 @@ class Renderer {
 
  private:
   Text render(Dict variables, const Json& tools) const {
+    const auto deadline = std::chrono::steady_clock::now() + jinja::Template::kTimeLimit;
     try {
       return template_.render(variables);
     } catch (const Error&) {
+      if (std::chrono::steady_clock::now() >= deadline) throw;
       const Json described = tools.is_null() ? tools : with_descriptions(tools);
       if (described == tools) throw;
       variables.set("tools", Value::from_json(described));

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/utf8.h"
+#include "server/conversation.h"
 #include "server/openai/responder.h"
 #include "server/request.h"
 #include "server/routes.h"
@@ -136,7 +137,9 @@ class CompletionResponder final : public OpenAiResponder {
 };
 
 /// A text, token ids, or a list of either.
-std::vector<Prompt> read_prompts(const Field& field, int vocabulary, int choices) {
+std::vector<Prompt> read_prompts(const Call& call, int choices) {
+  const Field field = call.body()["prompt"];
+  const int vocabulary = call.model->info().vocabulary;
   const Json& value = field.required().json();
   const bool is_list = value.is_array() && !value.as_array().empty() && !value.as_array()[0].is_number();
   if (is_list && value.as_array().size() * choices > kMostSequences)
@@ -148,6 +151,7 @@ std::vector<Prompt> read_prompts(const Field& field, int vocabulary, int choices
       reject(item.name(), "must be a string or an array of token ids");
     if (json.is_string() ? json.as_string().empty() : json.as_array().empty())
       reject(item.name(), "is empty");
+    if (json.is_string()) check_prompt_bytes(call, field.name(), json.as_string().size());
     prompts.push_back(json.is_string() ? Prompt(json.as_string()) : Prompt(item.token_ids(vocabulary)));
   }
   return prompts;
@@ -183,7 +187,7 @@ void completions(const SharedCall& call) {
               .prompt_field = "prompt",
               .choices = read_choices(*call),
               .stream = body["stream"].boolean().value_or(false)};
-  order.prompts = read_prompts(body["prompt"], model.info().vocabulary, order.choices);
+  order.prompts = read_prompts(*call, order.choices);
   std::vector<std::string> echoes;
   for (const Prompt& prompt : order.prompts) echoes.push_back(echo ? text_of(prompt, model) : "");
   order.responder = std::make_unique<CompletionResponder>(*call, std::move(echoes), order.choices,

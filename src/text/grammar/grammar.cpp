@@ -1,5 +1,7 @@
 #include "text/grammar/grammar.h"
 
+#include <algorithm>
+
 #include "text/grammar/nodes.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema_compiler.h"
@@ -12,6 +14,11 @@ using grammar::Node;
 using grammar::Spelling;
 
 namespace {
+
+// Each tool brings a schema, so a budget for each would not bound a request. Once the shared one is spent
+// there is still enough for the plain schema that stands in for a tool's that is not strict.
+constexpr int64_t kWorkOfAllSchemas = 4 * Budget::kUsual;
+constexpr int64_t kWorkOfPlainSchema = 50'000;
 
 /// Works upwards from the leaves, so a rule that could only recurse for ever stays unmarked.
 void mark_productive(Grammar& whole) {
@@ -114,7 +121,18 @@ Rule GrammarBuilder::json(const Json& schema, std::string_view path, const JsonS
 
 Rule GrammarBuilder::json(const Json& schema, const Json& root, std::string_view path,
                           const JsonStyle& style) {
-  return grammar::compile_schema(*this, schema, root, path, style);
+  const int64_t allowed = std::clamp(kWorkOfAllSchemas - grammar_->work, kWorkOfPlainSchema, Budget::kUsual);
+  Budget budget(allowed);
+  const auto charge = [&] { grammar_->work += allowed - budget.left(); };
+  try {
+    const Rule rule = grammar::compile_schema(*this, schema, root, path, style, budget);
+    charge();
+    return rule;
+  } catch (const Error& error) {
+    charge();
+    if (budget.left() >= 0 || allowed == Budget::kUsual) throw;
+    fail("{}: it and the schemas before it are too complex to enforce together; simplify them", path);
+  }
 }
 
 void GrammarBuilder::define(Rule declared, Rule definition) {

@@ -23,6 +23,7 @@ struct Grammar {
   std::vector<grammar::Node> nodes;
   std::vector<grammar::Lexeme> lexemes;
   Rule root = 0;
+  int64_t work = 0;  ///< What its schemas took to compile, in the units of a Budget.
 };
 
 }  // namespace treadle

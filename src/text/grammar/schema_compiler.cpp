@@ -333,9 +333,8 @@ class Compiler {
 }  // namespace
 
 Rule compile_schema(GrammarBuilder& builder, const Json& schema, const Json& root, std::string_view path,
-                    const JsonStyle& style) {
+                    const JsonStyle& style, Budget& budget) {
   try {
-    Budget budget;
     const Schema checked(schema, root, path, budget);
     return Compiler(builder, checked, style, budget).compile(schema);
   } catch (const Refusal&) {

@@ -43,7 +43,7 @@ Step replace(const Field& step, bool fused) {
   const bool one_character = !text.empty() && decode_utf8(text).length == std::ssize(text);
   if (fused && !one_character)
     step["pattern"].reject("only a single character can be replaced once tokens are fused");
-  return [pattern = Pattern::read(step["pattern"]), content = step["content"].string()](
+  return [pattern = Pattern::read(step["pattern"]), content = inserted_text(step["content"])](
              std::string& token, bool) { replace_all(token, pattern, content); };
 }
 
@@ -59,6 +59,7 @@ Step metaspace(const Field& step, bool fused) {
 /// Strips each token or, once they are fused, the text as a whole.
 Step strip(const Field& step, bool fused) {
   const std::string& content = step["content"].string();
+  if (content.empty()) step["content"].reject("expected a character");
   const int32_t start = step["start"].count();
   const int32_t stop = step["stop"].count();
   if (fused && (start > 1 || stop > 0))
@@ -94,7 +95,10 @@ Decoder::Decoder(const Field& component) {
 
 std::string Decoder::bytes_of(std::string_view token, bool opens_text) const {
   std::string bytes(token);
-  for (const Step& step : steps_) step(bytes, opens_text);
+  for (const Step& step : steps_) {
+    step(bytes, opens_text);
+    check_growth("decoder", token.size(), bytes.size());
+  }
   return bytes;
 }
 

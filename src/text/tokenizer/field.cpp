@@ -86,7 +86,22 @@ std::vector<Field> steps_of(const Field& component, std::string_view list_key) {
   for (size_t i = 0; i < list.array().size(); ++i) {
     for (Field& step : steps_of(list.item(i), list_key)) steps.push_back(std::move(step));
   }
+  constexpr size_t kMostSteps = 1000;  // The pre-tokenizer recurses through them.
+  if (steps.size() > kMostSteps) list.reject(fmt::format("there are more than {} steps", kMostSteps));
   return steps;
+}
+
+const std::string& inserted_text(const Field& field) {
+  constexpr size_t kLongest = 64;
+  if (field.string().size() > kLongest) field.reject(fmt::format("it is longer than {} bytes", kLongest));
+  return field.string();
+}
+
+void check_growth(std::string_view component, size_t given_bytes, size_t bytes) {
+  constexpr size_t kMostTimes = 32;  // NFKC makes 33 bytes of one character's three.
+  constexpr size_t kSlackBytes = 256;
+  if (bytes > kMostTimes * given_bytes + kSlackBytes)
+    fail("the {} of tokenizer.json makes a text more than {} times as long", component, kMostTimes);
 }
 
 }  // namespace treadle::tokenizer

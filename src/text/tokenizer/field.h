@@ -52,4 +52,9 @@ class Field {
 /// The steps of a component in order, with any Sequence (whose list is under `list_key`) opened up.
 std::vector<Field> steps_of(const Field& component, std::string_view list_key);
 
+/// The text that a step puts in, which must be short.
+const std::string& inserted_text(const Field& field);
+/// Steps that each lengthen what the last one gave could otherwise fill the memory.
+void check_growth(std::string_view component, size_t given_bytes, size_t bytes);
+
 }  // namespace treadle::tokenizer

@@ -71,9 +71,9 @@ Step read_step(const Field& step) {
   if (type == "NFKD") return normal_form(NormalForm::nfkd);
   if (type == "Lowercase") return each_character(to_lowercase);
   if (type == "ByteLevel") return each_character(to_byte_alphabet);
-  if (type == "Replace") return replace(Pattern::read(step["pattern"]), step["content"].string());
+  if (type == "Replace") return replace(Pattern::read(step["pattern"]), inserted_text(step["content"]));
   if (type == "StripAccents") return replace(Pattern::regex(R"(\p{M})"), "");
-  if (type == "Prepend") return prepend(step["prepend"].string());
+  if (type == "Prepend") return prepend(inserted_text(step["prepend"]));
   if (type == "Strip") return strip(step["strip_left"].bool_or(true), step["strip_right"].bool_or(true));
   step.reject_type();
 }
@@ -85,10 +85,12 @@ Normalizer::Normalizer(const Field& component) {
 }
 
 MarkedText Normalizer::normalize(MarkedText text) const {
+  const size_t given_bytes = text.text.size();
   for (const Step& step : steps_) {
     Rewriter out(text);
     step(text.text, out);
     text = out.finish();
+    check_growth("normalizer", given_bytes, text.text.size());
   }
   return text;
 }

@@ -1,5 +1,6 @@
 #include "text/tokenizer/pre_tokenizer.h"
 
+#include "core/utf8.h"
 #include "text/tokenizer/byte_alphabet.h"
 #include "text/tokenizer/pattern.h"
 
@@ -153,11 +154,15 @@ Metaspace::Prepend read_prepend(const Field& component) {
 
 Metaspace::Metaspace(const Field& component)
     : replacement(component["replacement"].string()), prepend(read_prepend(component)) {
-  if (replacement.empty()) component["replacement"].reject("expected a character");
+  if (replacement.empty() || decode_utf8(replacement).length != std::ssize(replacement))
+    component["replacement"].reject("expected a character");
 }
 
 PreTokenizer::PreTokenizer(const Field& component) {
+  int lengthening = 0;
   for (const Field& field : steps_of(component, "pretokenizers")) {
+    if ((field.type() == "ByteLevel" || field.type() == "Metaspace") && ++lengthening > 3)
+      field.reject("at most 3 steps may be ByteLevel or Metaspace, since each lengthens the text");
     for (Step& step : read_step(field)) steps_.push_back(std::move(step));
   }
 }
