@@ -24,7 +24,7 @@ treadle_folder(layers LINKS treadle_step treadle_media)
 treadle_folder(models LINKS treadle_layers)
 treadle_folder(engine LINKS treadle_models PkgConfig::xxhash)
 treadle_folder(api LINKS treadle_engine treadle_text)
-set_source_files_properties(src/api/device.cpp src/api/prompt_cache.cpp
+set_source_files_properties(src/api/device.cpp
                             PROPERTIES COMPILE_DEFINITIONS TREADLE_VERSION="${PROJECT_VERSION}")
 add_subdirectory(src/library)
 treadle_folder(server LINKS treadle_api Boost::headers CURL::libcurl)

@@ -9,6 +9,9 @@ cd "$root"
 
 .ci/run
 
+TREADLE_SOAK_REQUESTS=100000 .venv-test/bin/python -m pytest -q -s tests/soak
+TREADLE_FAULT_PLACES=1000 .venv-test/bin/python -m pytest -q tests/cli/test_disk_faults.py
+
 scripts/setup.sh browser deploy
 .venv-browser/bin/python -m pytest -q tests/browser
 .venv-test/bin/python -m pytest -q tests/deploy

@@ -34,6 +34,9 @@ treadle_tests(library)
 treadle_tests(server)
 add_subdirectory(fuzz)
 
+add_library(disk_faults MODULE drivers/disk_faults.cpp)
+target_link_libraries(disk_faults PRIVATE ${CMAKE_DL_LIBS})
+
 add_executable(tokenizer_driver drivers/tokenizer_driver.cpp)
 target_link_libraries(tokenizer_driver PRIVATE treadle_text)
 

@@ -91,6 +91,9 @@ struct ModelStats {
   uint64_t accepted_drafts = 0;
 
   size_t locked_bytes = 0;  ///< Host memory that is kept out of swap.
+
+  /// Why the model can answer no request at all, as after the loss of its GPU; empty while it works.
+  std::string fault;
 };
 
 }  // namespace treadle

@@ -11,6 +11,7 @@
 #include "backend/planning_backend.h"
 #include "checkpoint/generation_config.h"
 #include "checkpoint/hub.h"
+#include "checkpoint/module_name.h"
 #include "checkpoint/processor_config.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -104,10 +105,30 @@ Config adjusted(const Config& config, const ModelSource& source, const LoadOptio
   return {std::move(json), config.path()};
 }
 
+/// Those that text depends on.
 std::vector<std::string> files_of(const Checkpoint& checkpoint) {
   std::set<std::string> paths = {checkpoint.config().path()};
-  for (const auto& [name, tensor] : checkpoint.tensors()) paths.insert(tensor.file->path());
+  for (const auto& [name, tensor] : checkpoint.tensors()) {
+    if (!is_tower(name)) paths.insert(tensor.file->path());
+  }
   return {paths.begin(), paths.end()};
+}
+
+/// A text that changes with whatever else the cache of an image or a sound depends on: the preprocessing, and
+/// shards that hold nothing but encoders.
+std::string media_identity(const Source& source, const std::vector<std::string>& text_files) {
+  std::set<std::string> paths;
+  for (const auto& [name, tensor] : source.checkpoint->tensors()) paths.insert(tensor.file->path());
+  for (const std::string& path : text_files) paths.erase(path);
+  return ProcessorConfig::text_of(source.config) +
+         (paths.empty() ? "" : hash_files({paths.begin(), paths.end()}));
+}
+
+/// The planned weights that only images and sounds need.
+size_t media_bytes(const LoadedNetwork& plan) {
+  size_t bytes = plan.parameters.axis_bytes + plan.encoders.parameters.stored_bytes;
+  for (const Buffer& vector : plan.encoders.parameters.vectors) bytes += vector.bytes();
+  return bytes;
 }
 
 int choose_context(const NetworkShape& shape, const LoadOptions& options) {
@@ -171,6 +192,7 @@ void plan_model(Model::State& state, const Source& source, Drafting& drafting, c
   info.step_bytes = plan.parameters.step_bytes;
   info.expert_bytes = plan.parameters.expert_bytes;
   info.expert_share = plan.parameters.expert_share;
+  state.text_weight_bytes = planner.allocated_bytes() - media_bytes(plan);
   drafting.plan(plan, planner, info);
   state.settings.drafts = info.draft_kind.empty() ? DraftSettings{} : drafting.settings();
   info.weight_bytes = planner.allocated_bytes();
@@ -246,7 +268,9 @@ std::unique_ptr<Model::State> prepare(const ModelSource& which, const LoadOption
   state->info.name = which.name;
   state->routing = which.routing;
   state->cache_settings = cache_settings_of(options);
-  state->backend = open_backend(options.device, {options.threads, options.kernels, options.deterministic});
+  state->backend =
+      which.device ? which.device()
+                   : open_backend(options.device, {options.threads, options.kernels, options.deterministic});
   Source source = open_source(which, options);
   open_adapters(*state, source, options);
   source.config = adjusted(source.config, which, options);
@@ -280,7 +304,7 @@ std::unique_ptr<Model::State> prepare(const ModelSource& which, const LoadOption
   if (codec.valid()) adopt_text(*state, codec.get());
   if (state->text && state->network) {
     state->media.emplace(*state->text, state->network->encoders, options.media_limits, which.name,
-                         ProcessorConfig::text_of(source.config));
+                         media_identity(source, state->files));
   }
   return state;
 }

@@ -13,7 +13,7 @@ namespace treadle {
 /// A model's way from a conversation with images and sounds to tokens and items. Any thread may use it.
 class MediaCodec {
  public:
-  /// `settings` is any text that changes when the preprocessing does.
+  /// `settings` is any text that changes when the preprocessing or the encoders do.
   MediaCodec(const TextCodec& text, const Encoders& encoders, const MediaLimits& limits,
              std::string model_name, std::string settings);
 

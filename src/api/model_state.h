@@ -16,7 +16,8 @@ struct Model::State {
   std::optional<TextCodec> text;  ///< Absent for random weights, which take token ids only.
   std::vector<int32_t> xtc_exempt;
   mutable OutputFormats formats;
-  std::vector<std::string> files;          ///< Those that decide what the model computes.
+  std::vector<std::string> files;          ///< Those that decide what the model computes for text,
+  size_t text_weight_bytes = 0;            ///< and the part of the weights that does.
   std::vector<std::string> drafter_files;  ///< Of a drafter whose keys and values lie in its pages.
   std::optional<CacheIdentity> identity;
   std::shared_ptr<RoutingLog> routing;
@@ -41,12 +42,13 @@ struct Model::State {
   int longest_sequence(int overhang = 0) const;
 };
 
-/// Which weights to load. All but the name serve benchmarks.
+/// Which weights to load. All but the name serve benchmarks and tests.
 struct ModelSource {
   std::string name;
   bool random = false;                  ///< The name is of a known shape, to be filled with random weights.
   int max_layers = 0;                   ///< If set, later layers are left out where the model allows it.
   std::shared_ptr<RoutingLog> routing;  ///< For the requests that watch their logits.
+  std::function<std::unique_ptr<Backend>()> device;  ///< If set, it stands in for that of the options.
 };
 
 /// The prompt if it is a conversation with images or sounds; else null.
@@ -59,6 +61,9 @@ inline const Chat* chat_with_media(const Prompt& prompt) {
 int adapter_of(const Request& request, const ModelInfo& info);
 
 uint64_t fresh_seed();
+
+/// Every byte counts, since a fine-tune may differ anywhere. Names and times do not, so folders may move.
+std::string hash_files(const std::vector<std::string>& paths);
 
 /// Requests share cached prefixes only if this is equal.
 std::string cache_key_of(const Request& request, const Model::State& model);

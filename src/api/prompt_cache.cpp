@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/denoising.h"
+#include "api/probe.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/system.h"
@@ -13,13 +14,39 @@ namespace treadle {
 namespace {
 
 constexpr uint64_t kHashedPiece = 1 << 20;
+// The first release whose pages still serve. Raise it if they change in a way that the probe cannot show, as
+// at late positions only.
+constexpr std::string_view kOldestPages = "0.1.0";
 
 std::string hash_of(std::span<const std::byte> bytes) {
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
-/// Every byte counts, since a fine-tune may differ anywhere. Names and times do not, so folders may move.
+/// Hashes the cache of a few fixed tokens. That changes with any kernel's arithmetic or page layout, so no
+/// version number has to be remembered when one does.
+std::string hash_probe(Backend& backend, const LoadedNetwork& network) {
+  const Probe probe(backend, network);
+  std::string hashes;
+  for (const Buffer& buffer : probe.cache()) {
+    std::vector<std::byte> bytes(buffer.bytes());
+    backend.download(bytes.data(), buffer.data(), bytes.size());
+    hashes += hash_of(bytes);
+  }
+  return hashes;
+}
+
+/// What stands for the prompt in the prefix cache.
+std::vector<int32_t> keys_of(const Request& request, const Model::State& model) {
+  const Chat* chat = chat_with_media(request.prompt);
+  if (chat == nullptr) return model.codec().encode(request.prompt, request.add_special_tokens);
+  Job job;
+  model.media_codec().lay_out(*chat, false, job);
+  return std::move(job.keys);
+}
+
+}  // namespace
+
 std::string hash_files(const std::vector<std::string>& paths) {
   ThreadPool pool(usable_cores());
   std::vector<std::vector<std::byte>> buffers(pool.size());
@@ -39,49 +66,11 @@ std::string hash_files(const std::vector<std::string>& paths) {
   return hash_of(std::as_bytes(std::span(hashes)));
 }
 
-/// Hashes the cache of a few fixed tokens. That changes with any kernel's arithmetic or page layout, so no
-/// version number has to be remembered when one does.
-std::string hash_probe(Backend& backend, const LoadedNetwork& network) {
-  const CacheLayout& layout = network.cache;
-  std::vector<Buffer> buffers;
-  std::vector<std::vector<void*>> pages;
-  for (const CacheGroup& group : layout.groups())
-    pages.push_back({buffers.emplace_back(backend.allocate(group.bytes_of_page(0))).data()});
-  buffers.push_back(backend.allocate(std::max<size_t>(layout.state_bytes(), 1)));
-  for (const Buffer& buffer : buffers)
-    backend.upload(buffer.data(), std::vector<std::byte>(buffer.bytes()).data(), buffer.bytes());
-
-  Runner runner(backend, network);
-  const SpanInput span{.tokens = {0, network.network->shape().vocabulary / 2, 0},
-                       .pages = pages,
-                       .state = buffers.back().data()};
-  runner.forward({&span, 1});
-  std::string hashes;
-  for (const Buffer& buffer : buffers) {
-    std::vector<std::byte> bytes(buffer.bytes());
-    backend.download(bytes.data(), buffer.data(), bytes.size());
-    hashes += hash_of(bytes);
-  }
-  return hashes;
-}
-
-/// What stands for the prompt in the prefix cache.
-std::vector<int32_t> keys_of(const Request& request, const Model::State& model) {
-  const Chat* chat = chat_with_media(request.prompt);
-  if (chat == nullptr) return model.codec().encode(request.prompt, request.add_special_tokens);
-  Job job;
-  model.media_codec().lay_out(*chat, false, job);
-  return std::move(job.keys);
-}
-
-}  // namespace
-
 const CacheIdentity& Model::State::cache_identity() {
   if (identity) return *identity;
   const std::string weights = hash_files(files);
-  std::string rest =
-      fmt::format("{} {} {} {} {}", TREADLE_VERSION, weights, info.weight_bytes - info.draft_weight_bytes,
-                  backend->name(), hash_probe(*backend, *network));
+  std::string rest = fmt::format("{} {} {} {} {}", kOldestPages, weights, text_weight_bytes, backend->name(),
+                                 hash_probe(*backend, *network));
   for (const CacheGroup& group : network->cache.groups()) {
     rest += fmt::format(" {} {} {} {}", group.window, group.pinned, group.plain_pages, group.page_bytes);
   }

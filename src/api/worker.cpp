@@ -16,9 +16,11 @@ bool Mailbox::post(Task task) {
   return true;
 }
 
-bool Mailbox::take(std::vector<Task>& tasks, bool wait) {
+bool Mailbox::take(std::vector<Task>& tasks, std::optional<double> seconds) {
   std::unique_lock lock(mutex_);
-  if (wait) changed_.wait(lock, [this] { return closed_ || !tasks_.empty(); });
+  const auto has_news = [this] { return closed_ || !tasks_.empty(); };
+  if (!seconds) changed_.wait(lock, has_news);
+  if (seconds > 0) changed_.wait_for(lock, std::chrono::duration<double>(*seconds), has_news);
   tasks.swap(tasks_);
   return !closed_;
 }
@@ -30,7 +32,7 @@ void Mailbox::close() {
 }
 
 Worker::Worker(Backend& backend, const LoadedNetwork& model, const EngineSettings& settings)
-    : backend_(backend), engine_(backend, model, settings) {
+    : backend_(backend), engine_(backend, model, settings), watchdog_(backend, model) {
   take_snapshot();
   thread_ = std::thread([this] { run(); });
 }
@@ -56,19 +58,26 @@ void Worker::call(FunctionRef<void(Engine&)> task) {
 void Worker::run() {
   for (bool open = true; open;) {
     std::vector<Mailbox::Task> tasks;
-    open = mailbox_->take(tasks, engine_.idle());
-    try {
-      for (const Mailbox::Task& task : tasks) task(engine_);
-      if (!tasks.empty()) take_snapshot();
-      if (open && !engine_.idle()) engine_.step();
-    } catch (...) {
-      // The engine deals with failed steps itself, so this is a last resort that keeps the thread alive.
-      log_line("error", current_error().what());
-      engine_.cancel_all();
-    }
+    open = mailbox_->take(tasks, engine_.idle() ? watchdog_.patience() : 0);
+    if (const std::lock_guard lock(mutex_); step_start_ == 0 && tasks.empty())
+      step_start_ = seconds_now();  // A device that hangs may first do so under the watchdog.
+    for (const Mailbox::Task& task : tasks) attempt([&] { task(engine_); });
+    if (!tasks.empty()) take_snapshot();
+    if (open && !engine_.idle()) attempt([this] { engine_.step(); });
+    watchdog_.check(engine_.counts());
     take_snapshot();
   }
   engine_.cancel_all();
+}
+
+void Worker::attempt(FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (...) {
+    // The engine deals with failed steps itself, so this is a last resort.
+    log_line("error", current_error().what());
+    engine_.cancel_all();
+  }
 }
 
 void Worker::take_snapshot() {
@@ -102,7 +111,8 @@ void Worker::take_snapshot() {
                      .encoder_cache_hits = counts.encoder_cache_hits,
                      .draft_rounds = counts.draft_rounds,
                      .drafted_tokens = counts.drafted_tokens,
-                     .accepted_drafts = counts.accepted_drafts};
+                     .accepted_drafts = counts.accepted_drafts,
+                     .fault = watchdog_.fault()};
 }
 
 Worker::Snapshot Worker::snapshot() const {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "api/watchdog.h"
 #include "engine/engine.h"
 #include "treadle/info.h"
 
@@ -17,8 +18,8 @@ class Mailbox {
 
   /// False once the mailbox is closed.
   bool post(Task task);
-  /// Moves out the tasks, first waiting for one if `wait`. False once it is closed.
-  bool take(std::vector<Task>& tasks, bool wait);
+  /// Moves out the tasks, first waiting for one for so long, or else for ever. False once it is closed.
+  bool take(std::vector<Task>& tasks, std::optional<double> seconds);
   void close();
 
  private:
@@ -49,10 +50,13 @@ class Worker {
 
  private:
   void run();
+  /// Whatever `work` throws, the thread lives on.
+  void attempt(FunctionRef<void()> work);
   void take_snapshot();
 
   Backend& backend_;
   Engine engine_;
+  Watchdog watchdog_;
   std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
   mutable std::mutex mutex_;
   Snapshot snapshot_;

@@ -230,8 +230,11 @@ void Flags::read_environment() {
     std::string variable = "TREADLE_" + flag.names[0].substr(2);
     for (char& letter : variable)
       letter = letter == '-' ? '_' : static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
-    const char* value = std::getenv(variable.c_str());
-    if (given(flag.names[0]) || value == nullptr || *value == '\0') continue;
+    const char* found = std::getenv(variable.c_str());
+    std::string_view value = found == nullptr ? "" : found;
+    if (value.ends_with('\r'))
+      value.remove_suffix(1);  // A shell leaves it there when it reads a file from Windows.
+    if (given(flag.names[0]) || value.empty()) continue;
     bool wanted = true;
     if (!flag.takes_value) {
       set({flag.names, false, false, [&](std::string_view text) { parse_value(text, wanted); }}, variable,

@@ -142,17 +142,17 @@ int run_generate(Arguments arguments) {
   const LoadOptions options = resumes ? keeping_all_cache(load.options()) : load.options();
 
   std::optional<PromptsFile> file;
-  if (settings.prompts_file) {
-    file.emplace(*settings.prompts_file);
-  } else if (!settings.attachments.empty()) {
-    check_attachments(settings.attachments, options.media_limits);
-    const std::string text = flags.given("--prompt") ? read_prompt(settings.prompt) : "";
-    settings.request.prompt = Chat().add("user", text, settings.attachments);
-  } else {
-    settings.request.prompt =
-        saved_text + (resumes && !flags.given("--prompt") ? "" : read_prompt(settings.prompt));
-  }
+  if (settings.prompts_file) file.emplace(*settings.prompts_file);
+  if (!settings.attachments.empty()) check_attachments(settings.attachments, options.media_limits);
+  const bool needs_prompt = !file && !resumes && settings.attachments.empty();
+  std::string text = needs_prompt || flags.given("--prompt") ? read_prompt(settings.prompt) : "";
   Model model = Model::load(settings.model, options);
+  // A file's last line break is no part of a user's turn, though it is of a text that is to be continued.
+  const bool is_turn = model.info().has_chat_template && !settings.style.ignore_template;
+  if (const size_t last = text.find_last_not_of('\n'); is_turn && settings.prompt == "-" && last != text.npos)
+    text.resize(last + 1);
+  settings.request.prompt = saved_text + text;
+  if (!settings.attachments.empty()) settings.request.prompt = Chat().add("user", text, settings.attachments);
   if (resumes && !model.load_prompt_cache(settings.prompt_cache)) {
     warn(
         "{} was computed by other kernels or with another drafter, so its prompt is read again; make it anew "

@@ -6,6 +6,7 @@
 
 #include <clocale>
 #include <cstdio>
+#include <utility>
 
 #include "cli/terminal.h"
 
@@ -18,11 +19,10 @@ const char* prompt(EditLine* /*editor*/) {
   return ">> ";
 }
 
-std::optional<std::string> read_plain_line() {
-  std::string line;
-  for (int byte = 0; !line.ends_with('\n') && (byte = std::getchar()) != EOF;)
-    line += static_cast<char>(byte);
-  return line.empty() ? std::nullopt : std::optional(line);
+/// Neither byte of its mark occurs in UTF-8.
+bool input_is_utf16() {
+  const int first = std::ungetc(std::getchar(), stdin);
+  return first == 0xFE || first == 0xFF;
 }
 
 }  // namespace
@@ -67,8 +67,19 @@ bool LineReader::interrupted() const {
   return editor_ && editor_->interrupted;
 }
 
+std::optional<std::string> LineReader::read_plain() {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (!std::exchange(started_, true) && input_is_utf16()) decoded_.str(read_standard_input());
+  std::string line;
+  if (std::getline(decoded_, line)) return line;
+  for (int byte = 0; !line.ends_with('\n') && (byte = std::getchar()) != EOF;)
+    line += static_cast<char>(byte);
+  if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
+  return line.empty() ? std::nullopt : std::optional(line);
+}
+
 std::optional<std::string> LineReader::read() {
-  std::optional<std::string> line = editor_ ? editor_->read() : read_plain_line();
+  std::optional<std::string> line = editor_ ? editor_->read() : read_plain();
   if (line) line->erase(line->find_last_not_of("\r\n") + 1);
   return line;
 }

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <sstream>
 #include <string>
 
 namespace treadle {
@@ -20,7 +21,11 @@ class LineReader {
 
  private:
   struct Editor;
+  std::optional<std::string> read_plain();
+
   std::unique_ptr<Editor> editor_;
+  std::istringstream decoded_;  ///< All of an input that came in UTF-16.
+  bool started_ = false;
 };
 
 }  // namespace treadle

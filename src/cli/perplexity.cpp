@@ -7,6 +7,7 @@
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/line_endings.h"
 #include "core/philox.h"
 #include "core/system.h"
 
@@ -81,18 +82,9 @@ std::optional<Model> load_reference(const Settings& settings, const LoadOptions&
   return Model::load(same_model ? settings.model : settings.reference_model, options);
 }
 
-/// Line endings become "\n", so that a text scores the same wherever it was saved.
-std::string read_text(const std::string& path) {
-  const std::string saved = path == "-" ? read_standard_input() : read_text_file(path);
-  std::string text;
-  for (size_t at = 0; at < saved.size(); ++at) {
-    if (saved.compare(at, 2, "\r\n") != 0) text += saved[at] == '\r' ? '\n' : saved[at];
-  }
-  return text;
-}
-
 void evaluate(const Settings& settings, const LoadOptions& options) {
-  const std::string text = read_text(settings.path);
+  const std::string text =
+      settings.path == "-" ? read_standard_input() : with_line_feeds(read_text_file(settings.path));
   Model model = Model::load(settings.model, options);
   const std::vector<int32_t> tokens = model.tokenize(text);
   const auto rows = cut_into_rows(tokens, settings);

@@ -6,6 +6,7 @@
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/line_endings.h"
 #include "core/log.h"
 #include "core/system.h"
 #include "engine/sampler.h"
@@ -95,7 +96,9 @@ void add_server_flags(Flags& flags, ServerSettings& settings) {
       "--log-level LEVEL", [&settings](std::string_view text) { settings.log_level = parse_log_level(text); },
       "debug (shows prompts), info (default) or warning");
 
-  const auto add_key = [&settings](std::string_view key) {
+  const auto add_key = [&settings](std::string_view text) {
+    // It often comes from a file, and no header could carry that file's byte-order mark or line ending.
+    const std::string key = as_typed(decode_text(text, "the key"));
     if (key.empty()) fail("the key is empty");
     settings.access.api_keys.emplace_back(key);
   };

@@ -6,6 +6,7 @@
 #include "cli/terminal.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/line_endings.h"
 #include "core/log.h"
 #include "core/system.h"
 #include "engine/sampler.h"

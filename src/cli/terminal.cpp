@@ -10,6 +10,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/line_endings.h"
 #include "core/system.h"
 
 namespace treadle {
@@ -63,7 +64,7 @@ std::string read_standard_input() {
   char block[1 << 16];
   while (const size_t count = std::fread(block, 1, sizeof block, stdin)) bytes.append(block, count);
   if (std::ferror(stdin) != 0) fail("cannot read standard input: {}", std::strerror(errno));
-  return decode_text(bytes, "standard input");
+  return with_line_feeds(decode_text(bytes, "standard input"));
 }
 
 void ProgressBar::update(std::string_view label, uint64_t done, uint64_t total) {

@@ -40,7 +40,10 @@ void Delivery::show_logits(const SharedSequence& sequence, int length, const Ten
 }
 
 void Delivery::end(const SharedSequence& sequence, JobEnd how, std::optional<Error> error) {
-  if (!std::exchange(sequence->ended, true)) endings_.push_back({sequence, how, std::move(error)});
+  if (std::exchange(sequence->ended, true)) return;
+  if (error && (error->kind() == ErrorKind::unavailable || error->kind() == ErrorKind::internal))
+    ++counts_.failures;
+  endings_.push_back({sequence, how, std::move(error)});
 }
 
 void Delivery::release_ended(bool sound) {

@@ -19,6 +19,7 @@ struct EngineCounts {
   uint64_t clips = 0;
   uint64_t encoded_items = 0;
   uint64_t encoder_cache_hits = 0;
+  uint64_t failures = 0;  ///< Jobs that failed for another reason than their input or their size.
 };
 
 /// Hands results to the listeners of sequences, and ends them. A sequence that has ended hears nothing more,

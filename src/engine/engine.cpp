@@ -63,8 +63,14 @@ Engine::~Engine() {
 
 std::weak_ptr<Sequence> Engine::submit(Job job) {
   const auto sequence = std::make_shared<Sequence>(std::move(job));
-  sequence->decoding =
-      std::ranges::find_if(decodings_, [&](const auto& one) { return one->adopt(*sequence); })->get();
+  try {
+    sequence->decoding =
+        std::ranges::find_if(decodings_, [&](const auto& one) { return one->adopt(*sequence); })->get();
+  } catch (...) {
+    const Error error = current_error();
+    sequence->job.listener->on_end(JobEnd::failed, &error);
+    return {};
+  }
   media_.count(sequence->job);
   scheduler_.add(sequence);
   return sequence;

@@ -159,9 +159,8 @@ RopeTable RopeTable::of(const Config& config, const Config& parameters, int head
 }
 
 Rope RopeTable::upload(const Weights& weights) const {
-  const void* on_device = axes.empty() ? nullptr : weights.upload_bytes(axes.data(), axes.size());
   return {weights.upload(frequencies), static_cast<int>(frequencies.size()) * 2, scale, interleaved,
-          static_cast<const uint8_t*>(on_device)};
+          axes.empty() ? nullptr : weights.upload_axes(axes)};
 }
 
 int trained_context(const Config& config) {

@@ -90,6 +90,11 @@ const float* Weights::upload(const std::vector<float>& values) const {
   return static_cast<const float*>(upload_bytes(values.data(), values.size() * sizeof(float)));
 }
 
+const uint8_t* Weights::upload_axes(const std::vector<uint8_t>& axes) const {
+  owner_->axis_bytes += axes.size();
+  return static_cast<const uint8_t*>(upload_bytes(axes.data(), axes.size()));
+}
+
 const void* Weights::upload_bytes(const void* data, size_t bytes) const {
   const Buffer& buffer = owner_->vectors.emplace_back(backend_->allocate(bytes));
   backend_->upload(buffer.data(), data, bytes);

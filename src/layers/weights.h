@@ -19,6 +19,7 @@ struct Parameters {
   bool has_experts = false;
   size_t expert_bytes = 0;  ///< Of all routed experts,
   double expert_share = 0;  ///< and the share of them that a row uses.
+  size_t axis_bytes = 0;    ///< Of the vectors that give RoPE's pairs their axes, which text does without.
 };
 
 /// Experts whose matrices lie one after another, of which a row uses a few.
@@ -57,6 +58,7 @@ class Weights {
   /// From those of each segment of a matrix. Off if nothing changes.
   Lora upload_changes(const std::vector<std::vector<LowRank>>& segments) const;
   const float* upload(const std::vector<float>& values) const;
+  const uint8_t* upload_axes(const std::vector<uint8_t>& axes) const;
   const void* upload_bytes(const void* data, size_t bytes) const;
 
   Norm rms_norm(int width, float epsilon) const;

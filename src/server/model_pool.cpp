@@ -108,8 +108,9 @@ std::vector<ModelStatus> ModelPool::status() const {
   std::vector<ModelStatus> all;
   all.reserve(entries_.size());
   for (const Entry& entry : entries_) {
-    all.push_back({&entry.served, &entry.info,
-                   entry.model ? std::optional(entry.model->stats()) : std::nullopt, entry.at_cache_reset});
+    const auto stats = entry.model ? std::optional(entry.model->stats()) : std::nullopt;
+    all.push_back(
+        {&entry.served, &entry.info, stats, entry.at_cache_reset, stats ? stats->fault : entry.load_fault});
   }
   return all;
 }
@@ -141,10 +142,13 @@ ModelLease ModelPool::load(size_t index) {
     const std::lock_guard lock(mutex_);
     entry.model = std::move(model);
     entry.at_cache_reset = {};
+    entry.load_fault.clear();
   } catch (...) {
+    const Error error = current_error();
+    if (const std::lock_guard lock(mutex_); error.kind() == ErrorKind::unavailable)
+      entry.load_fault = error.what();
     divide_memory();
-    throw ApiError(503,
-                   fmt::format("model '{}' failed to load: {}", entry.served.id(), current_error().what()),
+    throw ApiError(503, fmt::format("model '{}' failed to load: {}", entry.served.id(), error.what()),
                    "model", "model_load_failed");
   }
   divide_memory();

@@ -17,6 +17,7 @@ struct ModelStatus {
   const ModelInfo* info;
   std::optional<ModelStats> stats;  ///< While it is loaded.
   ModelStats at_cache_reset;
+  std::string fault;  ///< Why it has stopped working, or why the machine failed to load it again.
 };
 
 /// The served models under one memory limit. Each loaded model is sure of room for its weights and one whole
@@ -50,6 +51,7 @@ class ModelPool {
     ModelInfo info;
     std::unique_ptr<Model> model;
     ModelStats at_cache_reset;
+    std::string load_fault;
     int leases = 0;
     bool leaving = false;
     double used_at = 0;

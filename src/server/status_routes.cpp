@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "core/utf8.h"
 #include "server/api_error.h"
 #include "server/routes.h"
 
@@ -161,10 +162,14 @@ void health(const SharedCall& call) {
   for (const ModelStatus& model : models)
     step_seconds = std::max(step_seconds, model.stats ? model.stats->step_seconds : 0);
   std::string_view status = step_seconds > call->settings().step_timeout ? "stalled" : "ok";
+  const auto faulty = std::ranges::find_if(models, [](const ModelStatus& one) { return !one.fault.empty(); });
+  if (faulty != models.end()) status = "failed";
   if (call->service.http.is_draining()) status = "draining";
   // A load balancer has no key, and needs no more than the status.
-  Json json =
-      call->service.access.has_key(call->request()) ? describe_server(models, call->settings()) : Json();
+  const bool has_key = call->service.access.has_key(call->request());
+  Json json = has_key ? describe_server(models, call->settings()) : Json();
+  if (has_key && faulty != models.end())
+    json.set("fault", repair_utf8(fmt::format("{}: {}", faulty->served->id(), faulty->fault)));
   json.set("status", status);
   json.set("step_seconds", step_seconds);
   call->exchange->respond(json_response(json, status == "ok" ? 200 : 503));

@@ -184,15 +184,6 @@ void check_speech_text(std::string_view text, std::string_view name) {
   if (split_speech_text(text).empty()) fail("{} is blank", name);
 }
 
-std::string as_typed(std::string_view saved) {
-  saved = saved.substr(0, saved.find_last_not_of(" \t\r\n") + 1);
-  std::string text;
-  for (size_t at = 0; at < saved.size(); ++at) {
-    if (!saved.substr(at).starts_with("\r\n")) text += saved[at] == '\r' ? '\n' : saved[at];
-  }
-  return text;
-}
-
 std::string with_speaker(std::string_view text, int speaker) {
   if (leading_speaker(text.substr(leading_space(text)))) return std::string(text);
   return fmt::format("{} {}", speaker_tag(speaker), text);

@@ -14,10 +14,6 @@ constexpr int kMostSpeakers = 16;
 /// prompt's structure, or names a speaker who cannot exist.
 void check_speech_text(std::string_view text, std::string_view name);
 
-/// A file's text with plain line feeds and no white space at its end, since the model would hear the
-/// difference.
-std::string as_typed(std::string_view saved);
-
 /// Puts that speaker's tag first, unless the text starts with a tag.
 std::string with_speaker(std::string_view text, int speaker = 0);
 /// The same for speaker 0, with no white space before the tag.

@@ -1,4 +1,7 @@
+import json
 import re
+import shutil
+import struct
 from pathlib import Path
 
 import pytest
@@ -60,11 +63,60 @@ def test_other_kernels_read_the_prompt_again(cli, llama, tmp_path):
     assert result.stdout == cli.reply(llama, "-p", TEXT, "--device", "cpu", *SAMPLED) + "\n"
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("*.treadle-kv")), ids=lambda path: path.stem)
-def test_files_of_every_released_version_open(cli, llama, path):
-    flags = ("--model", llama, "--device", "reference")
-    stored, _ = answer(cli, "--prompt-cache-file", path, "-p", " and weft.", *flags)
-    assert stored == answer(cli, "-p", "The loom holds warp and weft.", *flags)[0]
+def pages_of(path):
+    data = path.read_bytes()
+    description, tokens = struct.unpack_from("<QQ", data, 16)
+    start = 32 + description + 4 * tokens + 8
+    first_item = json.loads(data[32 : 32 + description])["items"][0]
+    return data[start : start + first_item[3]]
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("version-1", "goldens/llama"),
+        ("version-1-gemma4", "media_goldens/gemma4"),
+        ("version-1-qwen3_5", "media_goldens/qwen3_5"),
+    ],
+)
+def test_files_of_every_released_version_open_and_are_reused(cli, goldens, tmp_path, name, model):
+    path = STORED / f"{name}.treadle-kv"
+    model, device = goldens.parent / model, ("--device", "reference")
+    flags = ("--model", model, *device)
+    cold, _ = answer(cli, "-p", "The loom holds warp and weft.", *flags)
+    saved, saved_share = answer(cli, "--prompt-cache-file", path, "-p", " and weft.", *flags)
+    shutil.copy(path, tmp_path)
+    tiered, tiered_share = answer(cli, "--cache-dir", tmp_path, "-p", "The loom holds warp and weft.", *flags)
+    assert saved == tiered == cold
+
+    fresh = save(cli, model, tmp_path / "fresh", *device, text="The loom holds warp")
+    if pages_of(fresh) != pages_of(path):
+        pytest.skip(
+            "this machine's mathematical library rounds otherwise, so the text was rightly read again"
+        )
+    assert saved_share == tiered_share > 0.5
+
+
+def test_a_shard_of_encoders_counts_for_images_and_not_for_text(cli, goldens, tmp_path):
+    """The first release read no encoders, so its files know nothing of such a shard."""
+    model = shutil.copytree(goldens.parent / "media_goldens" / "qwen3_5", tmp_path / "model")
+    tensors = read_tensors(model / "model.safetensors")
+    (model / "model.safetensors").unlink()
+    tower = {name: tensors.pop(name) for name in list(tensors) if "visual." in name}
+    write_tensors(model / "model-00001-of-00002.safetensors", tensors)
+    write_tensors(model / "model-00002-of-00002.safetensors", tower)
+    flags = ("--model", model, "--cache-dir", tmp_path / "cache")
+    prompts = [("-p", TEXT), ("--image", model / "image0.png")]
+
+    def shares():
+        return [answer(cli, *flags, *prompt)[1] for prompt in prompts]
+
+    shares()
+    assert min(shares()) > 0.8
+    name, (dtype, values) = tower.popitem()
+    write_tensors(model / "model-00002-of-00002.safetensors", tower | {name: (dtype, values + 1)})
+    text, image = shares()
+    assert text > 0.8 and image < 0.2
 
 
 @pytest.mark.parametrize(

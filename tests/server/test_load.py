@@ -2,14 +2,18 @@
 
 import json
 import resource
+import shutil
 import signal
 import subprocess
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from model_files import read_tensors, write_tensors
+from scripted import POISON
 from serving import COMPLETIONS, PATIENCE, Answer, wait_until
 
 # With these, a request is still running whenever a test looks.
@@ -77,6 +81,36 @@ def test_health_shows_a_stuck_step(serve):
         stuck = wait_until(lambda: (answer := server.get("/health")).status == 503 and answer)
     assert stuck.json["status"] == "stalled"
     server.wait_for(status="ok", running=0)
+
+
+def test_health_stays_green_after_a_step_that_fails_one_request(serve_caller):
+    server = serve_caller()
+    assert "not finite" in server.post(COMPLETIONS, prompt=POISON).error(500)["message"]
+    server.ok("/memory/reset-peak")  # It waits for the engine.
+    assert server.get("/health").json["status"] == "ok"
+
+
+def test_health_shows_a_model_that_fails_every_request(serve, goldens, tmp_path):
+    weights = shutil.copytree(goldens / "llama", tmp_path / "model") / "model.safetensors"
+    write_tensors(weights, read_tensors(weights) | {"model.norm.weight": ("F32", np.full(64, np.nan, "<f4"))})
+    server = serve("--api-key", "k", model=weights.parent)
+    key = {"x-api-key": "k"}
+    assert server.post(COMPLETIONS, key, prompt="a").status == 500
+    server.wait_for(status="failed")
+    assert server.get("/health").status == 503 and "fault" not in server.get("/health").json
+    assert "not finite" in server.get("/health", key).json["fault"]
+
+
+def test_health_shows_a_machine_that_cannot_load_a_model_until_it_can(serve, goldens, tmp_path):
+    config = shutil.copytree(goldens / "llama", tmp_path / "model") / "config.json"
+    server = serve(model=config.parent)
+    server.ok("/unload")
+    config.rename(tmp_path / "config.json")
+    config.symlink_to("/proc/self/mem")  # Reading its start gives what a failing disk gives.
+    assert server.post(COMPLETIONS, prompt="a").error(503)["code"] == "model_load_failed"
+    assert "Input/output error" in server.get("/health").json["fault"]
+    (tmp_path / "config.json").replace(config)
+    assert server.text() and server.get("/health").status == 200
 
 
 def test_a_full_queue_is_a_429(serve):

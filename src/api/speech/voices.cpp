@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/line_endings.h"
 #include "text/speech_text.h"
 #include "treadle/speech.h"
 

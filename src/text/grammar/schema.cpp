@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <unordered_set>
 
 namespace treadle::grammar {
 namespace {
@@ -207,6 +208,21 @@ Schema::Schema(const Json& schema, const Json& root, std::string_view path, Budg
   for (const Json* one : found_) check_nesting(*one, 0);
   for (const Json* one : found_) {
     if (one->find("oneOf") != nullptr) check_exclusive(*one);
+  }
+  check_required(schema);
+}
+
+void Schema::check_required(const Json& schema) const {
+  if (schema["type"] != Json("object")) return;
+  std::unordered_set<std::string_view> checked;
+  for (const Json& name : list_of(schema["required"])) {
+    if (!checked.insert(name.as_string()).second) continue;
+    const Json& property = schema["properties"][name.as_string()];
+    if (property.is_null() && schema["additionalProperties"] == Json(false)) {
+      refuse(schema, "required",
+             fmt::format("no output can satisfy it, as {} is not among the properties", name.dump()));
+    }
+    check_required(property);
   }
 }
 

@@ -70,6 +70,8 @@ class Schema {
   /// Refuses a schema that applies to itself at the same value. Returns how deeply it applies others.
   int check_nesting(const Json& schema, int depth);
   void check_exclusive(const Json& schema);
+  /// Names a misspelt property, the usual reason why nothing satisfies a schema.
+  void check_required(const Json& schema) const;
   bool are_disjoint(const Demands& one, const Demands& other, int depth) const;
 
   const Json& root_;
