@@ -8,12 +8,13 @@ from random_checkpoint.diffusion.recipes import DIFFUSION_RECIPES
 from random_checkpoint.drafter_recipes import DRAFTER_RECIPES
 from random_checkpoint.media_recipes import MEDIA_RECIPES
 from random_checkpoint.recipes import FULL_SIZE_RECIPES, RECIPES
+from random_checkpoint.speech_recipes import SPEECH_RECIPES
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     known = MEDIA_RECIPES | RECIPES
-    names = sorted([*known, *DIFFUSION_RECIPES, *DRAFTER_RECIPES])
+    names = sorted([*known, *DIFFUSION_RECIPES, *DRAFTER_RECIPES, *SPEECH_RECIPES])
     parser.add_argument("model_type", choices=names, metavar="MODEL_TYPE", help=", ".join(names))
     parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
     variant = parser.add_mutually_exclusive_group()
@@ -39,6 +40,10 @@ def main() -> None:
         from random_checkpoint.diffusion.writer import write_diffusion
 
         write_diffusion(DIFFUSION_RECIPES[arguments.model_type], folder, arguments.seed)
+    elif arguments.model_type in SPEECH_RECIPES:
+        from random_checkpoint.speech import write_speech_model
+
+        write_speech_model(SPEECH_RECIPES[arguments.model_type], folder, arguments.seed)
     elif recipe is None:
         from random_checkpoint.drafter_writer import write_drafter
 

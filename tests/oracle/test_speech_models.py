@@ -3,6 +3,8 @@
 import json
 import random
 import subprocess
+import sys
+from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
@@ -18,7 +20,7 @@ from transformers import Qwen3_5MoeTextConfig, Qwen3_5MoeTextModel
 from random_checkpoint.codec import RandomCodec
 from random_checkpoint.codec_drama import write_drama_codec
 from random_checkpoint.codec_golden import load_oracle
-from random_checkpoint.speech import BACKBONE, write_official, write_speech_model
+from random_checkpoint.speech import BACKBONE, write_official
 from random_checkpoint.speech_golden import SpeechOracle
 from random_checkpoint.speech_recipes import CODES, END_TOKEN, FIRST_FRAME_TOKEN, SPEECH_RECIPES
 from sounds import SPEECH_MODEL
@@ -69,7 +71,8 @@ def expected_logits(oracle):
 @pytest.fixture(scope="module")
 def official(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fish_omni")
-    write_speech_model(RECIPE, folder, seed=1)
+    tool = Path(__file__).resolve().parents[2] / "tools" / "make_checkpoint.py"
+    subprocess.run([sys.executable, tool, "fish_omni", folder, "--seed", "1"], check=True)
     return folder
 
 
