@@ -8,9 +8,11 @@ import argparse
 import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -51,10 +53,16 @@ class Setting:
         return f"{name}, {self.weights}, `-fa {self.flash_attention:d}{' -rtr 1' * self.repack}`"
 
 
+def absolute(path: str) -> Path:
+    return Path(shutil.which(path) or path).absolute()
+
+
 def run(*command: object, check: bool = True) -> subprocess.CompletedProcess[str]:
     words = [str(word) for word in command]
     try:
-        result = subprocess.run(words, capture_output=True, text=True, check=False)
+        # A peer leaves its log in the working folder.
+        with tempfile.TemporaryDirectory() as scratch:
+            result = subprocess.run(words, cwd=scratch, capture_output=True, text=True, check=False)
     except OSError as error:
         sys.exit(f"cannot run {words[0]}: {error.strerror}")
     if check and result.returncode != 0:
@@ -142,10 +150,10 @@ def main() -> None:
         "peers",
         nargs="+",
         metavar="LLAMA_BENCH",
-        type=Path,
+        type=absolute,
         help="a llama-bench of llama.cpp or ik_llama.cpp, with llama-batched-bench beside it",
     )
-    parser.add_argument("--treadle", default="build/treadle")
+    parser.add_argument("--treadle", type=absolute, default="build/treadle")
     parser.add_argument("--kernels", help="Treadle's kernel set (default: the best)")
     parser.add_argument("--shape", choices=random_gguf.SHAPES, default="qwen3-0.6b")
     parser.add_argument("--work", nargs="+", choices=WORKS, default=list(WORKS))
@@ -153,7 +161,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--repeats", type=int, default=3, help="timings in each run of an engine")
     parser.add_argument("--tokens", type=int, default=64, help="tokens to decode in each stream")
-    parser.add_argument("--models", type=Path, default=Path("build/gguf"), help="keeps the GGUF files")
+    parser.add_argument("--models", type=absolute, default="build/gguf", help="keeps the GGUF files")
     options = parser.parse_args()
     if min(options.threads, options.rounds, options.repeats, options.tokens) < 1:
         parser.error("--threads, --rounds, --repeats and --tokens must be positive")
