@@ -41,9 +41,9 @@ Image decode_image(std::string_view bytes, const MediaLimits& limits = {});
 ImageSize image_size(std::string_view bytes, const MediaLimits& limits = {});
 
 /// The values are Pillow's, which `resample` holds in a processor's config.
-enum class Filter { lanczos = 1, bilinear = 2, bicubic = 3 };
+enum class ResizeFilter { lanczos = 1, bilinear = 2, bicubic = 3 };
 
 /// Gives the same bytes as Pillow's Image.resize.
-Image resize(const Image& image, int width, int height, Filter filter);
+Image resize(const Image& image, int width, int height, ResizeFilter filter);
 
 }  // namespace treadle

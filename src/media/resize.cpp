@@ -16,19 +16,19 @@ constexpr int kFractionBits = 22;
 constexpr int kStripPixels = 32;
 constexpr int kStripBytes = kStripPixels * Image::kChannels;
 
-double radius(Filter filter) {
-  return filter == Filter::bilinear ? 1 : filter == Filter::bicubic ? 2 : 3;
+double radius(ResizeFilter filter) {
+  return filter == ResizeFilter::bilinear ? 1 : filter == ResizeFilter::bicubic ? 2 : 3;
 }
 
 double sinc(double x) {
   return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi);
 }
 
-double kernel(Filter filter, double distance) {
+double kernel(ResizeFilter filter, double distance) {
   const double x = std::abs(distance);
   if (x >= radius(filter)) return 0;
-  if (filter == Filter::bilinear) return 1 - x;
-  if (filter == Filter::lanczos) return sinc(x) * sinc(x / 3);
+  if (filter == ResizeFilter::bilinear) return 1 - x;
+  if (filter == ResizeFilter::lanczos) return sinc(x) * sinc(x / 3);
   return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : (((x - 5) * x + 8) * x - 4) * -0.5;
 }
 
@@ -38,7 +38,7 @@ struct Taps {
   std::vector<int32_t> weights;
 };
 
-std::vector<Taps> plan_axis(int from, int to, Filter filter) {
+std::vector<Taps> plan_axis(int from, int to, ResizeFilter filter) {
   const double scale = static_cast<double>(from) / to;
   const double stretch = std::max(scale, 1.0);  // Shrinking widens the kernel, which prevents aliasing.
   const double reach = radius(filter) * stretch;
@@ -94,7 +94,7 @@ void blend(const uint8_t* rows, size_t stride, const Taps& taps, int count, uint
   blend_portable(rows, stride, taps, count, target);
 }
 
-Image resize_height(const Image& source, int height, Filter filter) {
+Image resize_height(const Image& source, int height, ResizeFilter filter) {
   const std::vector<Taps> plan = plan_axis(source.height, height, filter);
   Image image = Image::black(source.width, height);
   const size_t stride = source.row_bytes();
@@ -108,7 +108,7 @@ Image resize_height(const Image& source, int height, Filter filter) {
 }
 
 /// Transposes a strip of rows at a time, so that columns can be blended as rows are.
-Image resize_width(const Image& source, int width, Filter filter) {
+Image resize_width(const Image& source, int width, ResizeFilter filter) {
   constexpr int kPixel = Image::kChannels;
   const std::vector<Taps> plan = plan_axis(source.width, width, filter);
   Image image = Image::black(width, source.height);
@@ -132,7 +132,7 @@ Image resize_width(const Image& source, int width, Filter filter) {
 
 }  // namespace
 
-Image resize(const Image& image, int width, int height, Filter filter) {
+Image resize(const Image& image, int width, int height, ResizeFilter filter) {
   if (width < 1 || height < 1) fail("an image cannot be resized to {}x{}", width, height);
   if (width == image.width) return height == image.height ? image : resize_height(image, height, filter);
   if (height == image.height) return resize_width(image, width, filter);

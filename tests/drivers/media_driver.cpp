@@ -36,7 +36,8 @@ void run_image(const Json& order, std::string_view input) {
   Image image = decode_image(input);
   const auto start = std::chrono::steady_clock::now();
   if (!order["filter"].is_null()) {
-    image = resize(image, number(order["width"]), number(order["height"]), Filter{number(order["filter"])});
+    image =
+        resize(image, number(order["width"]), number(order["height"]), ResizeFilter{number(order["filter"])});
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   print(Json::object({{"size", Json::array({image.width, image.height})},

@@ -85,10 +85,10 @@ Image stripes(const std::vector<uint8_t>& levels, bool across) {
 }
 
 TEST(Resize, GivesPillowsLevels) {
-  const std::pair<Filter, std::vector<uint8_t>> cases[] = {
-      {Filter::bilinear, {109, 123, 91}}, {Filter::bilinear, {0, 146, 194, 40, 154, 119, 10}},
-      {Filter::bicubic, {108, 135, 87}},  {Filter::bicubic, {0, 157, 217, 40, 169, 127, 0}},
-      {Filter::lanczos, {105, 148, 81}},  {Filter::lanczos, {0, 163, 224, 40, 169, 134, 0}}};
+  const std::pair<ResizeFilter, std::vector<uint8_t>> cases[] = {
+      {ResizeFilter::bilinear, {109, 123, 91}}, {ResizeFilter::bilinear, {0, 146, 194, 40, 154, 119, 10}},
+      {ResizeFilter::bicubic, {108, 135, 87}},  {ResizeFilter::bicubic, {0, 157, 217, 40, 169, 127, 0}},
+      {ResizeFilter::lanczos, {105, 148, 81}},  {ResizeFilter::lanczos, {0, 163, 224, 40, 169, 134, 0}}};
   for (const auto& [filter, levels] : cases) {
     for (const bool across : {true, false}) {
       const Image wanted = stripes(levels, across);

@@ -47,7 +47,7 @@ class Gemma3Vision : public Encoder {
         group_(group_of(model, tower_.side())),
         tokens_(model.size("mm_tokens_per_image")),
         pixels_(vision.size("image_size")),
-        filter_(filter_of(processor.images, Filter::bilinear)),
+        filter_(filter_of(processor.images, ResizeFilter::bilinear)),
         lines_(tower_.side()) {
     check_resizes(processor.images);
     check_agrees(processor.general, "image_seq_length", tokens_);
@@ -86,7 +86,7 @@ class Gemma3Vision : public Encoder {
   int group_;
   int tokens_;
   int pixels_;
-  Filter filter_;
+  ResizeFilter filter_;
   std::vector<int> lines_;
   PatchMerger merger_;
 };

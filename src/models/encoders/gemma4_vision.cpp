@@ -96,7 +96,7 @@ class Gemma4Images : public Encoder {
         shape_(shape_of(vision)),
         most_tokens_(
             processor.with_default("max_soft_tokens", 280).size_within("max_soft_tokens", 1, 1 << 14)),
-        filter_(filter_of(processor, Filter::bicubic)) {
+        filter_(filter_of(processor, ResizeFilter::bicubic)) {
     check_resizes(processor);
     check_agrees(processor, "patch_size", shape_.size);
     check_agrees(processor, "pooling_kernel_size", shape_.group);
@@ -127,7 +127,7 @@ class Gemma4Images : public Encoder {
   int32_t closer_;
   Patches::Shape shape_;
   int most_tokens_;
-  Filter filter_;
+  ResizeFilter filter_;
 };
 
 /// Makes the tower's blocks. A stored head turns its first half with the column and its second with the row,

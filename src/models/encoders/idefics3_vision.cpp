@@ -53,7 +53,7 @@ class Idefics3Vision : public Encoder {
         group_(model.size_within("scale_factor", 1, 16)),
         merger_{tower_.final_norm(), Linear({{weights["connector.modality_projection.proj"], traits().width}},
                                             group_ * group_ * tower_.width(), {})},
-        filter_(filter_of(processor, Filter::lanczos)),
+        filter_(filter_of(processor, ResizeFilter::lanczos)),
         splits_(processor.flag("do_image_splitting", true)),
         longer_side_(processor.flag("do_resize", true) ? processor.child("size").size("longest_edge", 4 * 364)
                                                        : 0),
@@ -122,7 +122,7 @@ class Idefics3Vision : public Encoder {
   Siglip tower_;
   int group_;
   PatchMerger merger_;
-  Filter filter_;
+  ResizeFilter filter_;
   bool splits_;
   int longer_side_;  // 0 leaves the size as it is.
   int tile_;

@@ -72,7 +72,7 @@ class Pixtral : public Encoder {
       : Encoder(traits_of(model, vision)),
         shape_{vision.size_within("patch_size", 1, 256), model.size_within("spatial_merge_size", 1, 16)},
         largest_(largest_size(processor.images)),
-        filter_(filter_of(processor.images, Filter::bicubic)),
+        filter_(filter_of(processor.images, ResizeFilter::bicubic)),
         levels_(processor.images, kClipMean, kClipDeviation),
         row_end_(processor.general.text("image_break_token", "[IMG_BREAK]")),
         image_end_(processor.general.text("image_end_token", "[IMG_END]")),
@@ -138,7 +138,7 @@ class Pixtral : public Encoder {
 
   Patches::Shape shape_;
   ImageSize largest_;
-  Filter filter_;
+  ResizeFilter filter_;
   PixelLevels levels_;
   std::string row_end_;
   std::string image_end_;

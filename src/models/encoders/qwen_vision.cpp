@@ -138,7 +138,7 @@ class QwenVision : public Encoder {
                  .scratch_width = tower_scratch_width(sizes.config)}),
         shape_{sizes.patch, sizes.group, parts.window},
         resizer_(processor, sizes.patch * sizes.group),
-        filter_(filter_of(processor, Filter::bicubic)),
+        filter_(filter_of(processor, ResizeFilter::bicubic)),
         levels_(processor, kClipMean, kClipDeviation),
         embedding_(patch_projection(tower["patch_embed.proj"], sizes.width, sizes.patch,
                                     sizes.config.size("temporal_patch_size", 2))),
@@ -177,7 +177,7 @@ class QwenVision : public Encoder {
  private:
   Patches::Shape shape_;
   Resizer resizer_;
-  Filter filter_;
+  ResizeFilter filter_;
   PixelLevels levels_;
   Linear embedding_;
   Parts parts_;

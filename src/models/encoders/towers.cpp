@@ -35,10 +35,10 @@ int32_t token_of(const Config& config, std::string_view key) {
   return config.size_within(key, 0, config.size("vocab_size") - 1);
 }
 
-Filter filter_of(const Config& processor, Filter usual) {
+ResizeFilter filter_of(const Config& processor, ResizeFilter usual) {
   if (!processor.has("resample")) return usual;
-  return static_cast<Filter>(processor.size_within("resample", static_cast<int>(Filter::lanczos),
-                                                   static_cast<int>(Filter::bicubic)));
+  return static_cast<ResizeFilter>(processor.size_within("resample", static_cast<int>(ResizeFilter::lanczos),
+                                                         static_cast<int>(ResizeFilter::bicubic)));
 }
 
 void check_agrees(const Config& processor, std::string_view key, int size) {
@@ -51,7 +51,7 @@ void check_resizes(const Config& processor) {
     processor.reject("do_resize", "must be true, as this model does not take images of any size");
 }
 
-EncoderInput resized_input(const Image& image, ImageSize size, Filter filter) {
+EncoderInput resized_input(const Image& image, ImageSize size, ResizeFilter filter) {
   EncoderInput input;
   input.images.push_back(resize(image, size.width, size.height, filter));
   return input;

@@ -41,7 +41,7 @@ void nest_vision_model(Checkpoint& checkpoint);
 /// A token that the model's config names.
 int32_t token_of(const Config& config, std::string_view key);
 
-Filter filter_of(const Config& processor, Filter usual);
+ResizeFilter filter_of(const Config& processor, ResizeFilter usual);
 
 /// Throws if the processor's config states a size of the model's differently.
 void check_agrees(const Config& processor, std::string_view key, int size);
@@ -49,6 +49,6 @@ void check_agrees(const Config& processor, std::string_view key, int size);
 void check_resizes(const Config& processor);
 
 /// The input of an encoder that sees an image whole.
-EncoderInput resized_input(const Image& image, ImageSize size, Filter filter);
+EncoderInput resized_input(const Image& image, ImageSize size, ResizeFilter filter);
 
 }  // namespace treadle
