@@ -237,9 +237,10 @@ ConversionResult write_mlx_folder(Checkpoint& checkpoint, const Conversion& requ
   const Json totals = Json::object({{"total_size", result.bytes}, {"total_parameters", result.parameters}});
   write_file(staged.path() + "/model.safetensors.index.json",
              Json::object({{"metadata", totals}, {"weight_map", weight_map}}).dump(4) + "\n");
-  write_file(staged.path() + "/config.json", config_for(checkpoint, items, conversion).dump(4) + "\n");
   copy_text_files(checkpoint.folder(), staged.path());
   if (codec) copy_large_file(*codec, staged.path());
+  // Last, so that what a killed run leaves cannot be loaded.
+  write_file(staged.path() + "/config.json", config_for(checkpoint, items, conversion).dump(4) + "\n");
   staged.commit();
   return result;
 }
