@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures a server's processor time and memory on large requests, and on those that it must refuse.
 
-Every request goes to a server of its own on loopback. The model is a tiny one whose attention has a window,
-so that whatever grows faster than the input is our own work.
+Every request goes to a server of its own on loopback, under a cap on both. The model is a tiny one whose
+attention has a window, so that whatever grows faster than the input is our own work.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import base64
 import http.client
 import json
 import re
+import resource
 import struct
 import subprocess
 import time
@@ -24,6 +25,8 @@ TINY = str(TESTS / "goldens" / "mistral")
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
+MOST_BYTES = 1_000_000_000
+MOST_SECONDS = 60
 
 Body = dict[str, Any]
 
@@ -43,6 +46,8 @@ def measure(treadle: str, request: Request) -> tuple[float, float, int, bytes]:
         try:
             assert server.stdout is not None
             connection = http.client.HTTPConnection(server.stdout.readline().split("//")[1].strip())
+            resource.prlimit(server.pid, resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+            resource.prlimit(server.pid, resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
             process = Path(f"/proc/{server.pid}")
             clock = ~server.pid << 3 | 2  # what clock_getcpuclockid gives
 

@@ -12,6 +12,7 @@ import pytest
 from model_files import TEXT, edit_json, read_tensors, write_tensors
 
 SHARD = "model-00002-of-00002.safetensors"
+TERABYTE = 10**12
 
 
 def cut(length):
@@ -20,6 +21,13 @@ def cut(length):
 
 def write(name, text):
     return lambda model: (model / name).write_text(text)
+
+
+def claim_a_terabyte(model):
+    header = json.dumps(
+        {"huge": {"dtype": "U8", "shape": [TERABYTE], "data_offsets": [0, TERABYTE]}}
+    ).encode()
+    (model / SHARD).write_bytes(len(header).to_bytes(8, "little") + header)
 
 
 def configure(*remove, **changes):
@@ -54,6 +62,28 @@ def test_a_broken_checkpoint(cli, copy_of, tmp_path, command, fault):
     message = cli.error(*command.split(), "--model", model, stdin=TEXT, cwd=tmp_path)
     assert cause in message and advice in message
     assert list(tmp_path.iterdir()) == [model]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (
+            lambda model: (model / SHARD).write_bytes(TERABYTE.to_bytes(8, "little") + b"{}"),
+            "not a safetensors",
+        ),
+        (claim_a_terabyte, "is cut off"),
+        (configure(vocab_size=2**28, hidden_size=1024), "has the shape"),
+    ],
+    ids=["header", "tensor", "config"],
+)
+def test_a_claim_of_a_terabyte_is_refused_in_little_memory_and_time(cli, copy_of, spoil, cause):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (100_000_000,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (2, 2))
+
+    model = copy_of("qwen2")
+    spoil(model)
+    assert cause in cli.error("generate", "--model", model, "--device", "cpu", "--threads", 1, preexec_fn=cap)
 
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json", "generation_config.json"])

@@ -75,7 +75,8 @@ def test_commands_and_flags(cli):
 def fields(value, path=""):
     if isinstance(value, dict):
         for key, member in value.items():
-            yield from fields(member, f"{path}.{key}")
+            is_token = path.endswith(".logprobs.top_logprobs[]")
+            yield from fields(member, f"{path}.{'TOKEN' if is_token else key}")
     elif isinstance(value, list):
         for element in value:
             yield from fields(element, f"{path}[]")

@@ -7,7 +7,7 @@ from catalogue import NONCE
 
 # Names, times, and the counts that say how much of the prompt was cached.
 FLEETING = {
-    *("id", "item_id", "call_id", "sequence_number"),
+    *("id", "item_id", "call_id", "signature", "sequence_number"),
     *("created", "created_at", "completed_at", "timings"),
     *("prompt_tokens_details", "input_tokens_details", "input_tokens", "cache_read_input_tokens"),
 }

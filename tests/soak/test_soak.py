@@ -23,7 +23,8 @@ REQUESTS = int(os.environ.get("TREADLE_SOAK_REQUESTS", 1000))
 ROUNDS = max(2, REQUESTS // 5000)
 CLIENTS = 25
 SHAPE = ("--threads", 1, "--device", "cpu", "--context-size", CONTEXT, "--prefill-step-size", 64)
-DRAFTER = ("--draft-model", TESTS / "drafters" / "llama-eagle3")
+# The model's own copy in 4 bits, so that some drafts are accepted and others are not.
+DRAFTER = ("--draft-model", TESTS / "goldens" / "llama", "--draft-q-bits", 4, "--num-draft-tokens", 3)
 # The heap takes about so many requests to reach its working size.
 WARM_UP = 20_000
 MOST_GROWTH = 2_000_000
@@ -50,7 +51,7 @@ def footprint_at_rest(server):
 def least_memory(cli, models):
     """Room for the weights and one context of each, so that a few requests crowd each other out."""
     total = 0
-    for folder in models.values():
+    for folder in (*models.values(), DRAFTER[1]):
         description = cli.output("info", "--model", folder, *SHAPE)
         number, unit = re.search(r"Memory needed: +([\d.]+) (kB|MB)", description).groups()
         total += float(number) * {"kB": 1e3, "MB": 1e6}[unit]
@@ -114,7 +115,7 @@ def test_soak(cli, treadle, tmp_path_factory):
 
     assert len(state["loaded_models"]) == len(models)
     assert min(cache[key] for key in ("lookups_hit", "evictions", "preemptions", "disk_hits")) > 0
-    assert state["engine"]["draft_n"] > 0
+    assert state["engine"]["draft_n"] > state["engine"]["draft_n_accepted"] > 0
     assert state["memory"]["peak_bytes"] <= limit
     assert len({(one.descriptors, one.threads) for one in footprints}) == 1
     warm = [one.resident_bytes for one in footprints[WARM_UP * ROUNDS // REQUESTS :]]
