@@ -199,15 +199,16 @@ def test_killing_a_replica_fails_only_its_requests_in_flight(balancer):
 
 
 def test_stopping_a_replica_fails_nothing(balancer):
-    leaving = balancer.replicas["one"]
-    turns = next(
-        user(opening(n)) for n in itertools.count() if replica_for(balancer, user(opening(n))) == "one"
-    )
-    with balancer.start(CHAT, messages=turns, max_tokens=3000, **ENDLESS) as streamed:
-        wait_until(lambda: leaving.get("/metrics").json["summary"]["streaming_requests"] == 1)
+    def streaming():
+        counts = {name: it.get("/metrics").json["summary"] for name, it in balancer.replicas.items()}
+        return next((name for name in counts if counts[name]["streaming_requests"] == 1), None)
+
+    with balancer.start(CHAT, messages=user(opening(0)), max_tokens=3000, **ENDLESS) as streamed:
+        name = wait_until(streaming)
+        leaving = balancer.replicas[name]
         with Traffic(balancer) as traffic:
             leaving.process.terminate()
-            balancer.wait_for_status("one", "DOWN")
+            balancer.wait_for_status(name, "DOWN")
             assert leaving.get("/health").json["status"] == "draining"
             assert Answer.from_socket(streamed).chunks[-1]["timings"]["predicted_n"] == 3000
             assert leaving.process.wait(PATIENCE) == 0
