@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "convert.h"
+#include "treadle/markup.h"
 #include "treadle/stream.h"
 
 namespace treadle::python {
@@ -91,6 +92,18 @@ void bind_text(nb::class_<ModelHandle>& type) {
   type.def("token_id", [](const ModelHandle& handle, const std::string& spelling) {
     return handle.use([&](Model& model) { return model.token_id(spelling); });
   });
+  type.def("markup", [](const ModelHandle& handle) {
+    const Markup markup = handle.use(markup_of);
+    return std::vector{markup.reasoning_start, markup.reasoning_end, markup.calls_start, markup.calls_end};
+  });
+  type.def("parse_tool_calls",
+           [](const ModelHandle& handle, const std::string& reply, const std::string& tools) {
+             nb::list calls;
+             for (const ToolCall& call :
+                  handle.use([&](Model& model) { return parse_tool_calls(model, reply, tools); }))
+               calls.append(nb::make_tuple(call.name, call.arguments, call.complete));
+             return calls;
+           });
 }
 
 void bind_model(nb::module_& module) {

@@ -76,6 +76,12 @@ def _describe(function: Callable[..., Any]) -> dict[str, Any]:
     }
 
 
+def tools_as_json(tools: Iterable[Tool] | None) -> str:
+    """Empty if there are none."""
+    schemas = [_describe(tool) if callable(tool) else tool for tool in tools or []]
+    return json.dumps(schemas) if schemas else ""
+
+
 def _parts_of(message: Message) -> list[Any]:
     content = message.get("content")
     return content if isinstance(content, list) else []
@@ -112,10 +118,9 @@ class Conversation:
             parts = [{"type": part["type"]} if _kind_of(part) else part for part in _parts_of(message)]
             return {**message, "content": parts} if parts else message
 
-        tools = [_describe(tool) if callable(tool) else tool for tool in self.tools or []]
         return {
             "messages": json.dumps([bare(message) for message in self.messages]),
-            "tools": json.dumps(tools) if tools else None,
+            "tools": tools_as_json(self.tools),
             "variables": json.dumps(dict(self.variables)),
             **self.settings,
         }

@@ -12,7 +12,16 @@ from ._calls import Callbacks
 from ._chat import MEDIA_KINDS, Conversation, Medium, Message, TemplatedText, TemplatedTokens, Tool
 from .errors import InvalidInputError
 from .model import Floats, Model, ids_of
-from .sample_utils import Ids, LogitBias, LogitsProcessor, Penalty, Sampler, StandardSampler, log_softmax
+from .sample_utils import (
+    Ids,
+    LogitBias,
+    LogitsProcessor,
+    Penalty,
+    Sampler,
+    StandardSampler,
+    fresh_seed,
+    log_softmax,
+)
 from .tokenizer_utils import TokenizerWrapper
 
 Prompt = str | Iterable[int] | Sequence[Message]
@@ -225,6 +234,8 @@ def make_request(
     options = {name: value for name, value in given.items() if value is not None}
     request = _take_prompt(tokenizer, prompt, options)
     _settle_sampling(options, callbacks)
+    if "seed" not in options and options.get("temperature"):
+        options["seed"] = fresh_seed()
     if (schema := options.get("json_schema")) is not None and not isinstance(schema, str):
         is_pydantic = hasattr(schema, "model_json_schema")
         options["json_schema"] = json.dumps(schema.model_json_schema() if is_pydantic else schema)

@@ -1,7 +1,7 @@
 """Generating text, as mlx-lm's functions of the same names do."""
 
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -12,7 +12,7 @@ from ._chat import asks_for_answer
 from ._request import FORMATS, Options, Prompt, make_request, take_model
 from .errors import InvalidInputError
 from .model import Floats, Model, Usage
-from .models.cache import PromptCache
+from .models.cache import PromptCache, trim_prompt_cache
 from .sample_utils import LogitsProcessor, log_softmax
 from .tokenizer_utils import TokenizerWrapper
 
@@ -130,7 +130,8 @@ class _Reply:
             any(self.request.get(name) for name in ("stop", *FORMATS))
             or bool(self.request.get("chat", {}).get("tools"))
             or self.ends_in_end_token()
-            or len(self.tokens) in (self.request["max_tokens"], longest_sequence - self.usage.prompt_tokens)
+            or len(self.tokens)
+            in (self.request.get("max_tokens"), longest_sequence - self.usage.prompt_tokens)
         )
 
     def logits_after(self, count: int) -> Floats:
@@ -218,6 +219,20 @@ def stream_generate(
         finally:
             if cache is not None and reply.tokens:
                 cache._remember(model, reply.request, reply.tokens)
+
+
+def generate_step(
+    prompt: Iterable[int], model: Model, *, max_tokens: int = 256, **kwargs: Unpack[StreamOptions]
+) -> Generator[tuple[int, Floats], None, None]:
+    """Yields each token with its `logprobs`, and goes on past end tokens. With 0 it only fills the cache."""
+    kwargs.setdefault("ignore_eos", True)
+    responses = stream_generate(model, TokenizerWrapper(model), prompt, max_tokens or 1, **kwargs)
+    with closing(responses):
+        for response in responses:
+            if max_tokens != 0:
+                yield response.token, response.logprobs
+    if max_tokens == 0 and (cache := kwargs.get("prompt_cache")):
+        trim_prompt_cache(cache, 1)
 
 
 def _print_figures(figures: GenerationResponse | BatchStats, prefix: str = "") -> None:

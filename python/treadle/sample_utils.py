@@ -20,6 +20,11 @@ LogitsProcessor = Callable[[Ids, Floats], ArrayLike]
 """From the tokens so far, the prompt's included, and logits, [1, vocabulary], to new logits."""
 
 
+def fresh_seed() -> int:
+    """From NumPy's global generator, so that `np.random.seed` does what `mx.random.seed` does."""
+    return int(np.random.randint(2**63))
+
+
 def log_softmax(logits: Floats) -> Floats:
     shifted = logits - logits.max(axis=-1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))

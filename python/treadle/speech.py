@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from ._calls import Callbacks
 from ._chat import Medium, read_medium
 from .model import Floats, Model, Usage
+from .sample_utils import fresh_seed
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ def stream_speak(model: Model, text: str, **kwargs: Unpack[SpeechOptions]) -> Ge
     """Yields the sound in pieces. `on_logits(frame, logits)` sees each step, on the engine's thread."""
     callbacks = Callbacks()
     request: dict[str, Any] = {"adapter": model._adapter, **kwargs, "text": text}
+    if request.get("seed") is None:
+        request["seed"] = fresh_seed()
     request["voices"] = [(voice.transcript, read_medium(voice.audio)) for voice in kwargs.get("voices", ())]
     request["forced_codes"] = np.ravel(kwargs.get("forced_codes", [])).tolist()
     if on_logits := kwargs.get("on_logits"):

@@ -104,6 +104,12 @@ void EventStream::on_prefill(int done, int reused) {
   (*handler_)(new_event(Event::Kind::progress));
 }
 
+void EventStream::on_logits(std::span<const int32_t> tokens, std::span<float> logits) {
+  on_logits_(tokens, logits);
+  if (std::ranges::all_of(logits, [](float logit) { return logit == -INFINITY; }))
+    fail("the logits processor left no token to choose: every logit is minus infinity");
+}
+
 void EventStream::on_prompt_score(const Sample& sample) {
   report_first_prompt_token();
   Event event = new_event(Event::Kind::prompt_token);

@@ -26,9 +26,7 @@ class EventStream : public JobListener {
   }
   bool may_mask() const override { return guide_.has_value(); }
   void on_prefill(int done, int reused) override;
-  void on_logits(std::span<const int32_t> tokens, std::span<float> logits) override {
-    on_logits_(tokens, logits);
-  }
+  void on_logits(std::span<const int32_t> tokens, std::span<float> logits) override;
   void on_prompt_score(const Sample& sample) override;
   void on_block(std::span<const int32_t> tokens) override;
   bool is_end_token(int32_t token) const override;

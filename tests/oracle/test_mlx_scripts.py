@@ -47,6 +47,20 @@ for text in ("I am Ann.", "Who am I?"):
     """
 print(tokenizer.encode("Zürich 🦀"), tokenizer.decode([1, 504, 2], skip_special_tokens=True))
 print(tokenizer.bos_token, tokenizer.eos_token_id, tokenizer.eos_token_ids, tokenizer.chat_template)
+print(len(tokenizer), sorted(tokenizer.get_vocab().items()), tokenizer.tokenize("Zürich 🦀"))
+print(tokenizer.convert_ids_to_tokens([2, 504]), tokenizer.has_thinking, tokenizer.tool_call_start)
+""",
+    """
+import mlx.core as mx
+from mlx_lm.generate import generate_step
+cache, detokenizer = make_prompt_cache(model), tokenizer.detokenizer
+prompt = mx.array(ask("Say hello."))
+list(generate_step(prompt[:-2], model, max_tokens=0, prompt_cache=cache))
+for token, logprobs in generate_step(prompt[-2:], model, max_tokens=6, prompt_cache=cache):
+    detokenizer.add_token(token)
+    print(token, round(logprobs[token].item(), 1))
+detokenizer.finalize()
+print(detokenizer.text)
 """,
 ]
 
@@ -73,6 +87,8 @@ def outputs(package, float32_model, capsys, monkeypatch, tmp_path):
         (tmp_path / name).mkdir()
         monkeypatch.chdir(tmp_path / name)
         script = re.sub(r'"(mlx-community|mistralai)/.*?"', f'"{float32_model}"', script)
+        if name == "treadle":
+            script = script.replace("import mlx.core as mx", "import numpy as mx")
         exec(script.replace("from mlx_lm", f"from {name}"), {})
         return re.sub(r"[\d.]+ (tokens-per-sec|GB)", "", capsys.readouterr().out)
 
@@ -97,7 +113,9 @@ def test_the_readme_converts_to_the_same_bits(outputs, tmp_path):
     assert theirs.keys() == ours.keys() and all(mx.array_equal(theirs[name], ours[name]) for name in ours)
 
 
-@pytest.mark.parametrize("script", SCRIPTS, ids=["stream", "processors", "batch", "cache", "tokenizer"])
+@pytest.mark.parametrize(
+    "script", SCRIPTS, ids=["stream", "processors", "batch", "cache", "tokenizer", "steps"]
+)
 def test_a_script_prints_the_same(outputs, script):
     theirs, ours = outputs(PRELUDE + script)
     assert ours == theirs

@@ -10,6 +10,7 @@ import treadle
 from model_files import edit_json, read_json, write_adapter
 from scripted import write_scripted_model
 from treadle import batch_generate, generate, load, stream_generate
+from treadle.generate import generate_step
 from treadle.models.cache import load_prompt_cache, make_prompt_cache, save_prompt_cache, trim_prompt_cache
 from treadle.sample_utils import make_logits_processors, make_sampler
 
@@ -35,6 +36,26 @@ def test_sampling_is_the_engines(cli, folder, loaded):
     sampling = {"sampler": make_sampler(1.5, 0.9), "logits_processors": make_logits_processors(None, 1.4)}
     assert generate(*loaded, HELLO, max_tokens=30, seed=3, **sampling) == expected
     assert generate(*loaded, HELLO, max_tokens=30, seed=4, **sampling) != expected
+
+
+def test_numpys_seed_repeats_a_script(loaded):
+    def script(seed):
+        np.random.seed(seed)
+        return [tokens_of(loaded, sampler=make_sampler(1.5), ignore_eos=True) for _ in range(2)]
+
+    first, second = script(0)
+    assert first != second and [first, second] == script(0) != script(1)
+
+
+def test_steps_go_past_the_end_and_none_only_fills_a_cache(loaded):
+    model, tokenizer = loaded
+    steps = list(generate_step(np.array([4, 5, 6]), model, max_tokens=4))
+    expected = tokens_of(loaded, [4, 5, 6], 4, ignore_eos=True)
+    assert [token for token, _ in steps] == [logprobs.argmax() for _, logprobs in steps] == expected
+    assert len(list(generate_step([4], model, max_tokens=3, logit_bias={tokenizer.eos_token_id: 100}))) == 3
+    cache = make_prompt_cache(model)
+    assert list(generate_step([4, 5], model, max_tokens=0, prompt_cache=cache)) == []
+    assert tokens_of(loaded, [6], 4, ignore_eos=True, prompt_cache=cache) == expected
 
 
 @pytest.mark.parametrize(
@@ -111,6 +132,11 @@ def test_custom_processors_and_samplers_see_the_tokens_and_choose(loaded):
     assert tokens_of(loaded, [10, 20], 3, logits_processors=[count_up]) == [21, 22, 23]
     worst = int(loaded[0].next_logits([[10, 20]])[0].argmin())
     assert tokens_of(loaded, [10, 20], 1, sampler=lambda logprobs: logprobs.argmin(axis=-1)) == [worst]
+
+
+def test_a_processor_must_leave_a_token(loaded):
+    with pytest.raises(ValueError, match="left no token"):
+        generate(*loaded, "The loom", logits_processors=[lambda _, logits: logits - np.inf])
 
 
 def test_a_batch_answers_each_prompt_as_alone(loaded):

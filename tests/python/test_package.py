@@ -28,6 +28,7 @@ def test_the_tokenizer_has_the_names_of_transformers(loaded):
     _, tokenizer = loaded
     ids = tokenizer.encode("Zürich 🦀<|im_end|>")
     assert tokenizer.decode(np.array(ids)) == "Zürich 🦀<|im_end|>"
+    assert tokenizer.decode(np.array(ids[-1]), clean_up_tokenization_spaces=False) == "<|im_end|>"
     assert tokenizer.batch_decode([ids], skip_special_tokens=True) == ["Zürich 🦀"]
     assert tokenizer.convert_tokens_to_ids(["<|im_end|>", "no such"]) == [ids[-1], None]
     assert (tokenizer.eos_token, tokenizer.eos_token_ids) == ("<|im_end|>", {ids[-1]})
@@ -36,6 +37,29 @@ def test_the_tokenizer_has_the_names_of_transformers(loaded):
     assert tokenizer.apply_chat_template(HELLO) == tokenizer.encode(text)
     with pytest.raises(TypeError, match="return_tensors"):
         tokenizer.apply_chat_template(HELLO, return_tensors="pt")
+
+
+def test_the_tokenizer_lists_its_tokens(loaded):
+    _, tokenizer = loaded
+    ids, pieces = tokenizer.encode("The loom 🦀<|im_end|>"), tokenizer.tokenize("The loom 🦀<|im_end|>")
+    assert tokenizer.convert_ids_to_tokens(ids) == pieces and tokenizer.convert_tokens_to_ids(pieces) == ids
+    assert tokenizer.get_vocab()["<|im_end|>"] == ids[-1] and len(tokenizer) == 320
+    assert tokenizer.convert_ids_to_tokens(320) is None
+    tokenizer.pad_token = tokenizer.eos_token
+    assert tokenizer.pad_token_id == ids[-1]
+    with pytest.raises(ValueError, match="keeps its template"):
+        tokenizer.chat_template = "{{ messages }}"
+
+
+def test_a_detokenizer_gives_whole_characters(loaded):
+    _, tokenizer = loaded
+    detokenizer, segments = tokenizer.detokenizer, []
+    for token in tokenizer.encode("é🦀🦀")[:-1]:
+        detokenizer.add_token(token)
+        segments.append(detokenizer.last_segment)
+    assert [segment for segment in segments if segment] == ["é", "🦀"]
+    detokenizer.finalize()
+    assert detokenizer.last_segment == "\ufffd" and tokenizer.detokenizer.tokens == []
 
 
 def test_loading_takes_a_template_and_an_end_token(folder):
@@ -116,6 +140,41 @@ def test_messages_get_reasoning_and_tool_calls_apart(tmp_path):
     assert [json.loads(call.arguments)["city"] for call in responses[-1].tool_calls] == CITIES
     assert responses[-1].finish_reason == "tool_calls"
     assert generate(*loaded, HELLO, enable_thinking=False) == "At once."
+
+
+def test_a_script_finds_reasoning_and_calls_in_the_text(tmp_path):
+    tool_model_flags(tmp_path)
+    model, tokenizer = load(tmp_path, chat_template=TEMPLATE, context_size=8192)
+    text = generate(model, tokenizer, tokenizer.apply_chat_template(HELLO, [CHAT_TOOL]))
+    assert tokenizer.has_thinking and tokenizer.has_tool_calling
+    assert text.startswith(f"{tokenizer.think_start}I should look.{tokenizer.think_end}")
+    assert tokenizer.decode([tokenizer.think_start_id, tokenizer.think_end_id]) == "<think></think>"
+    bodies = re.findall(f"{tokenizer.tool_call_start}(.*?){tokenizer.tool_call_end}", text, re.DOTALL)
+    calls = [{"name": "weather", "arguments": {"city": city}} for city in CITIES]
+    assert [tokenizer.tool_parser(body) for body in bodies] == calls
+    with pytest.raises(ValueError, match="not a whole tool call"):
+        tokenizer.tool_parser(bodies[0][:-5])
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "body", "end"),
+    [
+        ("gemma4", "<|tool_call>", 'call:weather{city:<|"|>7<|"|>}', "<tool_call|>"),
+        ("mistral", "[TOOL_CALLS]", 'weather[ARGS]{"city": "7"}', ""),
+        ("pythonic", "<|tool_call_start|>", '[weather(city="7")]', "<|tool_call_end|>"),
+        (
+            "qwen3_coder",
+            "<tool_call>",
+            "<function=weather><parameter=city>7</parameter></function>",
+            "</tool_call>",
+        ),
+        ("llama3", None, '{"name": "weather", "parameters": {"city": "7"}}', None),
+    ],
+)
+def test_the_tokenizer_knows_the_tags_of_each_format(folder, name, start, body, end):
+    _, tokenizer = load(folder, tool_parser_type=name)
+    assert (tokenizer.tool_call_start, tokenizer.tool_call_end) == (start, end)
+    assert tokenizer.tool_parser(body, [CHAT_TOOL]) == {"name": "weather", "arguments": {"city": "7"}}
 
 
 def test_a_function_describes_itself_as_a_tool(folder):
