@@ -170,11 +170,14 @@ TEST_P(Linear, NormsBiasesActivationsAndResiduals) {
         });
       }
       for (const Activation activation : {Activation::silu, Activation::gelu, Activation::gelu_tanh}) {
-        check([&](Case& test) {
-          test.norm = Norm::Kind::layer;
-          test.bias = true;
-          test.activation = activation;
-        });
+        for (const bool float_output : {false, true}) {
+          check([&](Case& test) {
+            test.norm = Norm::Kind::layer;
+            test.bias = true;
+            test.activation = activation;
+            test.float_output = float_output;
+          });
+        }
         check([&](Case& test) {
           test.segments.push_back(test.segments[0]);
           test.merge = Merge::gated;
@@ -183,6 +186,14 @@ TEST_P(Linear, NormsBiasesActivationsAndResiduals) {
         });
       }
     }
+  }
+}
+
+TEST_P(Linear, LayerNormsOfAnyWidth) {
+  for (const int inputs : {6, 100, 1152, 1280, 1284}) {
+    for (const int rows : {1, 21})
+      expect_matches_reference(
+          {.segments = {{72, kBf16}}, .inputs = inputs, .rows = rows, .norm = Norm::Kind::layer});
   }
 }
 

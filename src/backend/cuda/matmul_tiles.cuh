@@ -165,7 +165,7 @@ __device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& 
               [](Bf16* target, float first, float second, bool wanted) {
                 store_if(wanted, target, pack(first, second));
               });
-  } else if (whole_pairs) {
+  } else if (whole_pairs && !activates) {
     write_all(static_cast<float*>(output.data) + 2 * pair,
               [](float* target, float first, float second, bool wanted) {
                 store_if(wanted, target, first, second);
