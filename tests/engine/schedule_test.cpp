@@ -166,6 +166,7 @@ void run_schedule(const TestDevice& device, const Subject& subject, const std::v
     ASSERT_LT(step, 100'000);
     if (dice.one_in(40)) room = least_room * dice.between(2, 5) / 2;
     engine.cache().set_limits({.total = backend->allocated_bytes() - engine.cache().usage().total + room});
+    const size_t granted = engine.cache().capacity();  // That room, and what a draft model's pages take.
     for (int burst = dice.one_in(25) ? dice.between(1, 5) : 0; burst > 0 && recorders.size() < cases.size();
          --burst) {
       const size_t index = recorders.size();
@@ -176,7 +177,7 @@ void run_schedule(const TestDevice& device, const Subject& subject, const std::v
     if (dice.one_in(40)) engine.cancel(handles[dice.between(0, kJobs - 1)]);
     engine.step();
     ASSERT_LE(engine.cache().usage().total,
-              std::max(room, engine.cache().capacity()));  // Scratch may shrink.
+              std::max(granted, engine.cache().capacity()));  // Scratch may shrink.
   }
   EXPECT_EQ(engine.cache().usage().active, 0);
   for (size_t index = 0; index < cases.size(); ++index) {
