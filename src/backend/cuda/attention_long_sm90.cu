@@ -79,22 +79,28 @@ class Consumer {
 
   __device__ void run() {
     int first = tile_.first_step();
+    await_keys();
     start_scores();
     await_products<0>();
     weigh(first);
+    await_filled(values_);
     to_fragments(scores_, weights_);
     if (warpgroup_ == 1) pass_turn();
     while ((first = tile_.next_step(first, kStepTokens)) < tile_.end) {
+      await_keys();
       await_turn();
       start_scores();
       start_sums();
       pass_turn();
       await_products<1>();
       const float2 factors = weigh(first);
+      // This loop also keeps the assembler from waiting for the sums before the softmax.
+      await_filled(next(values_));
       finish_sums();
       rescale(sums_, factors);
       to_fragments(scores_, weights_);
     }
+    order_with_async_units();
     if (warpgroup_ == 0) await_turn();
     start_sums();
     finish_sums();
@@ -111,20 +117,29 @@ class Consumer {
     asm volatile("bar.arrive %0, %1;" ::"r"(2 - warpgroup_), "n"(kConsumerWarps * kWarp) : "memory");
   }
 
-  __device__ const Bf16* acquire(const RingCursor& cursor) {
+  __device__ void await_filled(const RingCursor& cursor) {
     shared_.ring.filled[cursor.stage].wait(cursor.parity);
+  }
+
+  /// The fence is slow, so it comes before the turn, and covers the last step's values too.
+  __device__ void await_keys() {
+    await_filled(keys_);
     order_with_async_units();
-    return shared_.stages[cursor.stage];
+  }
+
+  __device__ static RingCursor next(RingCursor cursor) {
+    cursor.advance(kStages);
+    cursor.advance(kStages);
+    return cursor;
   }
 
   __device__ void release(RingCursor& cursor) {
     if (lane_index() == 0) shared_.ring.drained[cursor.stage].arrive();
-    cursor.advance(kStages);
-    cursor.advance(kStages);
+    cursor = next(cursor);
   }
 
   __device__ void start_scores() {
-    const uint64_t keys = describe_rows(acquire(keys_));
+    const uint64_t keys = describe_rows(shared_.stages[keys_.stage]);
     pin(queries_);
     pin(scores_);
     begin_products();
@@ -145,7 +160,7 @@ class Consumer {
   }
 
   __device__ void start_sums() {
-    const uint64_t values = describe_rows(acquire(values_), kPanelValues * sizeof(Bf16));
+    const uint64_t values = describe_rows(shared_.stages[values_.stage], kPanelValues * sizeof(Bf16));
     pin(weights_);
     pin(sums_);
     begin_products();

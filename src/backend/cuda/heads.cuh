@@ -30,7 +30,8 @@ struct SeenTokens {
   int begin;
   int end;
 
-  __device__ bool has(int token) const { return token < end && (token >= begin || token < pinned); }
+  /// Without short circuits, which would become a branch for every score of a mask.
+  __device__ bool has(int token) const { return (token < end) & ((token >= begin) | (token < pinned)); }
   __device__ bool has_any(int first, int count) const {
     return first < end && (first + count > begin || first < pinned);
   }
@@ -52,15 +53,19 @@ __device__ void copy_tokens(const AttentionOp& op, const Span& span, int head, H
                             const SeenTokens& seen, Rows target, int thread) {
   constexpr int kPieces = Rows::kPieces;
   constexpr int kDim = 8 * kPieces;
+  // Taken apart so, a thread's pieces lie at constant distances, which need no registers.
+  constexpr int kRest = kPieces % 8;
+  constexpr int kMain = kPieces - kRest;
   const int dim = stored_dim(op.kv);
   const Bf16* source = seen.has_any(first, kRows) ? cached(op, span, head, kind, first)
                                                   : static_cast<const Bf16*>(op.output.data);
   const auto for_each_piece = [&](auto copy) {
 #pragma unroll
-    for (int i = 0; i < kRows * kPieces; i += kThreads) {
-      const int piece = i % kPieces + thread % kPieces;
-      const int carry = kThreads % kPieces != 0 && piece >= kPieces ? 1 : 0;
-      copy(i / kPieces + thread / kPieces + carry, piece - carry * kPieces);
+    for (int i = 0; i < kRows * kMain; i += kThreads)
+      copy(i / kMain + thread / kMain, i % kMain + thread % kMain);
+    if constexpr (kRest > 0) {
+      static_assert(kRows * kRest == kThreads);
+      copy(thread / kRest, kMain + thread % kRest);
     }
   };
   if (seen.has_all(first, kRows) && dim == kDim) {
