@@ -83,8 +83,8 @@ for part in "${@:-build}"; do
     build)
       need_packages g++ cmake ninja-build ccache 'pkg-config|pkgconf' ca-certificates libfmt-dev libpcre2-dev \
         libutf8proc-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev libedit-dev libxxhash-dev \
-        libjpeg-dev libpng-dev libwebp-dev libsndfile1-dev libsoxr-dev libflac-dev libogg-dev libmpg123-dev libmp3lame-dev libopusenc-dev \
-        libgtest-dev 'libboost1.83-dev|libboost1.81-dev|libboost1.88-dev'
+        libjpeg-dev libpng-dev zlib1g-dev libwebp-dev libsndfile1-dev libsoxr-dev libflac-dev libogg-dev libmpg123-dev \
+        libmp3lame-dev libopusenc-dev libgtest-dev 'libboost1.83-dev|libboost1.81-dev|libboost1.88-dev'
       ;;
     test)
       need_packages python3-dev

@@ -27,6 +27,9 @@ class AudioFile {
   virtual std::span<const float> read() = 0;
 };
 
+/// The length of an ID3v1 tag, which starts with "TAG" and ends a file.
+constexpr size_t kId3v1Bytes = 128;
+
 std::unique_ptr<AudioFile> open_with_sndfile(std::string_view bytes, FileType type);
 /// libsndfile would stop at an estimate of the length, and write its complaints to the terminal.
 std::unique_ptr<AudioFile> open_mp3(std::string_view bytes);

@@ -56,17 +56,6 @@ constexpr Signature kSignatures[] = {
     {"\xFF\xF9", "AAC audio"},
 };
 
-/// What follows the ID3 tags, which programs put before sound of any format.
-std::string_view after_id3(std::string_view bytes) {
-  constexpr size_t kHeader = 10;
-  while (bytes.size() >= kHeader && bytes.starts_with("ID3")) {
-    size_t size = 0;
-    for (const char digit : bytes.substr(6, 4)) size = size << 7 | (digit & 0x7F);
-    bytes.remove_prefix(std::min(bytes.size(), kHeader + size));
-  }
-  return bytes;
-}
-
 Signature identify(std::string_view file) {
   if (file.empty()) fail("the file is empty");
   const std::string_view bytes = after_id3(file);
@@ -75,8 +64,9 @@ Signature identify(std::string_view file) {
     if (std::ranges::equal(signature.start, bytes.substr(0, signature.start.size()), matches))
       return signature;
   }
-  // A frame of layer III starts with eleven ones, the version and 01.
-  const bool frame = (read_number(bytes, 0, 2, ByteOrder::big) & 0xFFE6) == 0xFFE2;
+  // A frame of layer III starts with eleven ones, the version and 01. Zeros stand where a tag was erased.
+  const size_t start = std::min(bytes.find_first_not_of('\0'), bytes.size());
+  const bool frame = (read_number(bytes, start, 2, ByteOrder::big) & 0xFFE6) == 0xFFE2;
   if (frame || bytes.size() < file.size()) return {"", "MP3 audio", FileType::mp3};
   return {"", "of no known format"};
 }
@@ -86,6 +76,18 @@ bool is_image(FileType type) {
 }
 
 }  // namespace
+
+std::string_view after_id3(std::string_view bytes) {
+  constexpr size_t kHeader = 10;
+  constexpr char kHasFooter = 0x10;
+  while (bytes.size() >= kHeader && bytes.starts_with("ID3")) {
+    size_t size = 0;
+    for (const char digit : bytes.substr(6, 4)) size = size << 7 | (digit & 0x7F);
+    if ((bytes[5] & kHasFooter) != 0) size += kHeader;
+    bytes.remove_prefix(std::min(bytes.size(), kHeader + size));
+  }
+  return bytes;
+}
 
 FileType image_type(std::string_view bytes) {
   const Signature found = identify(bytes);

@@ -11,4 +11,7 @@ enum class FileType { jpeg, png, webp, wav, flac, ogg, mp3 };
 FileType image_type(std::string_view bytes);
 FileType audio_type(std::string_view bytes);
 
+/// What follows the ID3 tags, which programs put before sound of any format.
+std::string_view after_id3(std::string_view bytes);
+
 }  // namespace treadle

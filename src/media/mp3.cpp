@@ -10,7 +10,8 @@ namespace {
 
 /// Whether what follows the last frame is only tags or padding.
 bool is_trailer(std::string_view rest) {
-  constexpr size_t kId3v1Bytes = 128;
+  constexpr size_t kExtensionBytes = 227;
+  if (rest.starts_with("TAG+") && rest.size() == kExtensionBytes + kId3v1Bytes) return true;
   if (rest.starts_with("TAG")) return rest.size() <= kId3v1Bytes;
   return rest.starts_with("APETAGEX") || rest.starts_with("LYRICS") || rest.starts_with("ID3") ||
          rest.find_first_not_of('\0') == std::string_view::npos;

@@ -1,5 +1,7 @@
 #include <png.h>
+#include <zlib.h>
 
+#include <charconv>
 #include <cstdio>
 
 #include "core/error.h"
@@ -47,9 +49,33 @@ class Reader {
   char cause_[200]{};
 };
 
+/// The start of a compressed text, which as a whole could be of any size.
+std::string inflate_start(std::string_view packed) {
+  constexpr size_t kMostBytes = 1 << 18;
+  std::string text(kMostBytes, '\0');
+  uLongf size = text.size();
+  const int status = uncompress(reinterpret_cast<Bytef*>(text.data()), &size,
+                                reinterpret_cast<const Bytef*>(packed.data()), packed.size());
+  text.resize(status == Z_OK || status == Z_BUF_ERROR ? size : 0);
+  return text;
+}
+
+/// ImageMagick writes metadata as text: an empty line, a name, a length, and then lines of hexadecimal.
+std::string bytes_of_profile(std::string_view text) {
+  for (int line = 0; line < 3; ++line) text.remove_prefix(text.find('\n') + 1);
+  std::string bytes;
+  for (size_t at = text.find_first_not_of('\n'); at < text.size() && at + 2 <= text.size();
+       at = text.find_first_not_of('\n', at + 2)) {
+    uint8_t byte = 0;
+    std::from_chars(text.data() + at, text.data() + at + 2, byte, 16);
+    bytes.push_back(static_cast<char>(byte));
+  }
+  return bytes;
+}
+
 class PngFile : public ImageFile {
  public:
-  explicit PngFile(std::string_view bytes) : bytes_(bytes), reader_(bytes) {
+  explicit PngFile(std::string_view bytes) : bytes_(bytes), exif_(read_exif()), reader_(bytes) {
     reader_.guard([&] {
       // Skips all but pixels, palette and transparency: compressed text can unpack to any size.
       png_set_keep_unknown_chunks(reader_.png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
@@ -60,7 +86,7 @@ class PngFile : public ImageFile {
   Header header() const override {
     return {.size = {static_cast<int>(png_get_image_width(reader_.png, reader_.info)),
                      static_cast<int>(png_get_image_height(reader_.png, reader_.info))},
-            .exif = chunk("eXIf"),
+            .exif = exif_,
             .xmp = chunk("iTXt", "XML:com.adobe.xmp")};
   }
 
@@ -99,7 +125,19 @@ class PngFile : public ImageFile {
     return {};
   }
 
+  std::string read_exif() const {
+    constexpr std::string_view kKey = "Raw profile type exif";
+    if (const std::string_view exif = chunk("eXIf"); !exif.empty()) return std::string(exif);
+    // A zero ends the key, and in a compressed chunk a byte for the method follows.
+    if (const std::string_view text = chunk("tEXt", kKey); text.size() > kKey.size())
+      return bytes_of_profile(text.substr(kKey.size() + 1));
+    const std::string_view packed = chunk("zTXt", kKey);
+    return packed.size() > kKey.size() + 2 ? bytes_of_profile(inflate_start(packed.substr(kKey.size() + 2)))
+                                           : "";
+  }
+
   std::string_view bytes_;
+  std::string exif_;
   Reader reader_;
 };
 

@@ -115,6 +115,11 @@ class SoundFile : public AudioFile {
 }  // namespace
 
 std::unique_ptr<AudioFile> open_with_sndfile(std::string_view bytes, FileType type) {
+  // libsndfile loses samples after a leading tag, and takes one at the end of a FLAC file for damage.
+  bytes = after_id3(bytes);
+  if (type == FileType::flac && bytes.size() > kId3v1Bytes &&
+      bytes.substr(bytes.size() - kId3v1Bytes).starts_with("TAG"))
+    bytes.remove_suffix(kId3v1Bytes);
   if (type == FileType::wav) check_wav(bytes);
   if (type == FileType::ogg) check_ogg(bytes);
   return std::make_unique<SoundFile>(bytes, type == FileType::wav   ? "WAV"

@@ -1,5 +1,7 @@
 #include "media/audio.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -92,6 +94,24 @@ TEST(Audio, IsNeverPartial) {
   EXPECT_TRUE(fails_with([&] { decode_audio(opus + opus); }, {"several streams"}));
   EXPECT_TRUE(fails_with([] { decode_audio(encode_audio({}, kRate, AudioFormat::wav)); }, {"no samples"}));
   EXPECT_TRUE(fails_with([] { decode_audio("....ftypM4A "); }, {"M4A", "WAV, FLAC, Ogg or MP3"}));
+}
+
+TEST(Audio, IsTheSameBetweenTags) {
+  const std::string before = std::string("ID3\3\0\0\0\0\1\0", 10) + std::string(128, '\0');
+  const std::string with_footer = std::string(
+      "ID3\4\0\20\0\0\0\0"
+      "3DI\4\0\20\0\0\0\0",
+      20);
+  const std::string after = "TAG" + std::string(125, ' ');
+  for (const AudioFormat format : kFormats) {
+    SCOPED_TRACE(content_type(format));
+    const std::string file = encode_audio(tone(440), kRate, format);
+    std::vector<std::string> tagged = {before + file, with_footer + file, file + after};
+    if (format == AudioFormat::mp3)
+      tagged.push_back(fmt::format("{}{}TAG+{:223}{}", std::string(300, '\0'), file, "", after));
+    for (const std::string& one : tagged)
+      EXPECT_TRUE(decode_audio(one).samples == decode_audio(file).samples);
+  }
 }
 
 TEST(Resample, KeepsWhatFitsAndRemovesWhatWouldAlias) {

@@ -10,7 +10,7 @@ namespace {
 using std::string_view_literals::operator""sv;
 
 // Pillow wrote these. Upright, each is 32x16, with quarters of red and green above blue and white.
-constexpr const char* kFiles[] = {"turned.jpg", "cmyk.jpg", "clear.png", "turned.webp"};
+constexpr const char* kFiles[] = {"turned.jpg", "cmyk.jpg", "clear.png", "profile.png", "turned.webp"};
 
 std::string file(const std::string& name) {
   return read_file("tests/media/files/" + name);

@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 import soundfile
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from scipy.signal import resample_poly
 from transformers import Gemma4AudioFeatureExtractor
 from transformers.image_transforms import convert_to_rgb
@@ -140,6 +140,18 @@ def test_orientation(pixels, kind):
         for metadata in ({"exif": exif}, {"xmp": b'<x tiff:Orientation="%d"/>' % code}):
             data = saved(noise(), kind, **metadata)
             np.testing.assert_array_equal(pixels(data), their_pixels(data))
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_orientation_in_the_text_of_a_png(pixels, compressed):
+    exif = Image.Exif()
+    exif[0x010F], exif[0x0112] = "A maker" * 20, 6
+    text = PngImagePlugin.PngInfo()
+    digits = exif.tobytes().hex("\n", -36)
+    text.add_text("Raw profile type exif", f"\nexif\n{len(exif.tobytes()):8}\n{digits}\n", zip=compressed)
+    data = saved(noise(), "PNG", pnginfo=text)
+    assert pixels(data).shape == (67, 45, 3)
+    np.testing.assert_array_equal(pixels(data), their_pixels(data))
 
 
 @pytest.mark.parametrize("kind", [Image.BILINEAR, Image.BICUBIC, Image.LANCZOS])
