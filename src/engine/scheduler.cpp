@@ -178,8 +178,15 @@ void Scheduler::look_up(Sequence& sequence) {
     points.insert(cuts.before(end - 1));  // For an exact repeat.
   for (int point = kResumePointSpacing; point < end; point += kResumePointSpacing)
     points.insert(cuts.before(point));
+  // The text before several new items is likely to come again with others.
+  const std::vector<PromptItem>& media = sequence.job.media;
+  const int restored = sequence.cache.restored_length();
+  const auto item = std::ranges::upper_bound(media, restored, {}, &PromptItem::end);
+  if (item != media.end() && item->begin() >= restored + kPageTokens &&
+      points.lower_bound(item->begin() - kPageTokens) == points.upper_bound(item->begin()))
+    points.insert(cuts.before(item->begin()));
   // Where this prompt parts from an earlier one, others are likely to part too.
-  if (shared >= sequence.cache.restored_length() + kPageTokens) points.insert(cuts.before(shared));
+  if (shared >= restored + kPageTokens) points.insert(cuts.before(shared));
 }
 
 void Scheduler::commit(Sequence& sequence, int rows) {

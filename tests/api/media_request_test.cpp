@@ -58,6 +58,25 @@ TEST_F(MediaRequests, AHybridModelResumesAfterTheImagesOfEarlierTurns) {
   EXPECT_EQ(model_.stats().encoder_cache_hits, 0);
 }
 
+TEST_F(MediaRequests, TheTextBeforeSeveralNewImagesIsReused) {
+  const Json text = Json::object({{"type", "text"}, {"text", std::string(150, '7')}});
+  const Json image = Json::object({{"type", "image"}});
+  const Json message = Json::object({{"role", "user"}, {"content", Json::array({text, image, image})}});
+  Chat chat;
+  chat.messages = Json::array({message}).dump();
+  // Neither a recurrent state nor a sliding window can be cut at will.
+  for (const char* family : {"qwen3_5", "gemma3"}) {
+    Model model = load(media_golden_folder(family));
+    chat.media = {files_[0], files_[1]};
+    model.generate(ask(chat));
+    chat.media = {files_[2], files_[0]};
+    const Reply reply = model.generate(ask(chat));
+    EXPECT_GT(reply.usage.cached_tokens, 150) << family;
+    model.clear_cache();
+    EXPECT_EQ(model.generate(ask(chat)).text, reply.text) << family;
+  }
+}
+
 TEST_F(MediaRequests, AnotherTenantSharesNothingAndAnEmptiedCacheChangesNothing) {
   Request request = ask(question());
   const Reply first = model_.generate(request);
