@@ -16,10 +16,11 @@ constexpr int kMostChoices = 128;
 constexpr size_t kMostStopBytes = 16'000;
 constexpr int kLargestInt = std::numeric_limits<int>::max();
 
-/// Of mlx-vlm. Requests with these have always been answered, so they get a warning instead of a refusal.
-constexpr std::string_view kIgnored[] = {"transient_context", "tool_result_context", "resumable",
-                                         "continuation",      "distributed",         "distributed_revision",
-                                         "tool_parser",       "min_pixels",          "max_pixels"};
+/// Of mlx-vlm and vLLM. Requests with these have always been answered, so they get a warning instead of a
+/// refusal.
+constexpr std::string_view kIgnored[] = {
+    "transient_context",    "tool_result_context", "resumable",  "continuation", "distributed",
+    "distributed_revision", "tool_parser",         "min_pixels", "max_pixels",   "mm_processor_kwargs"};
 
 /// Of OpenAI, mlx-lm, mlx-vlm, vLLM and llama.cpp.
 constexpr Unsupported kUnsupported[] = {

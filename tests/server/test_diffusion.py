@@ -175,6 +175,30 @@ def test_what_cannot_be_honoured_is_refused_by_name(families, family, name, fiel
     assert error["param"].startswith(name) and name in error["message"]
 
 
+@pytest.mark.parametrize(
+    ("family", "name", "fields", "remedy"),
+    [
+        (
+            GEMMA,
+            "threshold",
+            {"threshold": 0.5, "diffusion_sampler": "entropy-bound"},
+            {"diffusion_sampler": None},
+        ),
+        (LLADA, "max_post_steps", {"max_post_steps": 3}, {"editing_threshold": 0.5}),
+        (LLADA, "min_threshold", {"min_threshold": 0.6, "threshold": 0.5}, {"threshold": 0.7}),
+        (NEMOTRON, "num_to_transfer", {"num_to_transfer": 2}, {"diffusion_sampler": "fixed"}),
+    ],
+)
+def test_a_setting_that_others_leave_idle_gets_one_warning(
+    serve, diffusion_goldens, family, name, fields, remedy
+):
+    server = serve("--generation-mode", "diffusion", model=diffusion_goldens / family)
+    server.text(**fields | remedy)
+    assert "no effect" not in server.log
+    assert server.text(**fields) == server.text(**fields) == server.text(**fields | {name: None})
+    assert server.log.count(f"{name} has no effect") == 1
+
+
 def test_autoregressive_mode_honours_what_diffusion_refuses(families):
     fields = {"response_format": {"type": "json_object"}, "repetition_penalty": 1.1}
     assert text_of(families(NEMOTRON, generation_mode="ar", **fields)).lstrip().startswith("{")

@@ -1,8 +1,10 @@
 #include "engine/diffusion/diffusion_decoding.h"
 
 #include <algorithm>
+#include <set>
 
 #include "backend/inspect.h"
+#include "core/log.h"
 #include "engine/diffusion/denoiser.h"
 
 namespace treadle {
@@ -41,8 +43,13 @@ class DiffusionDecoding : public Decoding {
   explicit DiffusionDecoding(const DecodingTools& tools) : tools_(tools) {}
 
   bool adopt(Sequence& sequence) override {
-    const auto plan = plan_denoising(sequence.job.sampling.diffusion, *tools_.model.network);
+    const Diffusion& settings = sequence.job.sampling.diffusion;
+    const auto plan = plan_denoising(settings, *tools_.model.network);
     if (!plan) return false;
+    for (const std::string& remark :
+         idle_settings(settings, *plan, *diffusion_profile(*tools_.model.network))) {
+      if (warnings_.insert(remark).second) warn("{}", remark);
+    }
     auto* make = make_anchored_denoiser;
     if (plan->method == DenoisingPlan::Method::canvas) make = make_canvas_denoiser;
     if (plan->method == DenoisingPlan::Method::aligned) make = make_aligned_denoiser;
@@ -144,6 +151,7 @@ class DiffusionDecoding : public Decoding {
 
   DecodingTools tools_;
   Buffer memory_;
+  std::set<std::string> warnings_;  // Each is given once.
 };
 
 }  // namespace

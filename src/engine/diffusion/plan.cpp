@@ -144,6 +144,37 @@ std::optional<DenoisingPlan> plan_denoising(const Diffusion& settings, const Net
   return plan;
 }
 
+std::vector<std::string> idle_settings(const Diffusion& settings, const DenoisingPlan& plan,
+                                       const DiffusionProfile& profile) {
+  std::vector<std::string> remarks;
+  const auto remark_on = [&](const auto& setting, std::string_view name, std::string_view when) {
+    if (setting) remarks.push_back(fmt::format("{} has no effect {}", name, when));
+  };
+  if (plan.method == Method::canvas) {
+    if (plan.selection.test == Selection::Test::entropy)
+      remark_on(settings.threshold, "threshold", "unless diffusion_sampler is confidence-threshold");
+    if (settings.diffusion_full_canvas == true)
+      remark_on(settings.diffusion_min_canvas_length, "diffusion_min_canvas_length",
+                "with diffusion_full_canvas");
+  } else if (plan.method == Method::aligned) {
+    if (settings.min_threshold > plan.selection.bound)
+      remark_on(settings.min_threshold, "min_threshold", "above threshold");
+    if (plan.selection.editing_bound == Selection::kNever) {
+      remark_on(settings.max_post_steps, "max_post_steps", "without an editing_threshold below 1");
+      remark_on(settings.stability_steps, "stability_steps", "without an editing_threshold below 1");
+    }
+  } else if (plan.method == Method::anchored) {
+    const auto& sampler =
+        settings.diffusion_sampler ? settings.diffusion_sampler : profile.defaults.diffusion_sampler;
+    if (sampler != "fixed")
+      remark_on(settings.num_to_transfer, "num_to_transfer", "unless diffusion_sampler is fixed");
+    if (sampler != "confidence_threshold_bound")
+      remark_on(settings.min_threshold, "min_threshold",
+                "unless diffusion_sampler is confidence_threshold_bound");
+  }
+  return remarks;
+}
+
 std::vector<std::string> generation_modes(const Network& network) {
   const DiffusionProfile* profile = diffusion_profile(network);
   std::vector<std::string> modes = modes_of(profile);

@@ -28,6 +28,10 @@ void check_diffusion(const Diffusion& settings);
 /// honoured.
 std::optional<DenoisingPlan> plan_denoising(const Diffusion& settings, const Network& network);
 
+/// A remark on each of the settings that the family has, but that the others leave without effect.
+std::vector<std::string> idle_settings(const Diffusion& settings, const DenoisingPlan& plan,
+                                       const DiffusionProfile& profile);
+
 /// The default comes first. Throws if the checkpoint's own settings are wrong.
 std::vector<std::string> generation_modes(const Network& network);
 
