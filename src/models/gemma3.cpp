@@ -62,6 +62,9 @@ Config complete(const Config& given) {
                .with("rope_local_base_freq",
                      local.positive("rope_theta", given.positive("rope_local_base_freq", 1e4)));
   if (!given.has("rope_scaling") && global.has("factor")) config = config.with("rope_scaling", global.json());
+  // mlx-vlm looks for it in text_config, where this copies it.
+  if (given.has("mm_tokens_per_image"))
+    config = config.with("mm_tokens_per_image", given.size("mm_tokens_per_image"));
   return with_layer_pattern(config, "sliding_attention", "sliding_window_pattern", 6);
 }
 

@@ -175,8 +175,16 @@ Config with_global_heads(const Config& config) {
 }
 
 Config complete_unified(const Config& given) {
-  return complete_gemma4(given.with_defaults(
+  const Config config = complete_gemma4(given.with_defaults(
       R"({"hidden_size_per_layer_input": 0, "sliding_window": 1024, "max_position_embeddings": 262144})"));
+  if (!config.has("vision_config")) return config;
+  // transformers works this side out, and mlx-vlm needs it stated.
+  const Config vision = config.child("vision_config");
+  Json json = config.json();
+  json.find("vision_config")
+      ->set("model_patch_size",
+            int64_t{vision.size("patch_size", 16)} * vision.size("pooling_kernel_size", 3));
+  return {std::move(json), config.path()};
 }
 
 constexpr QuantisationRules kRules{.routers = {".router.proj"}};

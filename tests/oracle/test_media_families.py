@@ -31,6 +31,19 @@ from random_checkpoint.media_recipes import MEDIA_RECIPES
 from random_checkpoint.writer import write_checkpoint
 
 
+def with_128_bins(recipe):
+    """mlx-vlm's Conformer takes no other number."""
+    files = copy.deepcopy(recipe.media.files)
+    files["processor_config.json"]["feature_extractor"]["feature_size"] = 128
+    audio = recipe.wrapper["audio_config"] | {"subsampling_conv_channels": [128, 8]}
+    return replace(
+        recipe, wrapper=recipe.wrapper | {"audio_config": audio}, media=replace(recipe.media, files=files)
+    )
+
+
+RECIPES = MEDIA_RECIPES | {"gemma4_128_bins": with_128_bins(MEDIA_RECIPES["gemma4"])}
+
+
 @pytest.fixture(scope="module")
 def model_of(tmp_path_factory):
     """A checkpoint of a recipe, with other weights and pictures than its golden's."""
@@ -38,7 +51,7 @@ def model_of(tmp_path_factory):
 
     def folder(name):
         if not (root / name).exists():
-            write_checkpoint(MEDIA_RECIPES[name], root / name, seed=1)
+            write_checkpoint(RECIPES[name], root / name, seed=1)
         return root / name
 
     return folder
@@ -78,7 +91,7 @@ def assert_matches_transformers(run, model, files, oracle_model=None, **options)
     assert distance(found, logits) < REFERENCE_BOUND
 
 
-@pytest.mark.parametrize("name", MEDIA_RECIPES)
+@pytest.mark.parametrize("name", RECIPES)
 def test_a_new_checkpoint_matches_transformers(run, model_of, name):
     assert_matches_transformers(run, model_of(name), model_of(name))
 
@@ -255,7 +268,7 @@ def mlx_vlm_copy(source, target, *flags):
     return mx.load(str(target / "model.safetensors"))
 
 
-@pytest.mark.parametrize("name", MEDIA_RECIPES)
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != "gemma4"])
 def test_mlx_vlm_reads_what_convert_writes_and_the_reverse(run, cli, model_of, tmp_path, name):
     source = model_of(name)
     ours = cli.convert(source, tmp_path / "ours", "--dtype", "float32")
@@ -268,7 +281,7 @@ def test_mlx_vlm_reads_what_convert_writes_and_the_reverse(run, cli, model_of, t
 
 
 @pytest.mark.parametrize(
-    "name", ["qwen2_5_vl", "qwen3_vl", "idefics3", "gemma3", "gemma4", "gemma4_unified", "mistral3"]
+    "name", ["qwen2_5_vl", "qwen3_vl", "idefics3", "gemma3", "gemma4_128_bins", "gemma4_unified", "mistral3"]
 )
 def test_towers_that_mlx_vlm_has_converted_and_quantised(run, cli, model_of, tmp_path, name):
     source, packed, unpacked = model_of(name), tmp_path / "packed", tmp_path / "unpacked"
