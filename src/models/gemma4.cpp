@@ -175,7 +175,7 @@ Config with_global_heads(const Config& config) {
 }
 
 Config complete_unified(const Config& given) {
-  const Config config = complete_gemma4(given.with_defaults(
+  Config config = complete_gemma4(given.with_defaults(
       R"({"hidden_size_per_layer_input": 0, "sliding_window": 1024, "max_position_embeddings": 262144})"));
   if (!config.has("vision_config")) return config;
   // transformers works this side out, and mlx-vlm needs it stated.

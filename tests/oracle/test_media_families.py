@@ -268,6 +268,16 @@ def mlx_vlm_copy(source, target, *flags):
     return mx.load(str(target / "model.safetensors"))
 
 
+def with_head_copied(source, target):
+    """mlx-vlm's Gemma 3 ties no quantised head: it wants the embedding's tensors a second time."""
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("model.safetensors*"))
+    tensors = mx.load(str(source / "model.safetensors"))
+    for part in ("weight", "scales", "biases"):
+        tensors[f"language_model.lm_head.{part}"] = tensors[f"language_model.model.embed_tokens.{part}"]
+    mx.save_safetensors(str(target / "model.safetensors"), tensors, {"format": "mlx"})
+    return target
+
+
 @pytest.mark.parametrize("name", [name for name in RECIPES if name != "gemma4"])
 def test_mlx_vlm_reads_what_convert_writes_and_the_reverse(run, cli, model_of, tmp_path, name):
     source = model_of(name)
@@ -275,7 +285,8 @@ def test_mlx_vlm_reads_what_convert_writes_and_the_reverse(run, cli, model_of, t
     assert distance(run(ours, source)[1], run(source, source)[1]) < REFERENCE_BOUND
 
     packed = cli.convert(source, tmp_path / "packed", "--dtype", "float32", "-q", "--q-group-size", 32)
-    scales = [key for key in mlx_vlm_copy(packed, tmp_path / "theirs") if key.endswith(".scales")]
+    given = with_head_copied(packed, tmp_path / "headed") if name == "gemma3" else packed
+    scales = [key for key in mlx_vlm_copy(given, tmp_path / "theirs") if key.endswith(".scales")]
     assert scales and all(key.startswith("language_model.") for key in scales)
     assert distance(run(tmp_path / "theirs", source)[1], run(packed, source)[1]) < REFERENCE_BOUND
 
