@@ -11,7 +11,7 @@ source "$(dirname "$0")/common.sh"
 
 readonly model=HuggingFaceTB/SmolLM2-135M-Instruct question='What is the capital of France?'
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+trap 'rm -rf "$work" "$root/build-wheel"' EXIT
 cd "$work"
 unset LD_LIBRARY_PATH PYTHONPATH
 
@@ -88,8 +88,9 @@ check_completions "$work/unpacked/usr"
 
 # With these, ccache finds the objects of the build folder again.
 CMAKE_ARGS="-DTREADLE_WERROR=$(cached TREADLE_WERROR) ${CMAKE_ARGS:-}"
+CXX=$(cached CMAKE_CXX_COMPILER)
 CUDACXX=$(cached CMAKE_CUDA_COMPILER)
-export SKBUILD_BUILD_DIR=build-wheel CMAKE_ARGS CUDACXX
+export SKBUILD_BUILD_DIR=build-wheel CMAKE_ARGS CXX CUDACXX
 
 say "checking the wheel"
 new_environment from-wheel

@@ -53,7 +53,7 @@ class StreamHandle {
   /// Waits for events, answering signals, and gives all that have come; none once the stream is finished.
   nb::list take() {
     nb::list items;
-    while (!stream_->finished() && items.size() == 0) {
+    while (!stream_->finished() && items.empty()) {
       std::optional<Item> item = without_gil([&] { return stream_->next(kSignalCheckInterval); });
       for (; item; item = stream_->next(std::chrono::milliseconds(0))) items.append(dict_of(*item));
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
