@@ -22,7 +22,8 @@ void Watchdog::check(const EngineCounts& counts) {
   } catch (...) {
     const Error error = current_error();
     if (error.kind() == ErrorKind::out_of_memory) return;  // Which passes, and says nothing of the model.
-    if (std::exchange(fault_, error.what()).empty())
+    // A request that has failed reports the same cause itself.
+    if (std::exchange(fault_, error.what()).empty() && !failed)
       log_line("error", fmt::format("the model has stopped working: {}", fault_));
   }
 }
