@@ -105,7 +105,7 @@ void talk(Model& model, const Settings& settings) {
       } else if (command == "/image" || command == "/audio") {
         conversation.attach(command == "/image" ? Media::Kind::image : Media::Kind::audio,
                             message->substr(command.size()));
-      } else if (!message->empty()) {
+      } else if (message->find_first_not_of(" \t") != std::string::npos) {
         conversation.answer(*message);
       }
     } catch (const Error& error) {

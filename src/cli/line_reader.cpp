@@ -6,9 +6,10 @@
 
 #include <clocale>
 #include <cstdio>
-#include <utility>
 
 #include "cli/terminal.h"
+#include "core/error.h"
+#include "core/utf8.h"
 
 namespace treadle {
 namespace {
@@ -69,12 +70,14 @@ bool LineReader::interrupted() const {
 
 std::optional<std::string> LineReader::read_plain() {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (!std::exchange(started_, true) && input_is_utf16()) decoded_.str(read_standard_input());
+  if (++line_number_ == 1 && input_is_utf16()) decoded_.str(read_standard_input());
   std::string line;
   if (std::getline(decoded_, line)) return line;
   for (int byte = 0; !line.ends_with('\n') && (byte = std::getchar()) != EOF;)
     line += static_cast<char>(byte);
   if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
+  if (valid_utf8_prefix(line) < line.size() || line.find('\0') != std::string::npos)
+    fail("standard input: line {} is not UTF-8 text; save it as UTF-8", line_number_);
   return line.empty() ? std::nullopt : std::optional(line);
 }
 

@@ -25,7 +25,7 @@ class LineReader {
 
   std::unique_ptr<Editor> editor_;
   std::istringstream decoded_;  ///< All of an input that came in UTF-16.
-  bool started_ = false;
+  size_t line_number_ = 0;
 };
 
 }  // namespace treadle

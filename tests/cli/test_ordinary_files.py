@@ -58,6 +58,12 @@ def test_the_messages_of_a_chat(cli, llama, form):
     assert cli.output(*command, stdin=form("r\n" + LINES)) == cli.output(*command, stdin=LINES)
 
 
+def test_a_chat_skips_a_line_of_spaces_and_names_a_line_in_another_encoding(cli, llama):
+    assert "standard input: line 3 is not UTF-8" in cli.error(
+        "chat", "--model", llama, stdin=b"r\n \t\ncaf\xe9\n"
+    )
+
+
 def test_a_schema(cli, llama, folder, form):
     text = json.dumps(SCHEMA | {"required": ["café"]}, indent=2, ensure_ascii=False) + "\n"
     reply = cli.reply(llama, "--json-schema", saved(folder / "un schéma.json", form(text)))
