@@ -12,8 +12,8 @@ namespace {
 
 // Text has about four bytes a token, and a template may leave out much of a conversation.
 constexpr size_t kMostBytesPerToken = 32;
-// Up to here a prompt is tokenised whatever the context is, so that a refusal can count its tokens.
-constexpr size_t kAlwaysTokenisedBytes = 4'000'000;
+// Up to here, which holds the longest books, a text is tokenised whatever the context is.
+constexpr size_t kAlwaysTokenisedBytes = 8'000'000;
 
 Field first_given(std::initializer_list<Field> fields) {
   return *std::find_if(fields.begin(), fields.end() - 1, [](const Field& field) { return bool{field}; });

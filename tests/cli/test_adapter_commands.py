@@ -92,3 +92,15 @@ def test_faults_are_named(cli, llama, adapter, tmp_path, command, fault):
     error = cli.error(command, "--model", llama, "--adapter-path", adapter, cwd=tmp_path)
     assert message in error and str(adapter) in error
     assert list(tmp_path.iterdir()) == [adapter]
+
+
+def test_a_pattern_that_would_backtrack_for_ever_is_matched_at_once(cli, llama, adapter):
+    factors = read_tensors(adapter / "adapters.safetensors")
+    renamed = {
+        f"base_model.model.{name[:-1]}{name[-1].upper()}.weight": (dtype, values.T.copy())
+        for name, (dtype, values) in factors.items()
+    }
+    write_tensors(adapter / "adapter_model.safetensors", renamed)
+    expected = cli.reply(llama, "--adapter-path", adapter, "-m", 4)
+    as_peft(r=4, lora_alpha=8, rank_pattern={"((.*)*)*x": 2})(adapter)
+    assert cli.reply(llama, "--adapter-path", adapter, "-m", 4, timeout=60) == expected

@@ -92,6 +92,34 @@ def test_a_cut_off_companion_file(cli, model, name):
     assert f"{model / name}" in cli.error("generate", "--model", model)
 
 
+def replacing(times, content):
+    return [{"type": "Replace", "pattern": {"String": "e"}, "content": content}] * times
+
+
+@pytest.mark.parametrize(
+    ("part", "key", "steps", "cause"),
+    [
+        ("normalizer", "normalizers", replacing(50, "ee"), "more than 32 times as long"),
+        ("decoder", "decoders", replacing(50, "ee"), "more than 32 times as long"),
+        ("normalizer", "normalizers", replacing(1, "e" * 65), "longer than 64 bytes"),
+        ("pre_tokenizer", "pretokenizers", [{"type": "ByteLevel"}] * 50, "at most 3 steps"),
+        ("pre_tokenizer", "pretokenizers", [{"type": "Whitespace"}] * 1001, "more than 1000 steps"),
+    ],
+)
+def test_a_tokenizer_whose_steps_would_fill_the_memory(cli, model, part, key, steps, cause):
+    edit_json(model / "tokenizer.json", **{part: {"type": "Sequence", key: steps}})
+    assert cause in cli.error("generate", "--model", model)
+
+
+def test_the_limit_on_json_values_spares_a_tokenizers_merges(cli, model):
+    """Gemma's, the largest, has 515,000."""
+    path = model / "tokenizer.json"
+    bpe = json.loads(path.read_text())["model"]
+    expected = cli.reply(model, "-m", 4)
+    edit_json(path, model=bpe | {"merges": bpe["merges"] + bpe["merges"][-1:] * 1_400_000})
+    assert isinstance(bpe["merges"][0], list) and cli.reply(model, "-m", 4) == expected
+
+
 def test_no_model_there(cli, model, tmp_path):
     assert "there is no folder" in cli.error("generate", "--model", tmp_path / "absent")
     assert "give the folder" in cli.error("generate", "--model", model / "config.json")
