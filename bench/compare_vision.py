@@ -40,7 +40,7 @@ def write_model(folder: Path, tower: str, depth: int | None, device: str) -> Any
     }
     config = AutoConfig.for_model(**settings)
     with torch.device(device):
-        model = AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
+        model = AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)
     model.save_pretrained(folder)
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (folder / name).write_bytes((GOLDEN / name).read_bytes())

@@ -98,8 +98,8 @@ def write(path: Path, shape: Shape, kind: WeightType) -> None:
     random = np.random.default_rng(0)
     for name, size in norms.items():
         writer.add_tensor(f"{name}.weight", np.ones(size, np.float32))
-    for name, size in matrices.items():
-        writer.add_tensor(f"{name}.weight", random_rows(random, *size, kind), size, kind.number)
+    for name, sides in matrices.items():
+        writer.add_tensor(f"{name}.weight", random_rows(random, *sides, kind), sides, kind.number)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -133,7 +133,7 @@ def gemma3() -> Recipe:
     tokens = tuple(GEMMA3_TOKENS.values())
     processor = {"processor_class": "Gemma3Processor"}
     pixels = {"image_processor_type": "Gemma3ImageProcessor", "size": {"height": 58, "width": 58}}
-    files = {
+    files: dict[str, dict[str, Any]] = {
         "processor_config.json": processor | {"image_seq_length": 49},  # longer than the window
         "preprocessor_config.json": processor | pixels,
     }
