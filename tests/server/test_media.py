@@ -108,7 +108,7 @@ def test_sounds_are_heard_in_their_order_and_counted(listener):
     assert (latest["image_count"], latest["audio_count"]) == (1, 2)
     assert response(listener, user([parts[0], input_image(data_url(FIRST)), parts[2]])) == wanted
     assert chat(listener, user(parts[::-1])) != wanted
-    lines = listener.get("/metrics?format=prometheus").text.splitlines()
+    lines = listener.get("/metrics?format=prometheus").data.decode().splitlines()
     totals = {line.split("{")[0]: line.split()[-1] for line in lines}
     counts = [totals[f"treadle_{name}_total"] for name in ("images", "audio_clips", "encoded_items")]
     assert counts == ["3", "6", "3"]
