@@ -1,6 +1,7 @@
 #include "layers/patches.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "layers/computed_matrix.h"
 
@@ -14,8 +15,11 @@ constexpr int kStagedValues = 1 << 16;
 PixelLevels::Colour colour_of(const Config& processor, std::string_view key, PixelLevels::Colour colour) {
   const Json::Array given = processor.list(key);
   if (given.empty()) return colour;
-  if ((given.size() != 1 && given.size() != colour.size()) || !std::ranges::all_of(given, &Json::is_number))
-    processor.reject(key, "must be a number, or a list of three");
+  const auto is_finite = [](const Json& value) {
+    return value.is_number() && std::isfinite(value.as_number());
+  };
+  if ((given.size() != 1 && given.size() != colour.size()) || !std::ranges::all_of(given, is_finite))
+    processor.reject(key, "must be a finite number, or a list of three");
   for (size_t index = 0; index < colour.size(); ++index)
     colour[index] = given[index % given.size()].as_number();
   return colour;

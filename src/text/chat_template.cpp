@@ -145,6 +145,25 @@ Text cut_at_continue_mark(const Text& prompt) {
   return prompt.view().substr(end).starts_with(kContinueMark) ? kept : strip(kept, {}, jinja::Side::right);
 }
 
+/// About the length of its text, where every value counts for a few bytes.
+size_t weight_of(const Json& value) {
+  size_t weight = 16 + (value.is_string() ? value.as_string().size() : 0);
+  if (value.is_array()) {
+    for (const Json& item : value.as_array()) weight += weight_of(item);
+  } else if (value.is_object()) {
+    for (const auto& [name, member] : value.as_object()) weight += weight_of(member);
+  }
+  return weight;
+}
+
+/// A template that loops is stopped soon, unless the conversation is long enough to need the time.
+std::chrono::milliseconds time_limit_of(const ChatInput& input) {
+  constexpr size_t kBytesPerMillisecond = 20;
+  const size_t bytes = weight_of(input.messages) + weight_of(input.tools) + weight_of(input.variables);
+  return std::min(jinja::Template::kTimeLimit,
+                  std::chrono::milliseconds(1000 + bytes / kBytesPerMillisecond));
+}
+
 /// One template, and what it has been found to read.
 class Renderer {
  public:
@@ -169,21 +188,21 @@ class Renderer {
     Json defaults =
         thinking_.variables(switched.is_bool() ? switched.as_bool() : input.thinking, input.effort);
     for (const auto& [name, value] : special_tokens_.as_object()) defaults.set(name, value);
-    Text prompt = render(template_variables(defaults, messages, input), input.tools);
+    Text prompt = render(template_variables(defaults, messages, input), input.tools, time_limit_of(input));
     return input.continue_final_message ? cut_at_continue_mark(prompt) : std::move(prompt);
   }
 
  private:
-  Text render(Dict variables, const Json& tools) const {
-    const auto deadline = std::chrono::steady_clock::now() + jinja::Template::kTimeLimit;
+  Text render(Dict variables, const Json& tools, std::chrono::milliseconds time_limit) const {
+    const auto deadline = std::chrono::steady_clock::now() + time_limit;
     try {
-      return template_.render(variables);
+      return template_.render(variables, time_limit);
     } catch (const Error&) {
       if (std::chrono::steady_clock::now() >= deadline) throw;
       const Json described = tools.is_null() ? tools : with_descriptions(tools);
       if (described == tools) throw;
       variables.set("tools", Value::from_json(described));
-      return template_.render(variables);
+      return template_.render(variables, time_limit);
     }
   }
 

@@ -1,3 +1,7 @@
+import json
+import math
+import shutil
+
 import pytest
 
 from media_files import png, wav
@@ -33,6 +37,14 @@ def test_every_way_in_gives_the_same_reply(cli, model, images):
     for spelling in (first, f"'{first}' ", str(first).replace(" ", "\\ ")):
         typed = f"/image {second}\nr\n/image {spelling}\n/image {second}\nWhat?\n"
         assert cli.output("chat", "--model", model, *SAMPLING, stdin=typed) == wanted + "\n"
+
+
+@pytest.mark.parametrize("key", ["image_mean", "image_std"])
+def test_a_colour_that_is_no_number_is_named(cli, model, images, tmp_path, key):
+    copy = shutil.copytree(model, tmp_path / "model")
+    path = copy / "preprocessor_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {key: [0.5, math.nan, 0.5]}))
+    assert key in cli.error("generate", "--model", copy, "--image", images[0])
 
 
 def test_bad_files_are_named_before_a_model_is_loaded(cli, images, tmp_path):

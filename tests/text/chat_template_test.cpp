@@ -36,6 +36,14 @@ std::string render_call(const std::string& body, const Json& arguments) {
                 messages.dump());
 }
 
+TEST(ChatTemplate, ALoopIsStoppedSoonerInAShortConversation) {
+  const std::string_view endless =
+      "{% if messages[0].content == 'Loop' %}{% for i in range(99999) %}{% for j in range(99999) %}"
+      "{% endfor %}{% endfor %}{% endif %}{{ messages[0].content }}";
+  EXPECT_TRUE(fails_with([&] { render(endless, R"([{"role": "user", "content": "Loop"}])"); },
+                         {"longer than 1005 ms"}));
+}
+
 TEST(ChatTemplate, LoadsFilesInOrderOfPrecedence) {
   const TemporaryFolder folder;
   EXPECT_EQ(render_folder(folder), "no template");

@@ -71,7 +71,13 @@ void run(std::string_view text) {
 
   // What has passed the checks must also run.
   Model model = Model::load(folder, options);
-  if (!original.starts_with("tests/models/speech")) model.generate(request_for(model.info(), original));
+  if (original.starts_with("tests/models/speech")) return;
+  try {
+    model.generate(request_for(model.info(), original));
+  } catch (const Error& error) {
+    // A scale may be valid and yet overflow these weights.
+    if (std::string_view(error.what()).find("logits are not finite") == std::string_view::npos) throw;
+  }
 }
 
 std::vector<std::string> seeds() {
