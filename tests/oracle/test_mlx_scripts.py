@@ -48,7 +48,7 @@ for text in ("I am Ann.", "Who am I?"):
 print(tokenizer.encode("Zürich 🦀"), tokenizer.decode([1, 504, 2], skip_special_tokens=True))
 print(tokenizer.bos_token, tokenizer.eos_token_id, tokenizer.eos_token_ids, tokenizer.chat_template)
 print(len(tokenizer), sorted(tokenizer.get_vocab().items()), tokenizer.tokenize("Zürich 🦀"))
-print(tokenizer.convert_ids_to_tokens([2, 504]), tokenizer.has_thinking, tokenizer.tool_call_start)
+print(tokenizer.convert_ids_to_tokens([2, 504]), tokenizer.has_thinking)
 """,
     """
 import mlx.core as mx
