@@ -299,12 +299,21 @@ def test_towers_that_mlx_vlm_has_converted_and_quantised(run, cli, model_of, tmp
     # Hugging Face's tensors, under a config in the spelling that mlx-vlm reads.
     plain = shutil.copytree(source, tmp_path / "plain", ignore=shutil.ignore_patterns("golden.*"))
     shutil.copy(cli.convert(source, tmp_path / "ours") / "config.json", plain)
+    if name == "gemma3":  # mlx-vlm knows only the published names, which have one more level.
+        stored = load_tensors(source / "model.safetensors")
+        nested = {
+            key.replace("vision_tower.", "vision_tower.vision_model."): one for key, one in stored.items()
+        }
+        save_file(nested, plain / "model.safetensors", {"format": "pt"})
     mlx_vlm_copy(plain, tmp_path / "floats")
     assert distance(run(tmp_path / "floats", source)[1], run(source, source)[1]) < REFERENCE_BOUND
 
     tensors = mlx_vlm_copy(plain, packed, "quantise")
     modules = [key.removesuffix(".scales") for key in tensors if key.endswith(".scales")]
-    assert any(module.startswith("vision_") for module in modules)
+    # No group size divides this gemma4_unified's patches, so only its projection can be packed.
+    assert any(
+        module.startswith("embed_vision" if name == "gemma4_unified" else "vision_") for module in modules
+    )
     for module in modules:
         parts = [tensors.pop(f"{module}.{part}") for part in ("weight", "scales", "biases")]
         tensors[f"{module}.weight"] = mx.dequantize(*parts, 32, 8)
