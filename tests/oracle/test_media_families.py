@@ -375,7 +375,7 @@ def test_smolvlm_describes_a_drawing_as_transformers_does(cli, real_smolvlm, tmp
     canvas = ImageDraw.Draw(picture)
     canvas.ellipse((60, 60, 280, 280), fill="red")
     canvas.rectangle((420, 70, 620, 270), fill="blue")
-    question = "Describe the shapes and their colours."
+    question = "What colour is the circle, and what colour is the square?"
     inputs = processed(folder, write_question(tmp_path, [picture], question), tmp_path)
     model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
     reply = model.generate(**inputs, max_new_tokens=24, do_sample=False)[0, inputs["input_ids"].shape[1] :]
