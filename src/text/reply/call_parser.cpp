@@ -86,6 +86,7 @@ Read CallParser::read_name(char byte, ToolCallDelta& delta) {
     name_ += byte;
     return Read::more;
   }
+  if (is_plain_name({&byte, 1})) return Read::failed;  // The name goes on, and is too long.
   if (format_->header == ToolFormat::Header::counter)
     name_ = name_.substr(0, name_.rfind(format_->header_text));
   if (name_.empty()) return Read::failed;
