@@ -51,6 +51,16 @@ CASES = {
 DFLASH = f"{FOUR_BIT} --draft-kind dflash --draft-block-size 8"
 ROUNDS = {"DFlash in 4 bits": DFLASH, "DFlash in bf16": f"{DFLASH} --draft-q-bits 16"}
 
+ADAPTING = {
+    "DFlash, one stream": f"{FOUR_BIT} --draft-kind dflash -g 256",
+    "DFlash, 32 streams": f"{FOUR_BIT} --draft-kind dflash -b 32 -p 64",
+}
+DIFFUSION = {
+    "LLaDA2-mini, one request": "--shape llada2-mini -q -g 64",
+    "LLaDA2-mini, 8 requests": "--shape llada2-mini -q -g 64 -b 8",
+}
+SPEECH = {"Drama 3, one stream": "--shape drama-3 -q", "Drama 3, 64 streams": "--shape drama-3 -q -b 64"}
+
 
 def output_of(command: list[str]) -> bytes:
     run = subprocess.run(command, stdout=subprocess.PIPE, check=False)
@@ -74,18 +84,40 @@ def run_bench(program: Path, flags: str, verify: bool) -> Any:
     return json.loads(output_of(command + ["--verify"] * verify))
 
 
-def measure_round(program: Path, name: str, verify: bool) -> str:
-    drafts = run_bench(program, ROUNDS[name], verify)["drafts"]
-    even = f"{drafts['break_even_accepted']:.2f} ({drafts['break_even_share']:.0%})"
-    return f"| {name} | {drafts['round_cost']:.2f} | {even} |"
-
-
-def measure_speed(program: Path, name: str, verify: bool) -> str:
-    result = run_bench(program, CASES[name], verify)
-    if PREFILL in CASES[name]:
-        return f"| {name} | {result['prompt_tps']:,.0f} | | |"
+def speed_cells(result: Any) -> str:
+    if result["prompt_tokens"] > 0:
+        return f"{result['prompt_tps']:,.0f} | |"
     rate, bandwidth = result["generation_tps"], result["generation_gb_per_s"]
-    return f"| {name} | {rate:,.0f} | {bandwidth:,.0f} | {result['bandwidth_share']:.0%} |"
+    return f"{rate:,.0f} | {bandwidth:,.0f} | {result['bandwidth_share']:.0%}"
+
+
+def round_cells(result: Any) -> str:
+    drafts = result["drafts"]
+    return (
+        f"{drafts['round_cost']:.2f} | {drafts['break_even_accepted']:.2f} ({drafts['break_even_share']:.0%})"
+    )
+
+
+def adapting_cells(result: Any) -> str:
+    return f"{result['generation_tps']:,.0f} | {result['drafts']['plain_generation_tps']:,.0f}"
+
+
+def diffusion_cells(result: Any) -> str:
+    step = result["denoising_step_ms"]
+    return f"{result['generation_tps']:,.0f} | {step:.2f} | {step / result['plain_pass_ms']:.2f}"
+
+
+def speech_cells(result: Any) -> str:
+    return f"{result['frames_per_s']:,.0f} | {result['first_audio_ms']:.0f}"
+
+
+TABLES = (
+    ("Work | Tokens/s | GB/s | Share of the measured bandwidth", CASES, speed_cells),
+    ("Drafter | A round, in plain steps | Accepted drafts to break even", ROUNDS, round_cells),
+    ("Adapting drafter | Tokens/s | Without it", ADAPTING, adapting_cells),
+    ("Work | Tokens/s | A step, ms | In plain passes", DIFFUSION, diffusion_cells),
+    ("Work | Frames/s | First audio, ms", SPEECH, speech_cells),
+)
 
 
 def main() -> None:
@@ -95,19 +127,17 @@ def main() -> None:
     parser.add_argument("--verify", action="store_true", help="check the timed kernels too")
     parser.add_argument("--model", type=Path, metavar="DIR", help="also time this checkpoint's first token")
     arguments = parser.parse_args()
-    if not any(arguments.only in name for name in CASES | ROUNDS):
+    if not any(arguments.only in name for _, rows, _ in TABLES for name in rows):
         parser.error(f"no row's name contains '{arguments.only}'")
     if not arguments.program.is_file():
         parser.error(f"{arguments.program} is missing; build with -DTREADLE_CUDA=ON")
 
-    for heading, rows, measure in (
-        ("| Work | Tokens/s | GB/s | Share of the measured bandwidth |", CASES, measure_speed),
-        ("| Drafter | A round, in plain steps | Accepted drafts to break even |", ROUNDS, measure_round),
-    ):
+    for heading, rows, cells in TABLES:
         if names := [name for name in rows if arguments.only in name]:
-            print(heading, "|---" * (heading.count("|") - 1) + "|", sep="\n")
+            print(f"| {heading} |", "|---" * (heading.count("|") + 1) + "|", sep="\n")
             for name in names:
-                print(measure(arguments.program, name, arguments.verify), flush=True)
+                result = run_bench(arguments.program, rows[name], arguments.verify)
+                print(f"| {name} | {cells(result)} |", flush=True)
             print()
     if arguments.model:
         print(f"First token: {time_first_token(arguments.program, arguments.model):.2f} s")
