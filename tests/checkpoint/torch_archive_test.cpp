@@ -12,7 +12,7 @@ using namespace std::string_literals;  // NOLINT(google-build-using-namespace)
 
 const std::string kRealFile = "tests/models/speech/tiny_codec/official/codec.pth";
 
-using pickled::dictionary, pickled::number, pickled::tensor, pickled::text, pickled::tuple;
+using pickled::dictionary, pickled::number, pickled::tensor, pickled::text;
 
 class TorchArchive : public testing::Test {
  protected:

@@ -25,7 +25,11 @@ TEST(Image, ComesUprightAndOpaque) {
     ASSERT_EQ(image.width, 32);
     ASSERT_EQ(image.height, 16);
     for (int y = 0; y < 16; ++y) {
-      for (int i = 0; i < 32 * 3; ++i) ASSERT_NEAR(image.row(y)[i], kQuarters[y / 8 * 2 + i / 48][i % 3], 2);
+      for (int i = 0; i < 32 * 3; ++i) {
+        const int quarter = y / 8 * 2 + i / 48;
+        const int colour = i % 3;
+        ASSERT_NEAR(image.row(y)[i], kQuarters[quarter][colour], 2);
+      }
     }
   }
 }
