@@ -8,14 +8,14 @@ cd "$root"
 
 readonly all_parts=(ci soak faults browser deploy packages oracle neon asan tsan fuzz)
 
-# The C++ tests, and the server's, with a build of their own.
+# under_sanitizers NAMES [CTEST'S ARGUMENT]... runs the C++ tests and the server's with a build of their own.
 under_sanitizers() {
   export TREADLE_BUILD=$build-${1%,*} TREADLE_CUDA=0
   scripts/setup.sh test
   scripts/build.sh "-DTREADLE_SANITIZE=$1" -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_CXX_FLAGS=-O1
   # GCC's sanitizers crash at start-up on kernels that randomise addresses widely.
   local -a fixed=(setarch --addr-no-randomize)
-  "${fixed[@]}" ctest --test-dir "$TREADLE_BUILD" --output-on-failure --no-tests=error --parallel "$(nproc)"
+  "${fixed[@]}" ctest --test-dir "$TREADLE_BUILD" --output-on-failure --no-tests=error --parallel "$(nproc)" "${@:2}"
   "${fixed[@]}" .venv-test/bin/python -m pytest -q tests/server
 }
 
@@ -50,7 +50,8 @@ run_part() {
       ;;
     neon) scripts/check-neon.sh ;;
     asan) under_sanitizers address,undefined ;;
-    tsan) under_sanitizers thread ;;
+    # Those left out are mostly arithmetic, which TSan slows a great deal. The engine's tests run the same threads.
+    tsan) under_sanitizers thread --exclude-regex 'backend|models|fuzz' ;;
     fuzz) scripts/fuzz.sh ;;
   esac
 }
