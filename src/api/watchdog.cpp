@@ -15,8 +15,9 @@ void Watchdog::check(const EngineCounts& counts) {
   if (generated && !failed) return clear_fault();
   if (!failed && (!patience() || seconds_now() - checked_at_ < kIntervalSeconds)) return;
   checked_at_ = seconds_now();
+  // One failed call is no verdict; the trial below gives that.
+  if (!failed && fault_.empty() && device_answers()) return;
   try {
-    if (!failed && fault_.empty()) return touch_device();
     Probe(backend_, model_).check();
     clear_fault();
   } catch (...) {
@@ -37,9 +38,14 @@ void Watchdog::clear_fault() {
   if (!std::exchange(fault_, "").empty()) log_line("info", "the model works again");
 }
 
-void Watchdog::touch_device() {
-  std::byte any{};
-  backend_.download(&any, model_.parameters.vectors.at(0).data(), sizeof any);
+bool Watchdog::device_answers() {
+  try {
+    std::byte any{};
+    backend_.download(&any, model_.parameters.vectors.at(0).data(), sizeof any);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
 }
 
 }  // namespace treadle

@@ -24,7 +24,7 @@ class Watchdog {
   const std::string& fault() const { return fault_; }
 
  private:
-  void touch_device();
+  bool device_answers();
   void clear_fault();
 
   Backend& backend_;

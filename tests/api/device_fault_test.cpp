@@ -146,6 +146,16 @@ TEST_P(DeviceFault, ALostDeviceEndsEveryRequestAndIsReported) {
 
 INSTANTIATE_TEST_SUITE_P(Under, DeviceFault, testing::ValuesIn(kScenes), testing::PrintToStringParamName());
 
+TEST(IdleDevice, IsNotGivenUpAfterOneFailedCall) {
+  FaultPlan plan;
+  Model model = load(kScenes[0], plan, true);
+  plan.set(0, 1);
+  for (int wait = 0; wait < 3000 && plan.calls == 0; ++wait)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  ASSERT_GT(plan.calls, 0);
+  EXPECT_EQ(settled_stats(model).fault, "");
+}
+
 TEST(IdleDevice, IsNoticedWhenItGoesAndWhenItComesBack) {
   FaultPlan plan;
   const Model model = load(kScenes[0], plan, true);
