@@ -51,7 +51,7 @@ Json speak(Model model, const Json& given) {
 }  // namespace treadle
 
 int main(int count, char** arguments) {
-  using namespace treadle;
+  using treadle::Json, treadle::Model, treadle::speak, treadle::split;
   try {
     const Json request = Json::parse(std::string(std::istreambuf_iterator<char>(std::cin), {}));
     const Json result =
@@ -60,7 +60,7 @@ int main(int count, char** arguments) {
     std::cout << result.dump();
     return 0;
   } catch (...) {
-    std::cerr << current_error().what() << "\n";
+    std::cerr << treadle::current_error().what() << "\n";
     return 1;
   }
 }

@@ -2,7 +2,7 @@
 
 import pytest
 
-from serving import CHAT, COMPLETIONS, user
+from serving import CHAT, COMPLETIONS, user, wait_until
 from tool_model import CHAT_TOOL, SCHEMA
 
 COUNTS = ("draft_rounds", "draft_n", "draft_n_accepted")
@@ -52,9 +52,12 @@ def test_replies_equal_the_plain_ones(tiny, serve, goldens, drafters, kind):
 
     summary = drafting.get("/metrics").json["summary"]
     assert [summary[f"{key}_total"] for key in COUNTS] == [rounds, drafted, accepted]
-    series = drafting.get("/metrics", {"Accept": "text/plain"}).data.decode()
-    for name, value in {"rounds": rounds, "tokens": drafted, "tokens_accepted": accepted}.items():
-        assert f'treadle_draft_{name}_total{{model="{goldens / "llama"}"}} {value}\n' in series
+    wanted = {
+        f'treadle_draft_{name}_total{{model="{goldens / "llama"}"}} {value}'
+        for name, value in {"rounds": rounds, "tokens": drafted, "tokens_accepted": accepted}.items()
+    }
+    # A model's own counts are published when its step ends, which can be just after the reply.
+    wait_until(lambda: wanted <= set(drafting.get("/metrics", {"Accept": "text/plain"}).data.decode().splitlines()))
 
 
 def test_tool_calls_and_thinking_budgets_equal_the_plain_ones(caller, serve_caller, tmp_path):
