@@ -57,7 +57,9 @@ def test_replies_equal_the_plain_ones(tiny, serve, goldens, drafters, kind):
         for name, value in {"rounds": rounds, "tokens": drafted, "tokens_accepted": accepted}.items()
     }
     # A model's own counts are published when its step ends, which can be just after the reply.
-    wait_until(lambda: wanted <= set(drafting.get("/metrics", {"Accept": "text/plain"}).data.decode().splitlines()))
+    wait_until(
+        lambda: wanted <= set(drafting.get("/metrics", {"Accept": "text/plain"}).data.decode().splitlines())
+    )
 
 
 def test_tool_calls_and_thinking_budgets_equal_the_plain_ones(caller, serve_caller, tmp_path):
