@@ -119,6 +119,21 @@ TEST(ReplyParser, ACompleteCallIsJsonHoweverTheOutputIsDamaged) {
   }
 }
 
+TEST(ReplyParser, AMarkerThatGoesWrongInsideACharacterLeavesItWhole) {
+  const std::vector<WrittenCall> calls(2, {"abcdefghi", "f", Json::parse(R"({"s": "é", "o": {"k": 1}})")});
+  for (const ToolFormat& format : tool_formats()) {
+    const ReplySyntax syntax = with_calls(format.name);
+    const std::string output = write_calls(format, calls);
+    for (size_t at = 0; at < output.size(); at += decode_utf8(output.substr(at)).length) {
+      // These differ from the bars and underlines of markers in their last byte.
+      for (const char* stray : {"｝", "▂"}) {
+        const std::string reply = parsed(syntax, std::string(output).insert(at, stray));
+        ASSERT_EQ(reply, repair_utf8(reply)) << format.name << " at " << at;
+      }
+    }
+  }
+}
+
 TEST(ReplyParser, TaggedValuesKeepTheirBytesAndOrder) {
   EXPECT_EQ(qwen(parameter("n", "1") + parameter("s", "\tfoo()\n")), R"(||f{"n": 1, "s": "\tfoo()\n"})");
   EXPECT_EQ(qwen(parameter("s", "")), R"(||f{"s": ""})");

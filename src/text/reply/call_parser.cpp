@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "core/utf8.h"
+
 namespace treadle {
 namespace {
 
@@ -113,7 +115,9 @@ Read CallParser::read_body(char byte, ToolCallDelta& delta) {
   }
   delta.complete = result == Read::done || (result == Read::failed && body_->finish(json));
   delta.arguments = std::move(json);
-  unclaimed_.assign(result == Read::failed ? 1 : 0, byte);
+  // Whole characters are claimed, since a marker can go wrong in the middle of one.
+  const size_t accepted = unclaimed_.size() - (result == Read::failed ? 1 : 0);
+  unclaimed_.erase(0, valid_utf8_prefix(std::string_view(unclaimed_).substr(0, accepted)));
   if (!delta.complete) return result;
   in_call_ = false;
   const bool is_closed = format_->body == ToolFormat::Body::tags || format_->call_close.empty();
