@@ -10,6 +10,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(treadle_python NB_SUPPRESS_WARNINGS ${sources})
+# The lint covers every compilation that is listed, and nanobind's are not ours to mend.
+set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_compile_options(treadle_python PRIVATE ${treadle_cxx_flags})
 target_include_directories(treadle_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(treadle_python PRIVATE treadle_library)
