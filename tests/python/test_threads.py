@@ -87,7 +87,9 @@ def test_a_processor_may_drop_another_request(tireless):
     ],
 )
 def test_ctrl_c_stops_a_request_and_the_model_goes_on(start, call):
+    # A shell's background job inherits an ignored SIGINT, and then Python installs no handler.
     process = start(f"""
+import signal; signal.signal(signal.SIGINT, signal.default_int_handler)
 def report():
     while model.stats().generated_tokens == 0: pass
     print(flush=True)
