@@ -27,7 +27,17 @@ def tireless(folder):
 @pytest.fixture
 def start(python_with_package, folder):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return lambda script: subprocess.Popen([python_with_package, "-c", PRELUDE + script, folder], **pipes)
+    started = []
+
+    def process_of(script):
+        started.append(subprocess.Popen([python_with_package, "-c", PRELUDE + script, folder], **pipes))
+        return started[-1]
+
+    yield process_of
+    # After a failure it would generate, and grow, for ever.
+    for process in started:
+        process.kill()
+        process.wait()
 
 
 def test_threads_share_a_model(loaded):
