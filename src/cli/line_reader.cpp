@@ -34,11 +34,28 @@ struct LineReader::Editor {
   HistEvent event{};
   bool interrupted = false;
 
+  static unsigned char drop_line(EditLine* editor, int /*key*/) {
+    void* self = nullptr;
+    el_get(editor, EL_CLIENTDATA, &self);
+    static_cast<Editor*>(self)->interrupted = true;
+    return CC_EOF;
+  }
+
+  /// As a signal, Ctrl-C would go unnoticed if it came while libedit was between two reads.
+  void make_ctrl_c_a_key() {
+    el_set(line.get(), EL_CLIENTDATA, this);
+    el_set(line.get(), EL_SETTY, "-d", "-intr", nullptr);
+    el_set(line.get(), EL_ADDFN, "drop-line", "Drop the line", drop_line);
+    el_set(line.get(), EL_BIND, "^C", "drop-line", nullptr);
+    el_set(line.get(), EL_BIND, "-a", "^C", "drop-line", nullptr);  // In vi's command mode.
+  }
+
   std::optional<std::string> read() {
     const InterruptCatcher interrupt;
+    interrupted = false;
     int count = 0;
     const char* text = el_gets(line.get(), &count);
-    interrupted = text == nullptr && interrupt.caught();
+    interrupted = text == nullptr && (interrupted || interrupt.caught());
     if (text == nullptr) {
       print("\n");
       return interrupted ? std::optional<std::string>("") : std::nullopt;
@@ -60,6 +77,7 @@ LineReader::LineReader() {
   el_set(editor_->line.get(), EL_HIST, history, editor_->lines.get());
   el_set(editor_->line.get(), EL_SIGNAL, 1);
   el_source(editor_->line.get(), nullptr);
+  editor_->make_ctrl_c_a_key();
 }
 
 LineReader::~LineReader() = default;

@@ -1,4 +1,5 @@
 import re
+import termios
 
 import pytest
 
@@ -106,6 +107,18 @@ def test_ctrl_c_drops_a_line_and_ctrl_d_quits(chat):
     terminal.type(CTRL_D)
     assert terminal.process.wait(30) == 0
     assert not terminal.editing()
+
+
+def test_ctrl_c_is_noticed_while_the_editor_is_busy(chat):
+    terminal = chat("-m", 3, *MONOTONE)
+    for _ in range(200):
+        terminal.type("a long paste " * 10)
+        terminal.until("a")
+        terminal.type(CTRL_C)
+        assert "generated" not in terminal.prompt()
+    terminal.type(CTRL_D)
+    assert terminal.process.wait(30) == 0
+    assert termios.tcgetattr(terminal.screen)[-1][termios.VINTR] == CTRL_C.encode()
 
 
 def test_a_full_context_is_survived(chat):
