@@ -13,11 +13,11 @@ mkdir -p "$folder/include"
 ln -sfn /usr/include/fmt "$folder/include/fmt"
 
 optimised=(src/backend/{cpu,cpu/isa,reference}/*.cpp src/core/dtype.cpp tests/support/devices.cpp
-  src/checkpoint/{float_codes,matrix_source,weight_format}.cpp)
+  src/checkpoint/{edited_matrix,float_codes,matrix_source,weight_format}.cpp)
 others=(src/backend/*.cpp src/core/{error,file,log,system,thread_pool,utf8}.cpp src/core/json*.cpp
   tests/backend/*.cpp tests/support/support.cpp "$gtest"/src/gtest{-all,_main}.cc)
-flags=(-std=c++20 -ffp-contract=off -fopenmp-simd -fno-math-errno -DFMT_HEADER_ONLY
-  -Isrc -Iinclude -Itests "-I$folder/include" "-I$gtest" "-I$gtest/include")
+flags=(-std=c++20 -ffp-contract=off -fopenmp-simd -fno-math-errno -Wno-psabi -DFMT_HEADER_ONLY
+  '-DTREADLE_MODULES_FROM_PROGRAM="."' -Isrc -Iinclude -Itests "-I$folder/include" "-I$gtest" "-I$gtest/include")
 
 objects=()
 # Compiles the sources that follow the optimisation flag.
