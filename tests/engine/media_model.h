@@ -85,9 +85,4 @@ struct MediaModel : TestModel {
   mutable std::atomic<int> decoded = 0;
 };
 
-/// Scratch varies with the back end, so the budget is set afresh to leave a known room for pages.
-inline void leave_room(const Backend& backend, Engine& engine, size_t room) {
-  engine.cache().set_limits({.total = backend.allocated_bytes() - engine.cache().usage().total + room});
-}
-
 }  // namespace treadle

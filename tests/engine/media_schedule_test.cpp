@@ -86,8 +86,7 @@ class MediaSchedules : public testing::TestWithParam<std::string> {
     std::vector<std::weak_ptr<Sequence>> handles(kJobs);
     for (int step = 0; (recorders.size() < kJobs || !engine.idle()) && step < 100'000; ++step) {
       if (one_in(10)) room = least_room * (one_in(2) ? 1 : 4);
-      leave_room(*backend, engine, room);
-      const size_t granted = engine.cache().capacity();  // That room, and what a draft model's pages take.
+      leave_room(engine, room);
       for (int burst = one_in(20) ? between(1, 10) : 0; burst > 0 && recorders.size() < kJobs; --burst) {
         const Case& test = cases_[recorders.size()];
         recorders.push_back(
@@ -96,7 +95,7 @@ class MediaSchedules : public testing::TestWithParam<std::string> {
       }
       if (one_in(40)) engine.cancel(handles[between(0, kJobs - 1)]);
       engine.step();
-      EXPECT_LE(engine.cache().usage().total, std::max(granted, engine.cache().capacity()));
+      EXPECT_LE(engine.cache().usage().total, std::max(room, engine.cache().capacity()));
     }
     EXPECT_TRUE(engine.idle());
     EXPECT_EQ(engine.cache().usage().active, 0);

@@ -84,7 +84,7 @@ TEST_F(Items, AFailureNamesTheItemAndEndsOnlyItsJob) {
 
 TEST_F(Items, OneThatCannotFitTheMemoryFailsAlone) {
   complete(engine_, model_.job(Script{}.text(40, 3).item(2)));
-  leave_room(*backend_, engine_, model_.item_bytes(*backend_) / 2);
+  leave_room(engine_, model_.item_bytes(*backend_) / 2);
   const auto large = submit(engine_, model_.job(Script{}.item(0)));
   EXPECT_EQ(complete(engine_, {.prompt = {50}, .max_tokens = 3})->end, JobEnd::length);
   EXPECT_TRUE(large->error.starts_with("image0.png: encoding it takes")) << large->error;
@@ -94,7 +94,7 @@ TEST_F(Items, TextWaitsForTheMemoryThatItsOwnImageIsEncodedIn) {
   Job job = model_.job(Script{}.text(20, 1).item(0), {.max_tokens = 3, .use_cache = false});
   job.media[0].input = std::make_shared<EncoderInput>(job.media[0].prepare());
   const auto roomy = complete(engine_, job);
-  leave_room(*backend_, engine_, model_.item_bytes(*backend_));
+  leave_room(engine_, model_.item_bytes(*backend_));
   const auto tight = complete(engine_, job);
   EXPECT_EQ(tight->error, "");
   EXPECT_EQ(tight->tokens, roomy->tokens);

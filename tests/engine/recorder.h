@@ -91,6 +91,13 @@ inline std::shared_ptr<Recorder> submit(Engine& engine, Job job, std::weak_ptr<S
   return recorder;
 }
 
+/// Scratch varies with the back end, so the budget is set afresh to leave a known room for all pages.
+inline void leave_room(Engine& engine, size_t room) {
+  engine.cache().set_limits({});
+  const size_t weights_and_scratch = kNoLimit - engine.cache().capacity();
+  engine.cache().set_limits({.total = weights_and_scratch + room});
+}
+
 inline void drain(Engine& engine) {
   for (int step = 0; !engine.idle(); ++step) {
     ASSERT_LT(step, 100'000) << "the engine makes no progress";

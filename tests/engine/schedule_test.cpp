@@ -155,18 +155,18 @@ void run_schedule(const TestDevice& device, const Subject& subject, const std::v
   // A draft model takes its scratch before a step is planned. A real limit allows for that, but these do not.
   if (model.loaded.draft_model)
     complete(engine, {.prompt = random_tokens(2 * step_rows, 2), .max_tokens = 40, .use_cache = false});
-  // Scratch varies with the back end, so the budget is set afresh to leave a known room for pages.
   const int overhang = subject.diffusion != nullptr ? kLongestBlock : 0;
   const size_t least_room =
       model.loaded.cache.bytes_for(kLongestSequence + overhang, step_rows + 2 * overhang);
+  // A draft model's pages share the room, so it takes more before anything stays cached.
+  const int most_halves = model.loaded.draft_model ? 8 : 5;
   size_t room = least_room;
   std::vector<std::shared_ptr<Recorder>> recorders;
   std::vector<std::weak_ptr<Sequence>> handles(cases.size());
   for (int step = 0; recorders.size() < cases.size() || !engine.idle(); ++step) {
     ASSERT_LT(step, 100'000);
-    if (dice.one_in(40)) room = least_room * dice.between(2, 5) / 2;
-    engine.cache().set_limits({.total = backend->allocated_bytes() - engine.cache().usage().total + room});
-    const size_t granted = engine.cache().capacity();  // That room, and what a draft model's pages take.
+    if (dice.one_in(40)) room = least_room * dice.between(2, most_halves) / 2;
+    leave_room(engine, room);
     for (int burst = dice.one_in(25) ? dice.between(1, 5) : 0; burst > 0 && recorders.size() < cases.size();
          --burst) {
       const size_t index = recorders.size();
@@ -177,7 +177,7 @@ void run_schedule(const TestDevice& device, const Subject& subject, const std::v
     if (dice.one_in(40)) engine.cancel(handles[dice.between(0, kJobs - 1)]);
     engine.step();
     ASSERT_LE(engine.cache().usage().total,
-              std::max(granted, engine.cache().capacity()));  // Scratch may shrink.
+              std::max(room, engine.cache().capacity()));  // Scratch may shrink.
   }
   EXPECT_EQ(engine.cache().usage().active, 0);
   for (size_t index = 0; index < cases.size(); ++index) {
