@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <optional>
 #include <set>
+#include <sstream>
 #include <vector>
 
 #include "core/file.h"
@@ -43,17 +44,28 @@ std::optional<double> leading_number(const std::string& text) {
   return end == text.c_str() || value < 0 ? std::nullopt : std::optional(value);
 }
 
+/// From a line of version 1 such as "4:cpu,cpuacct:/a/b", where controllers may share a hierarchy.
+std::string cgroup_path(const std::string& membership, std::string_view controller) {
+  std::istringstream lines(membership);
+  for (std::string number, controllers, path; std::getline(lines, number, ':') &&
+                                              std::getline(lines, controllers, ':') &&
+                                              std::getline(lines, path);) {
+    if (fmt::format(",{},", controllers).find(fmt::format(",{},", controller)) != std::string::npos)
+      return path;
+  }
+  return {};
+}
+
 /// This process's cgroup and its ancestors, in versions 2 and 1. A limit on any of them binds.
-std::vector<std::string> cgroup_folders(std::string_view controller) {
-  const std::string membership = read_kernel_file("/proc/self/cgroup");
+std::vector<std::string> cgroup_folders(const std::string& root, std::string_view controller) {
+  const std::string membership = read_kernel_file(root + "/proc/self/cgroup");
   std::vector<std::string> folders;
-  const auto add_chain = [&](const std::string& root, std::string path) {
-    for (; path.size() > 1 && path[0] == '/'; path.resize(path.rfind('/'))) folders.push_back(root + path);
-    folders.push_back(root);
+  const auto add_chain = [&](const std::string& top, std::string path) {
+    for (; path.size() > 1 && path[0] == '/'; path.resize(path.rfind('/'))) folders.push_back(top + path);
+    folders.push_back(top);
   };
-  add_chain("/sys/fs/cgroup", text_after(membership, "0::"));
-  add_chain(fmt::format("/sys/fs/cgroup/{}", controller),
-            text_after(membership, fmt::format(":{}:", controller)));
+  add_chain(root + "/sys/fs/cgroup", cgroup_path(membership, ""));
+  add_chain(fmt::format("{}/sys/fs/cgroup/{}", root, controller), cgroup_path(membership, controller));
   return folders;
 }
 
@@ -77,15 +89,15 @@ std::optional<double> memory_left(const std::string& folder) {
   return std::max(0.0, *limit - used);
 }
 
-int physical_cores_in_affinity() {
+int physical_cores_in_affinity(const std::string& root) {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
     return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
   std::set<std::string> cores;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (!CPU_ISSET(cpu, &allowed)) continue;
-    const std::string siblings =
-        read_kernel_file(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
+    const std::string siblings = read_kernel_file(
+        fmt::format("{}/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", root, cpu));
     cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
   }
   // On a very small machine a core's second thread still helps, since one cannot fill the memory bus.
@@ -94,18 +106,19 @@ int physical_cores_in_affinity() {
 
 }  // namespace
 
-int usable_cores() {
-  double cores = physical_cores_in_affinity();
-  for (const std::string& folder : cgroup_folders("cpu"))
+int usable_cores(const std::string& root) {
+  double cores = physical_cores_in_affinity(root);
+  for (const std::string& folder : cgroup_folders(root, "cpu"))
     cores = std::min(cores, cpu_quota(folder).value_or(cores));
   return std::max(1, static_cast<int>(std::floor(cores + 0.25)));
 }
 
-size_t available_memory() {
-  const auto kilobytes = leading_number(text_after(read_kernel_file("/proc/meminfo"), "MemAvailable:"));
+size_t available_memory(const std::string& root) {
+  const auto kilobytes =
+      leading_number(text_after(read_kernel_file(root + "/proc/meminfo"), "MemAvailable:"));
   double bytes =
       kilobytes ? *kilobytes * 1024 : static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  for (const std::string& folder : cgroup_folders("memory"))
+  for (const std::string& folder : cgroup_folders(root, "memory"))
     bytes = std::min(bytes, memory_left(folder).value_or(bytes));
   rlimit address_space{};
   if (getrlimit(RLIMIT_AS, &address_space) == 0 && address_space.rlim_cur != RLIM_INFINITY) {

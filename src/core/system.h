@@ -5,11 +5,12 @@
 
 namespace treadle {
 
-/// The physical cores that this process may keep busy, given its affinity and its cgroup's quota.
-int usable_cores();
+/// The physical cores that this process may keep busy, given its affinity and its cgroup's quota. `root` is
+/// the folder that holds `proc` and `sys`.
+int usable_cores(const std::string& root = "");
 
 /// Memory that this process could still take without swapping, given its cgroup's limit.
-size_t available_memory();
+size_t available_memory(const std::string& root = "");
 
 /// The most memory that this process has had resident.
 size_t peak_resident_memory();
