@@ -115,6 +115,8 @@ struct LinearOp {
   Tensor output;
   bool accumulate = false;
   Lora lora;
+  /// A back end that rounds the inputs also multiplies what that loses, which takes twice as long.
+  bool precise = false;
 };
 
 /// output[r] = input[rows[r]], or zeros where that is negative. Both tensors are of one type.

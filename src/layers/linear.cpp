@@ -7,7 +7,7 @@
 namespace treadle {
 
 Linear::Linear(const std::vector<Part>& parts, int inputs, const Options& options)
-    : op_{.norm = options.norm, .activation = options.activation} {
+    : op_{.norm = options.norm, .activation = options.activation, .precise = options.precise} {
   std::vector<SharedSource> segments;
   std::vector<std::vector<LowRank>> changes;
   std::vector<float> biases;

@@ -29,6 +29,7 @@ struct Case {
   bool gather = false;
   float outlier = 1;
   bool adapters = false;
+  bool precise = false;
 };
 
 std::unique_ptr<Matrix> load(Backend& backend, const Case& test) {
@@ -51,7 +52,10 @@ std::vector<float> run(Backend& backend, const Case& test) {
   for (size_t i = 5; i < input.size(); i += test.inputs) input[i] *= test.outlier;
 
   const DType inner = backend.activation_type();
-  LinearOp op{.matrix = matrix.get(), .activation = test.activation, .accumulate = test.accumulate};
+  LinearOp op{.matrix = matrix.get(),
+              .activation = test.activation,
+              .accumulate = test.accumulate,
+              .precise = test.precise};
   op.input = data.tensor(input, test.inputs, test.norm == Norm::Kind::none ? inner : DType::f32)
                  .slice_rows(test.first_row, test.rows);
   if (test.norm != Norm::Kind::none) {
@@ -236,6 +240,41 @@ TEST_P(Linear, EachRowHasItsOwnAdapter) {
                                 .float_output = true,
                                 .gather = true,
                                 .adapters = true});
+    }
+  }
+}
+
+// Rounding the normalised rows costs about 2e-3 in bfloat16 and 6e-3 in int8.
+TEST_P(Linear, APreciseProductLosesNothingToRounding) {
+  for (const WeightFormat& format :
+       {kBf16, WeightFormat::mxfp4(DType::bf16), WeightFormat::mxfp8(DType::bf16)}) {
+    for (const int rows : {1, 9, 150}) {
+      for (const Merge merge : {Merge::concatenate, Merge::gated}) {
+        const Case test{.segments = {{136, format}, {136, format}},
+                        .rows = rows,
+                        .merge = merge,
+                        .norm = rows == 9 ? Norm::Kind::rms : Norm::Kind::layer,
+                        .bias = true,
+                        .activation = Activation::silu,
+                        .float_output = true,
+                        .precise = true};
+        const std::vector<float> expected = run(*reference_, test);
+        EXPECT_LE(worst_row_error(run(*backend_, test), expected, expected.size() / rows), 2e-4)
+            << format.name() << ", " << rows << " rows";
+      }
+    }
+  }
+}
+
+TEST_P(Linear, APreciseProductTakesMixedFormatsAndAdapters) {
+  for (const int rows : {1, 9, 70}) {
+    for (const bool adapters : {false, true}) {
+      expect_matches_reference({.segments = {{72, kFourBit}, {25, kBf16}, {40, kFourBit}},
+                                .rows = rows,
+                                .accumulate = true,
+                                .gather = rows == 9,
+                                .adapters = adapters,
+                                .precise = true});
     }
   }
 }

@@ -95,7 +95,7 @@ struct LinearKernels {
   void (*stage)(const WeightFormat& format, std::span<const float> input, std::byte* tile, int height,
                 int slot);
   void (*multiply)(const PanelProduct& product);
-  /// Writes what `stage` rounds away, perhaps in place. Null if that is nothing.
+  /// Writes what `stage` rounds away. Null if that is nothing.
   void (*remainder)(const WeightFormat& format, std::span<const float> input, float* lost) = nullptr;
 };
 

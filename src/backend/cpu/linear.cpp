@@ -36,9 +36,13 @@ const LoraFactors* Multiplier::Block::factors(int row, int segment) const {
 }
 
 bool Multiplier::Block::has_the_inputs_of(const Block& other) const {
-  return rows == 1 && other.rows == 1 && op.matrix == other.op.matrix && remainder == other.remainder &&
+  return rows == 1 && other.rows == 1 && op.matrix == other.op.matrix && op.precise == other.op.precise &&
          op.norm.weight == other.op.norm.weight &&
          op.input.row<float>(input_row(0)) == other.op.input.row<float>(other.input_row(0));
+}
+
+size_t Multiplier::Block::staged_bytes(const Segment& segment) const {
+  return round_up<size_t>(round_up(rows, segment.kernels.tile_rows) * staged_row_bytes(segment), kCacheLine);
 }
 
 void Multiplier::add(const Product& product) {
@@ -62,7 +66,8 @@ void Multiplier::run() {
       values += block.rows * block.matrix().inputs() * (block.op.lora ? 1 + block.op.lora.max_rank : 1);
   }
   const size_t bytes = plan();
-  memory_ = context_.scratch(bytes + context_.pool.size() * columns * sizeof(float));
+  const size_t spare = 2 * columns;  // For each thread: a normalised row, and a remainder.
+  memory_ = context_.scratch(bytes + context_.pool.size() * spare * sizeof(float));
   auto* spare_rows = reinterpret_cast<float*>(memory_ + bytes);
 
   const int staging_tasks = blocks_.back().end_staging_task;
@@ -70,7 +75,7 @@ void Multiplier::run() {
     for (int task = 0; task < staging_tasks; ++task) prepare(task, spare_rows);
   } else {
     context_.pool.run(staging_tasks,
-                      [&](int task, int thread) { prepare(task, spare_rows + thread * columns); });
+                      [&](int task, int thread) { prepare(task, spare_rows + thread * spare); });
   }
   // A task is a block of rows times a few neighbouring panels.
   context_.pool.run(blocks_.back().end_task, [&](int task, int) {
@@ -97,8 +102,7 @@ size_t Multiplier::plan() {
       const int form = form_of(segment);
       if (borrows || block.stagers[form] != nullptr) continue;
       block.stagers[form] = &segment;
-      block.staged[form] =
-          reserve(round_up(block.rows, segment.kernels.tile_rows) * staged_row_bytes(segment));
+      block.staged[form] = reserve(block.staged_bytes(segment) * (block.keeps_remainder(segment) ? 2 : 1));
       tile_rows = std::max(tile_rows, segment.kernels.tile_rows);
     }
     if (block.op.lora)
@@ -123,7 +127,7 @@ Tensor Multiplier::narrow_of(const Block& block, int segment) const {
 }
 
 /// The first part of a task's rows stages them, and each further one applies one segment's adapters.
-void Multiplier::prepare(int task, float* spare_row) const {
+void Multiplier::prepare(int task, float* spare_rows) const {
   const auto block = std::ranges::upper_bound(blocks_, task, {}, &Block::end_staging_task);
   if (block != blocks_.begin()) task -= block[-1].end_staging_task;
   const LinearOp& op = block->op;
@@ -135,27 +139,29 @@ void Multiplier::prepare(int task, float* spare_row) const {
     if (segment >= 0 && block->factors(row, segment) == nullptr) continue;
     std::span<const float> input(op.input.row<float>(block->input_row(row)), columns);
     if (op.norm.kind != Norm::Kind::none) {
-      context_.kernels.normalize(op.norm, input.data(), columns, spare_row);
-      input = {spare_row, input.size()};
+      context_.kernels.normalize(op.norm, input.data(), columns, spare_rows);
+      input = {spare_rows, input.size()};
     }
-    if (block->remainder) {
-      const Segment& only = block->matrix().segments()[0];
-      only.kernels.remainder(only.format, input, spare_row);
-      input = {spare_row, input.size()};
-    }
-    segment < 0 ? stage(*block, row, input) : narrow(*block, row, segment, input.data());
+    segment < 0 ? stage(*block, row, input, spare_rows + padded_columns(columns))
+                : narrow(*block, row, segment, input.data());
   }
 }
 
-void Multiplier::stage(const Block& block, int row, std::span<const float> input) const {
+void Multiplier::stage(const Block& block, int row, std::span<const float> input, float* spare_row) const {
   for (int form = 0; form < kForms; ++form) {
     const Segment* segment = block.stagers[form];
     if (segment == nullptr) continue;
     const int slot = row % segment->kernels.tile_rows;
     const int height = tile_height(block.rows - (row - slot), segment->kernels.tile_rows);
     std::byte* tile = memory_ + block.staged[form] + (row - slot) * staged_row_bytes(*segment);
-    for (int copy = slot; copy < (row + 1 == block.rows ? height : slot + 1); ++copy)
-      segment->kernels.stage(segment->format, input, tile, height, copy);
+    const auto write = [&](std::span<const float> values, std::byte* target) {
+      for (int copy = slot; copy < (row + 1 == block.rows ? height : slot + 1); ++copy)
+        segment->kernels.stage(segment->format, values, target, height, copy);
+    };
+    write(input, tile);
+    if (!block.keeps_remainder(*segment)) continue;
+    segment->kernels.remainder(segment->format, input, spare_row);
+    write({spare_row, input.size()}, tile + block.staged_bytes(*segment));
   }
 }
 
@@ -178,11 +184,19 @@ void Multiplier::compute(const Block& block, int panel) const {
 
   const auto multiply = [&](int segment, float* sums, const Epilogue* epilogue) {
     const Segment& own = segments[segment];
-    own.kernels.multiply({own.format, own.panel(block.expert, panel), own.groups,
-                          memory_ + block.staged[form_of(own)], block.rows, sums,
-                          op.lora ? nullptr : epilogue});
-    if (!op.lora) return;
-    add_adapters(block, segment, first, sums);
+    const std::byte* weights = own.panel(block.expert, panel);
+    const std::byte* inputs = memory_ + block.staged[form_of(own)];
+    const bool adds_more = op.lora || block.keeps_remainder(own);
+    own.kernels.multiply(
+        {own.format, weights, own.groups, inputs, block.rows, sums, adds_more ? nullptr : epilogue});
+    if (!adds_more) return;
+    if (block.keeps_remainder(own)) {
+      alignas(kCacheLine) float lost[kBlockRows * kMaxPanelOutputs];
+      own.kernels.multiply(
+          {own.format, weights, own.groups, inputs + block.staged_bytes(own), block.rows, lost, nullptr});
+      context_.kernels.add_scaled(sums, lost, 1, block.rows * width);
+    }
+    if (op.lora) add_adapters(block, segment, first, sums);
     if (epilogue != nullptr) context_.kernels.finish(*epilogue, sums, 0, block.rows);
   };
   const auto bias_of = [&](const Segment& own) {

@@ -14,9 +14,6 @@ struct Product {
   float limit = 0;  ///< Of clamped_swiglu.
   /// If set, these choose the rows' adapters instead of the input rows.
   const int32_t* adapter_rows = nullptr;
-  /// Multiplies only what rounding the inputs loses. Added to the ordinary result, this doubles its
-  /// precision.
-  bool remainder = false;
 };
 
 /// Runs independent products together, in one round of the threads for their inputs and one for their
@@ -60,13 +57,18 @@ class Multiplier {
     /// Null if the row has no adapter for the segment.
     const LoraFactors* factors(int row, int segment) const;
     bool has_the_inputs_of(const Block& other) const;
+    /// Whether what rounding loses of the segment's inputs is staged too, right after them.
+    bool keeps_remainder(const Segment& segment) const {
+      return op.precise && segment.kernels.remainder != nullptr;
+    }
+    size_t staged_bytes(const Segment& segment) const;
   };
 
   /// Places the blocks' tasks and memory, and returns the bytes that this takes.
   size_t plan();
   Tensor narrow_of(const Block& block, int segment) const;
-  void prepare(int task, float* spare_row) const;
-  void stage(const Block& block, int row, std::span<const float> input) const;
+  void prepare(int task, float* spare_rows) const;
+  void stage(const Block& block, int row, std::span<const float> input, float* spare_row) const;
   void narrow(const Block& block, int row, int segment, const float* input) const;
   void compute(const Block& block, int panel) const;
   void add_adapters(const Block& block, int segment, int first_output, float* sums) const;

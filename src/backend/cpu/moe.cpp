@@ -48,7 +48,6 @@ void Moe::lay_out_scratch(const MoeOp& op) {
     int cols;
   } parts[] = {{inputs_, rows, op.input.cols},
                {logits_, rows, op.routing.experts},
-               {logit_remainders_, rows, op.routing.experts},
                {shared_weights_, rows, 1},
                {hidden_, slots, inner},
                {results_, slots, op.output.cols}};
@@ -65,15 +64,8 @@ void Moe::lay_out_scratch(const MoeOp& op) {
 void Moe::route_rows(const MoeOp& op) {
   LinearOp router = linear_op(op.router, op.input, logits_);
   router.norm = op.router_norm.kind == Norm::Kind::none ? op.norm : op.router_norm;
+  router.precise = true;  // Rounded inputs would flip choices that are nearly tied.
   multiplier_.add({router});
-  // Rounded inputs would flip choices that are nearly tied.
-  const bool rounds =
-      static_cast<const PackedMatrix*>(router.matrix)->segments()[0].kernels.remainder != nullptr;
-  if (rounds) {
-    multiplier_.add(
-        {.op = {.input = op.input, .norm = router.norm, .matrix = router.matrix, .output = logit_remainders_},
-         .remainder = true});
-  }
   if (op.shared_gate.matrix != nullptr) {
     LinearOp gate = linear_op(op.shared_gate, op.input, shared_weights_);
     gate.norm = op.norm;
@@ -86,9 +78,7 @@ void Moe::route_rows(const MoeOp& op) {
   const size_t chosen = op.routing.chosen;
   choices_.resize(op.input.rows * chosen);
   context_.share(op.input.rows, op.input.cols, [&](int row) {
-    auto* logits = logits_.row<float>(row);
-    if (rounds) kernels.add_scaled(logits, logit_remainders_.row<float>(row), 1, op.routing.experts);
-    route(kernels, op.routing, logits,
+    route(kernels, op.routing, logits_.row<float>(row),
           op.forced_choices == nullptr ? nullptr : op.forced_choices + row * chosen, &choices_[row * chosen]);
     if (op.norm.kind == Norm::Kind::none) {
       std::copy_n(op.input.row<float>(row), op.input.cols, inputs_.row<float>(row));

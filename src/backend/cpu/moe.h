@@ -27,7 +27,6 @@ class Moe {
   // For each row:
   Tensor inputs_;  // Normalised.
   Tensor logits_;
-  Tensor logit_remainders_;
   Tensor shared_weights_;
   std::vector<Choice> choices_;
   // For each slot of a pass:

@@ -19,7 +19,7 @@ struct Launch {
 };
 
 /// Working memory whose contents last for one op.
-enum class Scratch : uint8_t { inputs, partials, adapters, experts, count };
+enum class Scratch : uint8_t { inputs, partials, addends, experts, count };
 
 /// What ops need of the GPU: its limits, its one stream, and scratch.
 class Device {

@@ -1,5 +1,7 @@
 #include "backend/cuda/linear.h"
 
+#include <utility>
+
 #include "backend/cuda/lora.h"
 #include "backend/cuda/matrix.h"
 #include "core/arithmetic.h"
@@ -39,6 +41,15 @@ ReadyRows prepare(Device& device, const RawRows& raw, int rows, bool may_leave) 
   return ready;
 }
 
+/// The rows as the kernels read them, and what that rounds away.
+std::pair<ReadyRows, ReadyRows> prepare_precisely(Device& device, const RawRows& raw, int rows) {
+  const int stride = round_up(raw.tensor.cols, kBlockColumns);
+  const ReadyRows rounded{device.scratch<uint16_t>(Scratch::inputs, size_t{2} * rows * stride), stride};
+  const ReadyRows lost{rounded.row(rows), stride};
+  normalize_rows(device, raw, rows, rounded, lost);
+  return {rounded, lost};
+}
+
 }  // namespace
 
 void linear(Device& device, const LinearOp& op, float limit) {
@@ -46,9 +57,20 @@ void linear(Device& device, const LinearOp& op, float limit) {
   const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
   const bool few_rows = rows <= kFewRows || device.deterministic();
   const RawRows raw{op.input.slice_cols(0, matrix.inputs()), op.input_rows, op.norm};
-  const ReadyRows input = prepare(device, raw, rows, few_rows && !op.lora);
-  const Tensor addends =
+  const auto multiply = [&](const Matmul& matmul) {
+    few_rows ? multiply_few_rows(device, matmul, raw) : multiply_tiles(device, matmul);
+  };
+  const auto [input, lost] = op.precise
+                                 ? prepare_precisely(device, raw, rows)
+                                 : std::pair(prepare(device, raw, rows, few_rows && !op.lora), ReadyRows{});
+  Tensor addends =
       apply_adapters(device, op.lora, matrix, {.input = input, .rows = rows, .owners = op.input_rows});
+  const bool adapted = static_cast<bool>(addends);
+  if (op.precise && !adapted) {
+    const int width = matrix.outputs() * (matrix.gated ? 2 : 1);
+    addends = {device.scratch<float>(Scratch::addends, static_cast<size_t>(rows) * width), DType::f32, rows,
+               width, width};
+  }
   for (const MatrixPart& part : matrix.parts) {
     Matmul matmul{part.weights,
                   input,
@@ -60,13 +82,11 @@ void linear(Device& device, const LinearOp& op, float limit) {
                    .limit = limit}};
     if (addends)
       matmul.epilogue.addends = matrix.gated ? addends : addends.slice_cols(part.first_output, part.outputs);
+    if (op.precise)
+      multiply({part.weights, lost, {.output = matmul.epilogue.addends, .accumulate = adapted}});
     device.forecast().note(
         {part.weights.data, part.weights.tiles, static_cast<int>(part.weights.tile_bytes())});
-    if (few_rows) {
-      multiply_few_rows(device, matmul, raw);
-    } else {
-      multiply_tiles(device, matmul);
-    }
+    multiply(matmul);
   }
 }
 

@@ -67,8 +67,9 @@ constexpr int kSmallGroupRows = 8;
 /// `limit` is that of clamped_swiglu.
 void linear(Device& device, const LinearOp& op, float limit = 0);
 
-/// Applies any norm in full.
-void normalize_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target);
+/// Applies any norm in full. `lost`, if set, receives what rounding takes from each value.
+void normalize_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target,
+                    const ReadyRows& lost = {});
 /// Applies the weights of an RMS norm to aligned float32 rows of whole blocks, and notes its factors.
 void weigh_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target);
 

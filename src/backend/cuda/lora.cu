@@ -71,7 +71,7 @@ Tensor apply_adapters(Device& device, const Lora& lora, const PackedMatrix& matr
   const int step = matrix.gated ? 2 : 1;
   const int width = matrix.outputs() * step;
   const int stride = width + lora.max_rank;
-  const Tensor memory{device.scratch<float>(Scratch::adapters, static_cast<size_t>(rows.rows) * stride),
+  const Tensor memory{device.scratch<float>(Scratch::addends, static_cast<size_t>(rows.rows) * stride),
                       DType::f32, rows.rows, stride, stride};
   const int segments = static_cast<int>(matrix.segment_rows.size());
   for (int segment = 0, column = 0; segment < segments; ++segment) {

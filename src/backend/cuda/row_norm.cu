@@ -8,6 +8,7 @@ struct NormArguments {
   RawRows source;
   ReadyRows target;
   int rows = 0;
+  ReadyRows lost;
 };
 
 // So few registers fit beside two blocks of `multiply_few_rows`.
@@ -26,7 +27,8 @@ template <typename T>
 __global__ void __launch_bounds__(kNormThreads) normalize(const __grid_constant__ NormArguments args) {
   __shared__ float exchange[kNormWarps];
   admit_next_kernel();
-  normalize_row<T>(args.source, blockIdx.x, exchange, args.target.row(blockIdx.x), args.target.stride);
+  normalize_row<T>(args.source, blockIdx.x, exchange, args.target.row(blockIdx.x), args.target.stride,
+                   args.lost.data == nullptr ? nullptr : args.lost.row(blockIdx.x));
 }
 
 constexpr int kNarrowWarps = 4;
@@ -84,14 +86,15 @@ bool is_narrow_layer_norm(const RawRows& source, const ReadyRows& target) {
 
 }  // namespace
 
-void normalize_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target) {
-  if (is_narrow_layer_norm(source, target)) {
+void normalize_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target,
+                    const ReadyRows& lost) {
+  if (lost.data == nullptr && is_narrow_layer_norm(source, target)) {
     return device.launch(normalize_narrow,
                          {.grid = dim3(divide_up(rows, kNarrowWarps)), .threads = kNarrowWarps * kWarp},
                          {source, target, rows});
   }
   device.launch(source.tensor.dtype == DType::f32 ? normalize<float> : normalize<Bf16>,
-                {.grid = dim3(rows), .threads = kNormThreads}, {source, target});
+                {.grid = dim3(rows), .threads = kNormThreads}, {source, target, rows, lost});
 }
 
 void weigh_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target) {

@@ -92,9 +92,11 @@ __device__ inline void sync_norm_threads() {
 }
 
 /// Called by the first kNormThreads threads. Waits for earlier kernels, applies any norm in full, and pads
-/// the row with zeros to `width`. `exchange` is shared memory with a float for each warp.
+/// the row with zeros to `width`. `exchange` is shared memory with a float for each warp. `lost`, if set,
+/// receives what rounding takes from each value.
 template <typename T>
-__device__ void normalize_row(const RawRows& source, int row, float* exchange, uint16_t* target, int width) {
+__device__ void normalize_row(const RawRows& source, int row, float* exchange, uint16_t* target, int width,
+                              uint16_t* lost = nullptr) {
   constexpr int kStride = 4 * kNormThreads;
   const Norm& norm = source.norm;
   const int count = source.tensor.cols;
@@ -135,6 +137,9 @@ __device__ void normalize_row(const RawRows& source, int row, float* exchange, u
            (x.z - mean) * factor * w.z + b.z, (x.w - mean) * factor * w.w + b.w};
     }
     *reinterpret_cast<uint2*>(target + i) = {pack(x.x, x.y), pack(x.z, x.w)};
+    if (lost == nullptr) continue;
+    const auto rest = [](float value) { return value - __bfloat162float(__float2bfloat16(value)); };
+    *reinterpret_cast<uint2*>(lost + i) = {pack(rest(x.x), rest(x.y)), pack(rest(x.z), rest(x.w))};
   }
 }
 

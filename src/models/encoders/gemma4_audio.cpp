@@ -121,7 +121,7 @@ class Subsampler {
       : bands_(bands),
         filter_(Projection{load_computed(weights, outputs,
                                          weights.array("conv.weight", {outputs, kSide, kSide, inputs}))},
-                {}),
+                {}, /*precise=*/true),
         norm_{Norm::Kind::layer, weights.upload(weights.values("norm.weight", outputs)),
               weights.upload(std::vector<float>(outputs)),
               static_cast<float>(audio.positive("rms_norm_eps"))} {}
@@ -191,9 +191,9 @@ class AudioTower : public Gemma4Sounds {
                 channels_[0], channels_[1]),
         input_(
             {{weights["audio_tower.subsample_conv_projection.input_proj_linear"], audio.size("hidden_size")}},
-            quartered(bins()) * channels_[1], {}),
+            quartered(bins()) * channels_[1], {.precise = true}),
         output_({{weights["audio_tower.output_proj"], audio.size("output_proj_dims")}}, input_.outputs(),
-                {.needs_bias = true}),
+                {.needs_bias = true, .precise = true}),
         projection_(gemma4_projection(model, audio, weights["embed_audio"], output_.outputs())) {
     if (audio.positive("gradient_clipping", kNoClipping) < kNoClipping)
       audio.reject("gradient_clipping", "must be at least 1e10, so that it clips nothing");
@@ -253,7 +253,9 @@ class AudioTower : public Gemma4Sounds {
     for (const ConformerBlock& block : blocks_) block.plan(work, memory.blocks, hidden);
     work.add({hidden.rows, static_cast<double>(output_.outputs()) * (hidden.cols + output.cols),
               [=, this](Step& step, Piece piece) {
-                projection_(step, output_(step, piece.of(hidden)), {piece.of(output)});
+                const Tensor widened = step.arena().take(piece.rows, output_.outputs(), DType::f32);
+                output_(step, piece.of(hidden), {widened});
+                projection_(step, widened, {piece.of(output)});
               }});
   }
 

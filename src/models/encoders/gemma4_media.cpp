@@ -76,9 +76,10 @@ EncoderTraits gemma4_traits(const Config& model, std::string_view token_key, int
 
 Linear gemma4_projection(const Config& model, const Config& encoder, const Weights& weights, int inputs) {
   const auto epsilon = static_cast<float>(encoder.positive("rms_norm_eps", 1e-6));
+  const Norm norm = weights.rms_norm(std::vector<float>(inputs, 1), epsilon);
   return {{{weights["embedding_projection"], model.size("hidden_size")}},
           inputs,
-          {weights.rms_norm(std::vector<float>(inputs, 1), epsilon)}};
+          {.norm = norm, .precise = true}};
 }
 
 const Towers kDiffusionGemmaTowers{build_diffusion, adapt};

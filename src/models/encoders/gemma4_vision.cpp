@@ -242,7 +242,7 @@ class VisionTower : public Gemma4Images {
       : Gemma4Images(with_sight(traits_of(model, vision), model, layers), model, vision, processor),
         levels_(levels_of(processor).centred()),
         embedding_({{weights["vision_tower.patch_embedder.input_proj"], vision.size("hidden_size")}},
-                   Image::kChannels * shape().size * shape().size, {}),
+                   Image::kChannels * shape().size * shape().size, {.precise = true}),
         positions_(vision, "position_embedding_size", weights["vision_tower.patch_embedder"],
                    "position_embedding_table", AxisPositions::Layout::axis_first,
                    most_tokens() * shape().group, embedding_.outputs()),
@@ -257,7 +257,7 @@ class VisionTower : public Gemma4Images {
     const Tensor hidden = work.take(patches.count(), embedding_.outputs());
     work.add({hidden.rows, 3.0 * shape().size * shape().size * hidden.cols,
               [this, &patches, hidden](Step& step, Piece piece) {
-                embedding_(step, levels_.upload(step, patches, piece), {piece.of(hidden)});
+                embedding_(step, levels_.upload(step, patches, piece, DType::f32), {piece.of(hidden)});
                 positions_.add_to(step, patches, piece, piece.of(hidden));
               }});
     plan_tower(work, blocks_, patches, hidden);
@@ -288,7 +288,8 @@ class VisionEmbedder : public Gemma4Images {
         embedding_(
             {{weights["vision_embedder.patch_dense"], width_}}, values_of_token(vision),
             {.norm = weights["vision_embedder.patch_ln1"].layer_norm(values_of_token(vision), kEpsilon),
-             .needs_bias = true}),
+             .needs_bias = true,
+             .precise = true}),
         patch_norm_(weights["vision_embedder.patch_ln2"].layer_norm(width_, kEpsilon)),
         positions_(vision, "mm_posemb_size", weights["vision_embedder"], "pos_embedding",
                    AxisPositions::Layout::axis_second, most_tokens(), width_),
