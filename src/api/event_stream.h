@@ -25,6 +25,9 @@ class EventStream : public JobListener {
     return guide_ ? guide_->allowed(parser_) : std::span<const uint32_t>();
   }
   bool may_mask() const override { return guide_.has_value(); }
+  std::vector<std::vector<uint32_t>> guess_masks(std::span<const int32_t> drafts) override {
+    return guide_ ? guide_->guess_masks(drafts, parser_) : std::vector<std::vector<uint32_t>>();
+  }
   void on_prefill(int done, int reused) override;
   void on_logits(std::span<const int32_t> tokens, std::span<float> logits) override;
   void on_prompt_score(const Sample& sample) override;

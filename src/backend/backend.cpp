@@ -4,6 +4,20 @@
 #include "core/system.h"
 
 namespace treadle {
+namespace {
+
+class FinishedReadback : public Readback {
+ public:
+  explicit FinishedReadback(std::vector<std::byte> bytes) : bytes_(std::move(bytes)) {}
+
+  bool ready() const override { return true; }
+  std::span<const std::byte> bytes() const override { return bytes_; }
+
+ private:
+  std::vector<std::byte> bytes_;
+};
+
+}  // namespace
 
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
   std::swap(owner_, other.owner_);
@@ -23,6 +37,12 @@ void* Backend::find_set(std::string_view set_name) const {
     if (offered == set_name) return set;
   }
   fail(ErrorKind::internal, "the {} back end has no {} ops", name(), set_name);
+}
+
+std::unique_ptr<Readback> Backend::read_back(const void* source, size_t bytes) {
+  std::vector<std::byte> copy(bytes);
+  download(copy.data(), source, bytes);
+  return std::make_unique<FinishedReadback>(std::move(copy));
 }
 
 Buffer Backend::allocate(size_t bytes) {

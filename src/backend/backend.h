@@ -11,6 +11,7 @@
 #include "backend/attention_op.h"
 #include "backend/moe_op.h"
 #include "backend/ops.h"
+#include "backend/readback.h"
 #include "backend/recurrent_ops.h"
 #include "backend/sample_op.h"
 #include "checkpoint/matrix_source.h"
@@ -93,6 +94,8 @@ class Backend {
   virtual void upload(void* target, const void* source, size_t bytes) = 0;
   /// Waits for all queued work, then copies.
   virtual void download(void* target, const void* source, size_t bytes) = 0;
+  /// The same without the wait, where ops are queued.
+  virtual std::unique_ptr<Readback> read_back(const void* source, size_t bytes);
   /// Copies within the back end's memory, in order with the ops.
   virtual void copy(void* target, const void* source, size_t bytes) = 0;
 

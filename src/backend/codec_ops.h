@@ -1,11 +1,9 @@
 #pragma once
 
-#include <memory>
 #include <string_view>
 
 #include "backend/batch.h"
 #include "backend/ops.h"
-#include "backend/readback.h"
 
 // The ops of a causal audio codec. A signal is a float32 tensor without gaps between its rows, which are its
 // moments in time. What an op remembers lies at `state_offset` (a multiple of 256) in Span::state, in a
@@ -93,7 +91,6 @@ class CodecOps {
   /// Writes [row][codebook]. Each codebook in turn takes the first entry whose key best fits its projection
   /// of the row, and subtracts that entry from the row.
   virtual void quantise(const Codebooks& codebooks, const Tensor& signal, int32_t* codes) = 0;
-  virtual std::unique_ptr<Readback> read_back(const void* source, size_t bytes) = 0;
 };
 
 }  // namespace treadle

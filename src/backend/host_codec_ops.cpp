@@ -7,17 +7,6 @@
 namespace treadle {
 namespace {
 
-class FinishedReadback : public Readback {
- public:
-  explicit FinishedReadback(std::span<const std::byte> bytes) : bytes_(bytes.begin(), bytes.end()) {}
-
-  bool ready() const override { return true; }
-  std::span<const std::byte> bytes() const override { return bytes_; }
-
- private:
-  std::vector<std::byte> bytes_;
-};
-
 float dot(const float* left, const float* right, int count) {
   float sum = 0;
 #pragma omp simd reduction(+ : sum)
@@ -135,10 +124,6 @@ void HostCodecOps::quantise(const Codebooks& codebooks, const Tensor& signal, in
       add_scaled(signal.row<float>(row), codebooks.entries + entry * signal.cols, -1, signal.cols);
     }
   });
-}
-
-std::unique_ptr<Readback> HostCodecOps::read_back(const void* source, size_t bytes) {
-  return std::make_unique<FinishedReadback>(std::span(static_cast<const std::byte*>(source), bytes));
 }
 
 }  // namespace treadle

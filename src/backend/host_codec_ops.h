@@ -13,7 +13,6 @@ class HostCodecOps : public CodecOps {
   void ring_attention(const RingAttentionOp& op) override;
   void dequantise(const Codebooks& codebooks, const int32_t* const* codes, const Tensor& signal) override;
   void quantise(const Codebooks& codebooks, const Tensor& signal, int32_t* codes) override;
-  std::unique_ptr<Readback> read_back(const void* source, size_t bytes) override;
 
  protected:
   static float* state_of(const Span& span, size_t offset) {

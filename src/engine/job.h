@@ -36,6 +36,9 @@ class JobListener {
   virtual std::span<const uint32_t> allowed_tokens() { return {}; }
   /// Whether `allowed_tokens` can ever hold any.
   virtual bool may_mask() const { return false; }
+  /// What `allowed_tokens` will probably give after each of the drafts in turn. It may stop early, and ends
+  /// the life of that function's last result.
+  virtual std::vector<std::vector<uint32_t>> guess_masks(std::span<const int32_t> /*drafts*/) { return {}; }
   /// Comes before the end, even if the round's tokens brought that about.
   virtual void on_draft_round(int /*drafted*/, int /*accepted*/) {}
   /// Follows each denoising step, with the part of the block that is to come; -1 where it is open.

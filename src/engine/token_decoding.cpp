@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "engine/speculation/foresight.h"
 #include "engine/speculation/speculator.h"
 
 namespace treadle {
@@ -10,10 +11,12 @@ namespace {
 /// A turn's way through its rows of logits.
 struct Draw {
   const Turn* turn;
-  int first;         // Its first row in the sampling.
-  int accepted = 0;  // Which is also the row that is due.
+  int first;                    // Its first row in the sampling.
+  std::vector<int32_t> drafts;  // As in its input, unless the host has read them.
+  int accepted = 0;             // Which is also the row that is due.
   int drawn = 0;
   bool open = true;
+  Foresight foresight;  // Of the last rows that were drawn.
 };
 
 class TokenDecoding : public Decoding {
@@ -33,6 +36,7 @@ class TokenDecoding : public Decoding {
       turn->input.outputs = 1 + turn->proposed;
       if (turn->proposed > 0 && turn->input.state != nullptr) turn->input.tentative = 1 + turn->proposed;
     }
+    fetch_drafts(turns);
   }
 
   void observe(Turns turns) override {
@@ -49,8 +53,10 @@ class TokenDecoding : public Decoding {
   void conclude(Turns turns, const Tensor& all_logits) override {
     std::vector<Draw> draws;
     int rows = 0;
+    const std::vector<int32_t> fetched = std::exchange(drafts_, {}).get();
     for (const Turn* turn : turns) {
-      if (turn->input.outputs > 0) draws.push_back({turn, std::exchange(rows, rows + turn->input.outputs)});
+      if (turn->input.outputs > 0)
+        draws.push_back({turn, std::exchange(rows, rows + turn->input.outputs), drafts_of(*turn, fetched)});
     }
     if (rows > 0) {
       const Tensor logits = all_logits.slice_rows(turns[0]->first_output, rows);
@@ -76,6 +82,31 @@ class TokenDecoding : public Decoding {
   }
 
  private:
+  /// Whether a round's rows are drawn together, which spares a device any further wait.
+  bool draws_ahead(const Sequence& sequence) const {
+    return tools_.settings.run_ahead && !sequence.job.wants_logits;
+  }
+
+  /// Drafts that penalties or masks depend on come to the host while the device is busy checking them.
+  void fetch_drafts(Turns turns) {
+    drafts_ = {};
+    int32_t places = 0;
+    for (const Turn* turn : turns) {
+      if (!draws_ahead(*turn->sequence) || !Foresight::depends_on_tokens(*turn->sequence)) continue;
+      for (const int32_t draft : std::span(turn->input.tokens).last(turn->proposed))
+        places = std::max(places, ~draft + 1);
+    }
+    if (places > 0) drafts_.append(tools_.backend.read_back(tools_.chosen, places * sizeof(int32_t)));
+  }
+
+  static std::vector<int32_t> drafts_of(const Turn& turn, std::span<const int32_t> fetched) {
+    std::vector<int32_t> drafts(turn.input.tokens.end() - turn.proposed, turn.input.tokens.end());
+    for (int32_t& draft : drafts) {
+      if (draft < 0 && ~draft < std::ssize(fetched)) draft = fetched[~draft];
+    }
+    return drafts;
+  }
+
   void draw_plainly(std::span<Draw> draws, const Tensor& logits) {
     sample(draws, logits);
     for (const Draw& draw : draws) drawing_.emplace_back(draw.turn->sequence)->pending_row = draw.first;
@@ -87,6 +118,9 @@ class TokenDecoding : public Decoding {
       sample(draws, logits);
       const std::span<const Sample> samples = tools_.backend.samples();
       for (Draw& draw : draws) deliver(draw, samples);
+      for (Draw& draw : draws) {
+        if (draw.open && draw.accepted < draw.drawn) undraw(draw, logits);
+      }
     }
     std::vector<SpanInput> tentative;
     for (const Draw& draw : draws) {
@@ -101,13 +135,6 @@ class TokenDecoding : public Decoding {
     }
   }
 
-  /// Whether all of a round's rows can be drawn at once, which spares a device any further wait. They cannot
-  /// if the way in which a token is drawn depends on the tokens before it.
-  bool draws_ahead(const Sequence& sequence) const {
-    return tools_.settings.run_ahead && !sequence.sampler.has_penalties() && !sequence.job.wants_logits &&
-           !sequence.job.listener->may_mask();
-  }
-
   /// Queues the draw of each row that is due, and of those after it where possible.
   void sample(std::span<Draw> draws, const Tensor& logits) {
     std::vector<SampleRow> settings(logits.rows, {.skipped = true});
@@ -117,25 +144,28 @@ class TokenDecoding : public Decoding {
       tools_.delivery.show_logits(sequence, sequence->length(),
                                   logits.slice_rows(draw.first + draw.drawn, 1));
       SampleRow row;
+      draw.foresight = {};
       tools_.delivery.guarded(sequence, [&] {
+        if (draws_ahead(*sequence)) draw.foresight = {*sequence, std::span(draw.drafts).subspan(draw.drawn)};
         row = sequence->sampler.row_after(sequence->tokens);
         row.top_logprobs = sequence->job.top_logprobs;
         row.allowed = sequence->job.listener->allowed_tokens();
       });
-      const int end = draws_ahead(*sequence) ? draw.turn->input.outputs : draw.drawn + 1;
-      for (; draw.drawn < end; ++draw.drawn, ++row.position) {
-        const int32_t draft = draft_after(draw, draw.drawn);
-        row.guess = draft < 0 ? tools_.chosen + ~draft : nullptr;
-        settings[draw.first + draw.drawn] = row;
+      for (int ahead = 0; ahead <= draw.foresight.rows(); ++ahead, ++draw.drawn) {
+        SampleRow& setting = settings[draw.first + draw.drawn];
+        setting = ahead == 0 ? row : draw.foresight.row(ahead - 1, row);
+        if (const int32_t draft = draft_after(draw, draw.drawn); draft < 0)
+          setting.guess = tools_.chosen + ~draft;
       }
     }
     tools_.backend.sample({logits, settings, tools_.chosen});
   }
 
-  /// Delivers the rows that have been drawn, up to the first whose token differs from the draft.
+  /// Delivers the rows that have been drawn, up to the first whose token differs from the draft, or whose
+  /// mask was guessed wrongly.
   void deliver(Draw& draw, std::span<const Sample> samples) const {
     const SharedSequence& sequence = draw.turn->sequence;
-    while (draw.open && draw.accepted < draw.drawn) {
+    while (draw.open && draw.accepted < draw.drawn && had_its_mask(draw)) {
       Sample sample = samples[draw.first + draw.accepted];
       const int32_t draft = draft_after(draw, draw.accepted);
       const bool right = !sequence->ended && (draft < 0 ? sample.guessed : draft == sample.chosen.token);
@@ -146,14 +176,38 @@ class TokenDecoding : public Decoding {
     }
   }
 
+  /// Of the row that is due.
+  bool had_its_mask(const Draw& draw) const {
+    const SharedSequence& sequence = draw.turn->sequence;
+    const int foreseen = draw.accepted - (draw.drawn - draw.foresight.rows());
+    bool right = true;
+    if (foreseen >= 0) {
+      tools_.delivery.guarded(sequence, [&] {
+        right = draw.foresight.guessed_mask(foreseen, sequence->job.listener->allowed_tokens());
+      });
+    }
+    return right;
+  }
+
+  /// Makes the logits of the undelivered rows again, as drawing may have overwritten them.
+  void undraw(Draw& draw, const Tensor& logits) const {
+    const int due = draw.turn->first_row + draw.turn->rows - 1 + draw.accepted;
+    tools_.runner.visit_logits(due, draw.drawn - draw.accepted, [&](int offset, const Tensor& fresh) {
+      tools_.backend.copy(logits.row<float>(draw.first + draw.accepted + offset), fresh.data,
+                          sizeof(float) * fresh.rows * fresh.stride);
+    });
+    draw.drawn = draw.accepted;
+  }
+
   /// The draft that one of a turn's rows of logits has to confirm; for the last, a token that does not exist.
   static int32_t draft_after(const Draw& draw, int row) {
-    return row < draw.turn->proposed ? draw.turn->input.tokens[1 + row] : std::numeric_limits<int32_t>::max();
+    return row < draw.turn->proposed ? draw.drafts[row] : std::numeric_limits<int32_t>::max();
   }
 
   DecodingTools tools_;
   std::unique_ptr<Speculator> speculator_;
   std::vector<SharedSequence> drawing_;  // Whose tokens the back end is drawing.
+  Pending<int32_t> drafts_;              // The start of `chosen`, in a round that needs it.
 };
 
 }  // namespace

@@ -28,6 +28,7 @@ struct FaultPlan {
   void heal() { set(kNever, 0); }
 
   std::atomic<int> calls = 0;
+  std::atomic<int> verdicts = 0;  ///< Times that the host has waited for samples.
   std::atomic<int> first = kNever;
   std::atomic<int> length = 0;
 };
@@ -67,7 +68,10 @@ class FailingBackend : public Backend {
   void delta_rule(const DeltaRuleOp& op) override { device().delta_rule(op); }
   void linear_attention(const LinearAttentionOp& op) override { device().linear_attention(op); }
   void sample(const SampleOp& op) override { device().sample(op); }
-  std::span<const Sample> samples() override { return device().samples(); }
+  std::span<const Sample> samples() override {
+    ++plan_.verdicts;
+    return device().samples();
+  }
 
  private:
   template <typename... Sets>

@@ -204,7 +204,7 @@ TEST_P(CodecOpSet, QuantisersChooseInTurnAndClampCodes) {
   int32_t* codes = data.put(std::vector<int32_t>(6));
   ops.quantise(codebooks, signal, codes);
   Pending<int32_t> chosen;
-  chosen.append(ops.read_back(codes, 6 * sizeof(int32_t)));
+  chosen.append(backend_->read_back(codes, 6 * sizeof(int32_t)));
   EXPECT_EQ(chosen.get(), (std::vector{0, 0, 1, 1, 1, 1}));
   EXPECT_TRUE(chosen.ready());
 

@@ -10,6 +10,9 @@
 
 namespace treadle {
 
+/// A token that drafters like, and that masks always allow.
+constexpr int32_t kFavourite = 7;
+
 /// Keeps all that the engine says of a job.
 struct Recorder : JobListener {
   static constexpr size_t kMaskWords = 64;  // Enough for every golden vocabulary.
@@ -45,10 +48,23 @@ struct Recorder : JobListener {
   }
   std::span<const uint32_t> allowed_tokens() override {
     if (!masked) return {};
-    mask.assign(kMaskWords, 0);
-    const int32_t last = tokens.empty() ? 0 : tokens.back().first;
-    mask[(last + tokens.size()) % 9] = static_cast<uint32_t>(philox(last, tokens.size(), 0)) | 1;
+    mask = mask_after(tokens.empty() ? 0 : tokens.back().first, tokens.size());
     return mask;
+  }
+  /// It gives up at some places, and is wrong at others.
+  std::vector<std::vector<uint32_t>> guess_masks(std::span<const int32_t> drafts) override {
+    std::vector<std::vector<uint32_t>> guesses;
+    for (size_t length = tokens.size(); const int32_t draft : drafts) {
+      if (++length % 11 == 0) break;
+      guesses.push_back(mask_after(length % 4 == 0 ? draft + 1 : draft, length));
+    }
+    return guesses;
+  }
+  static std::vector<uint32_t> mask_after(int32_t last, size_t length) {
+    std::vector<uint32_t> words(kMaskWords);
+    words[(last + length) % 9] = static_cast<uint32_t>(philox(last, length, 0)) | 1;
+    words[0] |= 1U << kFavourite;
+    return words;
   }
   bool may_mask() const override { return masked; }
   void on_draft_round(int drafted, int accepted) override {

@@ -13,7 +13,6 @@ namespace {
 constexpr int kJobs = 28;
 constexpr int kLongestSequence = 510;
 constexpr int kLongestBlock = 80;
-constexpr int32_t kFavourite = 7;
 
 class Dice {
  public:

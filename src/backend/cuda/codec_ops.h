@@ -2,21 +2,17 @@
 
 #include "backend/codec_ops.h"
 #include "backend/cuda/device.h"
-#include "backend/cuda/readbacks.h"
 
 namespace treadle::cuda {
 
 class Codec : public CodecOps {
  public:
-  Codec(Backend& memory, Device& device) : memory_(memory), device_(device), readbacks_(device.stream()) {}
+  Codec(Backend& memory, Device& device) : memory_(memory), device_(device) {}
 
   void filter(const FilterOp& op) override;
   void ring_attention(const RingAttentionOp& op) override;
   void dequantise(const Codebooks& codebooks, const int32_t* const* codes, const Tensor& signal) override;
   void quantise(const Codebooks& codebooks, const Tensor& signal, int32_t* codes) override;
-  std::unique_ptr<Readback> read_back(const void* source, size_t bytes) override {
-    return readbacks_.start(source, bytes);
-  }
 
  private:
   /// Lets the buffer grow if it must.
@@ -24,7 +20,6 @@ class Codec : public CodecOps {
 
   Backend& memory_;
   Device& device_;
-  Readbacks readbacks_;
   // A filter's scratch is not the device's, whose growth would outdate every recording.
   Buffer phases_;
   Buffer products_;

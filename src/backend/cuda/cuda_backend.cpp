@@ -13,6 +13,7 @@
 #include "backend/cuda/linear.h"
 #include "backend/cuda/matrix.h"
 #include "backend/cuda/moe.h"
+#include "backend/cuda/readbacks.h"
 #include "backend/cuda/recordings.h"
 #include "backend/cuda/recurrent.h"
 #include "backend/cuda/sample.h"
@@ -127,6 +128,10 @@ class CudaBackend : public GpuMemory {
   void download(void* target, const void* source, size_t bytes) override {
     check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToHost, stream()), "copy to the host");
     check(cudaStreamSynchronize(stream()), "run");
+  }
+
+  std::unique_ptr<Readback> read_back(const void* source, size_t bytes) override {
+    return readbacks_.start(source, bytes);
   }
 
   void copy(void* target, const void* source, size_t bytes) override {
@@ -253,6 +258,7 @@ class CudaBackend : public GpuMemory {
   MatrixLoader loader_;
   UploadRing uploads_;
   Recordings recordings_;
+  Readbacks readbacks_{stream()};
   Codec codec_{*this, device_};
   Denoising denoising_{device_};
   Conformer conformer_{device_};

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "backend/host_codec_ops.h"
 
 namespace treadle::reference {

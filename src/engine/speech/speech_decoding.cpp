@@ -1,6 +1,5 @@
 #include "engine/speech/speech_decoding.h"
 
-#include "backend/codec_ops.h"
 #include "engine/speech/speech_job.h"
 #include "engine/speech/vocoder.h"
 #include "models/speech/speech_network.h"
@@ -101,7 +100,7 @@ class SpeechDecoding : public Decoding {
   template <typename T>
   Pending<T> read_back(const void* source, size_t count) const {
     Pending<T> values;
-    values.append(tools_.backend.ops<CodecOps>().read_back(source, count * sizeof(T)));
+    values.append(tools_.backend.read_back(source, count * sizeof(T)));
     return values;
   }
 

@@ -148,7 +148,7 @@ struct Codec::Parts {
     decoder.run(pass);
     const Tensor frames = pass.signal(1, shape.frame_samples);
     backend.elementwise({.input = frames, .activation = Activation::tanh, .output = frames});
-    return pass.ops().read_back(frames.data, sizeof(float) * frames.rows * frames.cols);
+    return pass.backend().read_back(frames.data, sizeof(float) * frames.rows * frames.cols);
   }
 
   std::unique_ptr<Readback> encode(const Frames& stream, std::span<const float> samples) {
@@ -160,7 +160,7 @@ struct Codec::Parts {
     const size_t count = static_cast<size_t>(stream.count) * codebooks.count;
     auto* codes = pass.take<int32_t>(count);
     pass.ops().quantise(codebooks, encoder.run(pass), codes);
-    return pass.ops().read_back(codes, sizeof(int32_t) * count);
+    return pass.backend().read_back(codes, sizeof(int32_t) * count);
   }
 
   Backend& backend;

@@ -196,6 +196,28 @@ std::span<const uint32_t> ReplyGuide::allowed(const ReplyParser& parser) {
   return mask_;
 }
 
+std::vector<std::vector<uint32_t>> ReplyGuide::guess_masks(std::span<const int32_t> tokens,
+                                                           const ReplyParser& parser) {
+  std::vector<std::vector<uint32_t>> masks;
+  if (!matcher_) {
+    allowed(parser);
+    if (forced_.empty()) masks.assign(tokens.size(), mask_);
+    return masks;
+  }
+  size_t steps = 0;
+  try {
+    while (steps < tokens.size() && matcher_->accept(tokens[steps])) {
+      ++steps;
+      if (matcher_->finished()) break;
+      const std::span<const uint32_t> mask = matcher_->allowed();
+      masks.emplace_back(mask.begin(), mask.end());
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it comes again if the reply really goes that way.
+  }
+  matcher_->roll_back(steps);
+  return masks;
+}
+
 void ReplyGuide::accept(int32_t token, const ReplyParser& parser) {
   if (!forced_.empty()) forced_.pop_front();
   if (matcher_) {

@@ -41,6 +41,9 @@ class ReplyGuide {
 
   /// A bit for each token, valid until the next call; empty for all. `parser` has read the tokens so far.
   std::span<const uint32_t> allowed(const ReplyParser& parser);
+  /// What `allowed` will give after each of the tokens in turn, up to one that is forbidden. It may be wrong
+  /// around markers and where the budget runs out.
+  std::vector<std::vector<uint32_t>> guess_masks(std::span<const int32_t> tokens, const ReplyParser& parser);
   /// Takes a token that `parser` has just read.
   void accept(int32_t token, const ReplyParser& parser);
   /// No token can follow.
