@@ -1,7 +1,9 @@
 import base64
 import http.client
 import json
+import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -188,12 +190,29 @@ def test_sound_comes_before_the_end_and_leaving_cancels(server):
     server.wait_for(running=0, request_queue_depth=0)
 
 
-def test_a_failure_is_never_taken_for_a_whole_answer(serve):
+def test_a_timeout_before_the_first_sound_has_its_status(serve):
     hasty = serve("--token-timeout", 1e-9, model=SPEECH_MODEL)
     assert hasty.post(SPEECH, input=LONG_TEXT, stream=False).error(504)["code"] == "token_timeout"
-    with pytest.raises(http.client.IncompleteRead):
-        for _ in range(20):  # A timeout that comes before the first sound has a status of its own.
-            hasty.post(SPEECH, input=LONG_TEXT * 5).error(504)
+
+
+def test_a_stream_that_times_out_after_its_first_sound_is_broken_off(server, serve):
+    started = time.monotonic()
+    say(server, LONG_TEXT)
+    timeout = 0.5 + 4 * (time.monotonic() - started)  # Ample for the first sound, however slow the build.
+    hasty = serve("--token-timeout", timeout, model=SPEECH_MODEL)
+    with hasty.start(SPEECH, input=LONG_TEXT * 50) as connection:
+        answer = http.client.HTTPResponse(connection)
+        answer.begin()
+        assert answer.status == 200
+        for _ in range(10):  # A sound that is just finished when the server wakes can beat its timer.
+            hasty.process.send_signal(signal.SIGSTOP)
+            time.sleep(timeout + 0.2)
+            hasty.process.send_signal(signal.SIGCONT)
+            if hasty.get("/metrics").json["summary"]["requests_failed"]:
+                break
+        with pytest.raises(http.client.IncompleteRead):
+            answer.read()
+    assert "--token-timeout" in hasty.log
 
 
 CODES = [[1, 2]] * 10
