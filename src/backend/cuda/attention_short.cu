@@ -487,9 +487,13 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constan
 }
 
 void plan_prefetch(Device& device, Arguments& args) {
-  constexpr int64_t kBytesEach = 128 << 10;
+  constexpr int64_t kBytesEach = 96 << 10;
   constexpr int kBytesPerCycle = 14;
-  const bool is_brief = args.units <= device.processors() && args.op.batch.max_length <= 2048;
+  // With more rows the projection before is still reading its weights, and would be held up.
+  constexpr int kMostRows = 8;
+  const Batch& batch = args.op.batch;
+  const bool is_brief =
+      args.units <= device.processors() && batch.max_length <= 2048 && batch.rows <= kMostRows;
   // The output projection fetches its own weights, so the matrix after it is the one to help.
   args.upcoming = device.forecast().upcoming(1);
   const TileRange& matrix = args.upcoming;

@@ -13,6 +13,13 @@ __device__ inline void sync_cluster() {
 #endif
 }
 
+/// The same barrier without the wait for their writes.
+__device__ inline void meet_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+#endif
+}
+
 /// The same place in the shared memory of one of them, which must not have ended.
 template <typename T>
 __device__ T* in_block(T* shared, [[maybe_unused]] int block) {

@@ -31,7 +31,7 @@ ReadyRows prepare(Device& device, const RawRows& raw, int rows, bool may_leave) 
 
   ReadyRows ready{.stride = round_up(input.cols, kBlockColumns)};
   const size_t count = static_cast<size_t>(rows) * ready.stride;
-  ready.data = device.scratch<uint16_t>(Scratch::inputs, count + (defers_factor ? 2 * round_up(rows, 2) : 0));
+  ready.data = device.scratch<uint16_t>(Scratch::inputs, count + (defers_factor ? 2 * round_up(rows, 4) : 0));
   if (defers_factor) {
     ready.factors = reinterpret_cast<float*>(ready.data + count);
     weigh_rows(device, raw, rows, ready);

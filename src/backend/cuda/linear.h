@@ -32,7 +32,7 @@ struct ReadyRows {
   uint16_t* data = nullptr;
   int stride = 0;
   /// If set, the factor of each row's RMS norm, which is still to be applied to its sums.
-  /// They may be read in pairs.
+  /// They may be read in aligned fours.
   float* factors = nullptr;
 
   constexpr uint16_t* row(int index) const { return data + static_cast<size_t>(index) * stride; }

@@ -1,9 +1,13 @@
+#include "backend/cuda/cluster.cuh"
 #include "backend/cuda/epilogue.cuh"
 #include "backend/cuda/passes.cuh"
 #include "backend/cuda/tensor_map.cuh"
 
 // The matmul of decode steps with up to 16 rows. A stage holds its blocks' inputs before their weights,
 // unless the rows are raw, and the last stage of a pass is where the warps then exchange their sums.
+//
+// Every pass reads all the inputs, which with many rows outweigh its weights and saturate the L2 cache. So
+// neighbouring blocks form pairs, and take turns to fetch a stage's inputs for both.
 
 namespace treadle::cuda {
 namespace {
@@ -38,7 +42,9 @@ struct StageShape {
 struct alignas(kSwizzleBytes) Header {
   RingBarriers ring;
   Barrier inputs_arrived[kMaxStages];
+  Barrier partner_ready[kMaxStages];  ///< For the stages whose inputs this block fetches.
   float squares[kMaxRawRows][kNormWarps];
+  alignas(16) float factors[kFewRows];  ///< Of the rows' norms, for which the main loop has no registers.
 };
 
 struct Arguments {
@@ -46,7 +52,7 @@ struct Arguments {
   Matmul matmul;
   RawRows raw;
   Passes passes;
-  int rows;  ///< That a block has room for.
+  int rows;  ///< That a block has room for: all kFewRows if there are two octets.
 
   constexpr bool weighs() const { return matmul.input.data == nullptr; }
   constexpr bool maps_inputs() const { return passes.bulk_copies && !weighs(); }
@@ -66,14 +72,10 @@ class Worker {
 
   __device__ void run() {
     if (ring_.first_pass() == ring_.end_pass()) return ring_.idle();
-    if (warp_ < kPassWarps) return consume();
-    ring_.fill([&](int stage, int block) {
-      if (args_.maps_inputs()) {
-        fetch_in_bulk(stage, block);
-      } else if (!args_.weighs()) {
-        fetch_plainly(stage, block);
-      }
-    });
+    if (paired()) sync_cluster();  // The partner's barriers are then ready.
+    warp_ < kPassWarps ? consume() : produce();
+    // Neither may end while a copy that it started is on its way to the other.
+    if (paired()) meet_cluster();
   }
 
  private:
@@ -87,16 +89,49 @@ class Worker {
   using Sums = float[kOctets][kTiles][4];
 
   __device__ bool weighs() const { return kOctets == 1 && args_.weighs(); }
+  /// Two octets leave no register for a number that is not known here.
+  __device__ int room_rows() const { return kOctets == 1 ? args_.rows : kFewRows; }
   __device__ uint8_t* raw_inputs() const { return reinterpret_cast<uint8_t*>(&header_ + 1); }
   __device__ Bf16* piece(uint8_t* inputs, int block, int row, int index) const {
     return Inputs{reinterpret_cast<Bf16*>(inputs)}.piece(block * args_.rows + row, index);
   }
 
-  /// Called by one thread.
-  __device__ void fetch_in_bulk(int stage, int first_block) const {
+  __device__ bool paired() const { return args_.passes.paired; }
+  __device__ int fetcher_of(int stage) const { return stage % 2; }
+  __device__ bool fetches_for_pair(int stage) const {
+    return paired() && fetcher_of(stage) == blockIdx.y % 2;
+  }
+
+  __device__ void produce() const {
+    const auto before_weights = [&](const RingCursor& cursor, int block) {
+      if (args_.maps_inputs()) {
+        expect_inputs(cursor.stage, block);
+        if (paired() && !fetches_for_pair(cursor.stage))
+          header_.partner_ready[cursor.stage].arrive_in(fetcher_of(cursor.stage));
+      } else if (!args_.weighs()) {
+        fetch_plainly(cursor.stage, block);
+      }
+    };
+    const auto after_weights = [&](const RingCursor& cursor, int block) {
+      if (!fetches_for_pair(cursor.stage)) return;
+      header_.partner_ready[cursor.stage].wait(cursor.parity);
+      fetch_for_pair(cursor.stage, block);
+    };
+    ring_.fill(before_weights, after_weights);
+    __syncwarp();
+  }
+
+  /// Called by one thread, as is the next. A block without a partner also fetches them.
+  __device__ void expect_inputs(int stage, int first_block) const {
     Barrier& barrier = header_.inputs_arrived[stage];
     barrier.arrive_expecting(kShape.input_bytes(args_.rows));
-    copy_box(ring_.stage(stage), args_.input_map, first_row_, first_block, barrier, evict_normally());
+    if (!paired())
+      copy_box(ring_.stage(stage), args_.input_map, first_row_, first_block, barrier, evict_normally());
+  }
+
+  __device__ void fetch_for_pair(int stage, int first_block) const {
+    copy_box_to_pair(ring_.stage(stage), args_.input_map, first_row_, first_block,
+                     header_.inputs_arrived[stage]);
   }
 
   /// Called by a warp.
@@ -139,69 +174,73 @@ class Worker {
     if (is_elected()) {
 #pragma unroll 1
       for (int stage = 0, block = 0; stage < stages; ++stage) {
-        fetch_in_bulk(stage, block);
+        expect_inputs(stage, block);
+        if (fetches_for_pair(stage)) fetch_for_pair(stage, block);
         block = block + kBlocks < args_.matmul.weights.blocks ? block + kBlocks : 0;
       }
     }
     __syncwarp();
   }
 
+  /// They are there once the copies have been awaited and the warps have met.
+  __device__ void note_factors() const {
+    const int row = threadIdx.x;
+    const float* given = args_.matmul.input.factors;
+    if (row < rows_ && given == nullptr)
+      header_.factors[row] = weighs() ? norm_factor(args_.raw, header_.squares[row]) : 1;
+    if (row < rows_ && given != nullptr && row % 4 == 0)
+      copy_async(&header_.factors[row], given + first_row_ + row);
+    commit_copies();
+  }
+
   __device__ void consume() {
     const int blocks = args_.matmul.weights.blocks;
     const int lane = lane_index();
-    int offsets[kOctets];  // of the lane's row for the first half of the warp's first block
-#pragma unroll
-    for (int octet = 0; octet < kOctets; ++octet) {
-      const int line = warp_ * args_.rows + min(8 * octet + lane % 8, rows_ - 1);
-      offsets[octet] = (line * Inputs::kPieces + (lane / 8 ^ line % 8)) * 16;
-      asm("" : "+r"(offsets[octet]));  // or the compiler works it out again for each stage
-    }
+    const int line = warp_ * room_rows() + min(lane % 8, room_rows() - 1);
+    // Of the lane's first row, for the first half of the warp's first block.
+    int offset = (line * Inputs::kPieces + (lane / 8 ^ line % 8)) * 16;
+    asm("" : "+r"(offset));  // or the compiler works it out again for each stage
     start_inputs();
-    float factors[kOctets];  // of the rows that this warp finishes
-#pragma unroll
-    for (int octet = 0; octet < kOctets; ++octet) {
-      const int row = min(8 * octet + warp_, rows_ - 1);
-      const float* given = args_.matmul.input.factors;
-      factors[octet] = weighs()           ? norm_factor(args_.raw, header_.squares[row])
-                       : given == nullptr ? 1
-                                          : __ldcg(given + first_row_ + row);
-    }
+    note_factors();
 
     for (int pass = ring_.first_pass(); pass < ring_.end_pass(); ++pass) {
-      const int pair = pass * kPairs + lane;
-      const float2 bias = pair_bias(args_.matmul.epilogue, pair);
       Sums sums = {};
 #pragma unroll 1
       for (int first = 0;; first += kBlocks) {
-        multiply_stage(first, offsets, sums);
+        multiply_stage(first, offset, sums);
         if (first + kBlocks >= blocks) break;
         ring_.release_stage();
       }
+      const int pair = pass * kPairs + lane;
+      const float2 bias = pair_bias(args_.matmul.epilogue, pair);
+      await_copies<0>();
       float2 totals[kOctets];
       exchange(sums, totals);
       ring_.release_stage();
 #pragma unroll
       for (int octet = 0; octet < kOctets; ++octet) {
         if (8 * octet + warp_ >= rows_ || lane >= kPairs) break;
-        finish_pair(
-            args_.matmul.epilogue, first_row_ + 8 * octet + warp_, pair,
-            {fmaf(totals[octet].x, factors[octet], bias.x), fmaf(totals[octet].y, factors[octet], bias.y)});
+        const float factor = header_.factors[8 * octet + warp_];
+        finish_pair(args_.matmul.epilogue, first_row_ + 8 * octet + warp_, pair,
+                    {fmaf(totals[octet].x, factor, bias.x), fmaf(totals[octet].y, factor, bias.y)});
       }
       __syncwarp();
     }
   }
 
-  __device__ void multiply_stage(int first_block, const int (&offsets)[kOctets], Sums& sums) const {
+  __device__ void multiply_stage(int first_block, int offset, Sums& sums) const {
     const uint8_t* stage = ring_.await_stage();
     if (args_.maps_inputs()) header_.inputs_arrived[ring_.cursor().stage].wait(ring_.cursor().parity);
-    const int block_bytes = args_.rows * kBlockColumns * sizeof(Bf16);
+    constexpr int kRowBytes = kBlockColumns * sizeof(Bf16);
+    const int block_bytes = room_rows() * kRowBytes;
     const uint8_t* inputs = weighs() ? raw_inputs() + first_block * block_bytes : stage;
 #pragma unroll
     for (int block = 0; block < kBlocks; block += kPassWarps) {
       BlockInput input[kOctets];
 #pragma unroll
       for (int i = 0; i < 2 * kOctets; ++i)
-        load_matrices(input[i / 2][i % 2], inputs + block * block_bytes + (offsets[i / 2] ^ i % 2 * 64));
+        load_matrices(input[i / 2][i % 2],
+                      inputs + block * block_bytes + i / 2 * 8 * kRowBytes + (offset ^ i % 2 * 64));
       // Blocks beyond the last meet zeros, so they only need to be numbers.
       const uint8_t* weights =
           stage + args_.passes.weight_offset +
@@ -254,7 +293,10 @@ template <typename Decoder, int kGrids, int kTiles, int kOctets>
 __global__ void __maxnreg__(kOctets == 1 ? 80 : 88) multiply(const __grid_constant__ Arguments args) {
   extern __shared__ __align__(kSwizzleBytes) uint8_t shared[];
   admit_next_kernel();
-  if (threadIdx.x < kMaxStages) reinterpret_cast<Header*>(shared)->inputs_arrived[threadIdx.x].reset(1);
+  if (auto& header = *reinterpret_cast<Header*>(shared); threadIdx.x < kMaxStages) {
+    header.inputs_arrived[threadIdx.x].reset(1);
+    header.partner_ready[threadIdx.x].reset(1);
+  }
   Worker<Decoder, kGrids, StageShape{kTiles, kOctets, Decoder::kWeightBits == kDenseBits}>(args, shared)
       .run();
 }
@@ -290,7 +332,7 @@ void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw)
   const int all_rows = matmul.epilogue.output.rows;
   if (all_rows == 1 && suits_one_row(weights)) return multiply_one_row(device, matmul, raw);
 
-  Arguments args{.matmul = matmul, .raw = raw, .rows = std::min(all_rows, kFewRows)};
+  Arguments args{.matmul = matmul, .raw = raw, .rows = all_rows > 8 ? kFewRows : all_rows};
   args.matmul.epilogue.ending = choose_ending(matmul.epilogue);
   StageShape shape{.octets = divide_up(args.rows, 8), .dense = weights.bits == kDenseBits};
   shape.tiles = choose_pass_tiles(device, weights, max_pass_tiles(weights.grids), [&](int tiles) {
@@ -298,11 +340,14 @@ void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw)
            (tiles <= 2 && args.rows > 4 ? 2 : 3);
   });
   args.passes = lay_out(device, args, shape);
+  args.passes.paired = args.maps_inputs() && device.processors() % 2 == 0;
   if (args.maps_inputs()) args.input_map = map_inputs(matmul, args.rows, shape.blocks());
 
   // Every decode kernel takes the same share of every processor, even where it has less work.
-  const Launch launch{dim3(divide_up(all_rows, kFewRows), device.processors()), kPassThreads,
-                      device.overlapping_shared_bytes()};
+  const Launch launch{.grid = dim3(divide_up(all_rows, kFewRows), device.processors()),
+                      .threads = kPassThreads,
+                      .shared_bytes = device.overlapping_shared_bytes(),
+                      .cluster = args.passes.paired ? 2 : 1};
   with_decoder_and_grids(weights, [&](auto decoder, auto grids) {
     using Decoder = typename decltype(decoder)::type;
     device.launch(shape.octets == 1 ? kernel_for<Decoder, grids(), 1>(shape.tiles)

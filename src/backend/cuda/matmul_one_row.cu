@@ -126,7 +126,10 @@ __global__ void __maxnreg__(80) multiply(const __grid_constant__ Arguments args)
   if (args.matmul.weights.blocks % (kPassWarps * kWarpBlocks) != 0) clear_ring(args.passes, shared);
   PassRing<kTiles, kPassWarps * kWarpBlocks> ring(args.passes, args.matmul.weights, shared);
   if (ring.first_pass() == ring.end_pass()) return ring.idle();
-  if (warp_index() == kPassWarps) return ring.fill([](int, int) {});
+  if (warp_index() == kPassWarps) {
+    const auto nothing = [](const RingCursor&, int) {};
+    return ring.fill(nothing, nothing);
+  }
   consume<Decoder, kTiles, kWarpBlocks>(args, *reinterpret_cast<Header*>(shared), ring);
 }
 

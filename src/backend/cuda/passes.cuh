@@ -26,6 +26,8 @@ struct Passes {
   int weight_offset;  ///< In a stage, where they lie as [tile][block].
   int window;         ///< The most stages that are on their way before the kernel's turn.
   bool bulk_copies;
+  /// Neighbouring blocks take equally many passes, of which the last may lie beyond the matrix.
+  bool paired = false;
 
   Passes() = default;
   /// Leaves the memory to be laid out.
@@ -72,8 +74,9 @@ class PassRing {
   __device__ PassRing(const Passes& passes, const PackedWeights& weights, uint8_t* shared)
       : passes_(passes), weights_(weights), shared_(shared) {
     const int share = divide_up<int>(passes.count, gridDim.y);
-    first_pass_ = min(passes.count, share * static_cast<int>(blockIdx.y));
-    end_pass_ = min(passes.count, first_pass_ + share);
+    const int leader = static_cast<int>(passes.paired ? blockIdx.y & ~1U : blockIdx.y);
+    first_pass_ = share * static_cast<int>(blockIdx.y);
+    end_pass_ = first_pass_ + max(0, min(share, passes.count - share * leader));
     const int arrivals = passes.bulk_copies ? 1 : kWarp;  // from each warp
     barriers().reset(arrivals, kPassWarps * arrivals);
   }
@@ -94,14 +97,14 @@ class PassRing {
   }
 
   /// Called by the last warp. Weights do not depend on earlier kernels, so it never waits for those. It calls
-  /// `also(stage, first block)` whenever it fills a stage; with bulk copies on one thread, and not the first
-  /// time.
-  template <typename Also>
-  __device__ void fill(Also also) const {
+  /// `also(cursor, first block)` whenever it fills a stage; with bulk copies on one thread, and not the first
+  /// time. With those, `afterwards` is called in the same way once the weights are on their way.
+  template <typename Also, typename Afterwards>
+  __device__ void fill(Also also, Afterwards afterwards) const {
     if (!passes_.bulk_copies) {
       fill_with_plain_copies(also);
     } else if (is_elected()) {
-      fill_with_bulk_copies(also);
+      fill_with_bulk_copies(also, afterwards);
     }
   }
 
@@ -140,8 +143,8 @@ class PassRing {
     return stage(index) + passes_.weight_offset + tile * kBlocks * weights_.block_bytes();
   }
 
-  template <typename Also>
-  __device__ void fill_with_bulk_copies(Also also) const {
+  template <typename Also, typename Afterwards>
+  __device__ void fill_with_bulk_copies(Also also, Afterwards afterwards) const {
     RingBarriers& ring = barriers();
     const uint64_t policy = gridDim.x == 1 ? evict_first() : evict_normally();
     Place place{first_pass_};
@@ -159,8 +162,10 @@ class PassRing {
     }
     for (RingCursor cursor; place.pass < end_pass_; cursor.advance(passes_.stages)) {
       ring.drained[cursor.stage].wait(cursor.parity);
-      also(cursor.stage, place.block);
+      const int block = place.block;
+      also(cursor, block);
       load(cursor.stage);
+      afterwards(cursor, block);
     }
   }
 
@@ -177,7 +182,7 @@ class PassRing {
         for (int tile = 0; tile < kTiles; ++tile)
           copy_async(target(cursor.stage, tile) + offset, source(place, tile) + offset);
       }
-      also(cursor.stage, place.block);
+      also(cursor, place.block);
       ring.filled[cursor.stage].arrive_after_copies();
     }
     commit_copies();

@@ -25,6 +25,17 @@ class Barrier {
     asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address()) : "memory");
   }
 
+  /// Arrives at the same barrier in another block of the cluster.
+  __device__ void arrive_in([[maybe_unused]] int block) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile(
+        "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; "
+        "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(address()),
+        "r"(block)
+        : "memory");
+#endif
+  }
+
   /// Arrives once the thread's earlier calls of `copy_async` have finished.
   __device__ void arrive_after_copies() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");

@@ -67,4 +67,16 @@ __device__ inline void copy_box(void* target, const CUtensorMap& map, int row, i
 #endif
 }
 
+/// The same for both blocks of a cluster of two, with one read. Each block's own barrier counts the bytes.
+__device__ inline void copy_box_to_pair(void* target, const CUtensorMap& map, int row, int block,
+                                        Barrier& barrier) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(target)),
+      "l"(&map), "r"(0), "r"(row), "r"(block), "r"(barrier.address()), "h"(uint16_t{3})
+      : "memory");
+#endif
+}
+
 }  // namespace treadle::cuda
