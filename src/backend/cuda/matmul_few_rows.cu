@@ -13,6 +13,7 @@ namespace treadle::cuda {
 namespace {
 
 constexpr int kMaxRawRows = 2;
+constexpr int kLeastPairedRows = 4;  // With fewer, waiting for the partner costs more than it saves.
 constexpr int kMaxWeighedBytes = 32 << 10;
 constexpr int kSwizzleBytes = 1024;
 
@@ -340,7 +341,7 @@ void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw)
            (tiles <= 2 && args.rows > 4 ? 2 : 3);
   });
   args.passes = lay_out(device, args, shape);
-  args.passes.paired = args.maps_inputs() && device.processors() % 2 == 0;
+  args.passes.paired = args.maps_inputs() && args.rows >= kLeastPairedRows && device.processors() % 2 == 0;
   if (args.maps_inputs()) args.input_map = map_inputs(matmul, args.rows, shape.blocks());
 
   // Every decode kernel takes the same share of every processor, even where it has less work.
