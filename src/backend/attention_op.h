@@ -80,6 +80,10 @@ struct AttentionOp {
   /// So many first pages of each sequence are plain whatever `kv.format` says, and have their own offset.
   int plain_pages = 0;
   size_t plain_page_offset = 0;
+
+  /// As in an encoder. A row's bits must not depend on its neighbours, so only then may a back end use
+  /// arithmetic that is slow for a single row.
+  bool never_decodes = false;
 };
 
 }  // namespace treadle

@@ -72,6 +72,7 @@ void attend(const TowerBlock& block, Step& step, const Tensor& hidden) {
   const Arena::Scope scope(step.arena());
   AttentionOp op = block.attention;
   op.batch = step.batch();
+  op.never_decodes = true;
   op.queries = block.queries(step, hidden);
   op.output = step.activations(op.queries.cols);
   step.backend().attention(op);

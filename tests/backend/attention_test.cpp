@@ -22,6 +22,7 @@ struct Case {
   bool shared = false;           // The result is that of a second layer, which writes nothing.
   int plain_pages = 0;
   bool written_apart = false;  // An op without queries writes the pages, and one without keys reads them.
+  bool never_decodes = false;
   std::function<Sight(int token)> sight_of;
   std::function<int(int axis, int token)> position_of;
 };
@@ -64,7 +65,8 @@ std::vector<std::vector<float>> run(Backend& backend, const Case& test, const Sc
                  .query_growth = test.query_growth,
                  .growth_period = 20,
                  .plain_pages = test.plain_pages,
-                 .plain_page_offset = Mixer::kOffset / 2};
+                 .plain_page_offset = Mixer::kOffset / 2,
+                 .never_decodes = test.never_decodes};
   if (test.norms) {
     op.query_norm = random_rms_norm(constants, dim, 1);
     op.key_norm = random_rms_norm(constants, dim, 2);
@@ -126,6 +128,17 @@ class Attention : public testing::TestWithParam<TestDevice> {
 TEST_P(Attention, HeadSizes) {
   for (const int dim : {16, 32, 64, 80, 96, 128, 256, 512})
     expect_matches_reference({.kv = {2, dim}, .norms = dim % 64 == 0});
+}
+
+TEST_P(Attention, ThatNeverDecodes) {
+  for (const int dim : {16, 24, 64, 72, 128, 256})
+    expect_matches_reference(
+        {.kv = {2, dim}, .written_apart = true, .never_decodes = true, .sight_of = blocks_of(1000)});
+  expect_matches_reference({.kv = {2, 72}, .never_decodes = true, .sight_of = text_and_images},
+                           ragged_schedule());
+  expect_matches_reference({.window = 150, .pinned = 4, .sinks = true, .never_decodes = true},
+                           ragged_schedule());
+  expect_matches_reference({.kv = {2, 64, uniform(8)}, .never_decodes = true});
 }
 
 TEST_P(Attention, GroupSizes) {
@@ -251,6 +264,7 @@ TEST_P(Attention, ARowsBitsDependOnNothingElse) {
   const auto one_thread = GetParam().open(1, true);
   const Case cases[] = {{.heads = 6, .norms = true},
                         {.heads = 6, .window = 150},
+                        {.kv = {2, 72}, .window = 300, .never_decodes = true},
                         {.window = 150, .pinned = 4, .sinks = true},
                         {.kv = {2, 64, uniform(4)}, .plain_pages = 1},
                         {.kv = {1, 128, uniform(8)}, .window = 150},

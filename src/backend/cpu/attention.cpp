@@ -180,6 +180,10 @@ const std::byte* Attention::first_keys(const AttentionOp& op, const Task& task) 
 void Attention::attend(const AttentionOp& op, size_t index, int thread) const {
   const Task& task = tasks_[index];
   const Block& block = blocks_[task.block];
+  const KernelSet& kernels = context_.kernels;
+  const bool in_bulk = op.never_decodes && kernels.attend_in_bulk != nullptr && !is_packed(op.kv) &&
+                       op.kv.head_dim <= kMaxBulkHeadDim;
+  const auto attend_to_piece = in_bulk ? kernels.attend_in_bulk : kernels.attend;
   Query queries[kBlockQueries];
   const auto attend_to = [&](int piece, int first_result) {
     const bool pinned = block.pinned && piece == 0;
@@ -190,12 +194,12 @@ void Attention::attend(const AttentionOp& op, size_t index, int thread) const {
     const Task next = block.first_partial < 0 && piece + 1 < block.pieces
                           ? Task{task.block, piece + 1}
                           : tasks_[std::min(index + 1, tasks_.size() - 1)];
-    context_.kernels.attend({cache_of(op, *block.span, block.kv_head),
-                             pinned ? 0 : block.first_piece + piece,
-                             {queries, static_cast<size_t>(block.queries)},
-                             op.scale,
-                             first_keys(op, next)},
-                            partial(op, first_result));
+    attend_to_piece({cache_of(op, *block.span, block.kv_head),
+                     pinned ? 0 : block.first_piece + piece,
+                     {queries, static_cast<size_t>(block.queries)},
+                     op.scale,
+                     first_keys(op, next)},
+                    partial(op, first_result));
   };
   if (block.first_partial >= 0)
     return attend_to(task.piece, block.first_partial + task.piece * block.queries);
@@ -206,7 +210,7 @@ void Attention::attend(const AttentionOp& op, size_t index, int thread) const {
   for (int piece = 1; piece < block.pieces; ++piece) {
     attend_to(piece, latest);
     for (int i = 0; i < block.queries; ++i) {
-      context_.kernels.merge(*partial(op, sums + i), *partial(op, latest + i), op.kv.head_dim);
+      kernels.merge(*partial(op, sums + i), *partial(op, latest + i), op.kv.head_dim);
     }
   }
   write_output(op, block, partial(op, sums));

@@ -37,6 +37,8 @@ struct Query {
   int end;
 };
 
+constexpr int kMaxBulkHeadDim = 128;
+
 /// Some queries' attention over one piece. Their ranges rise and leave no gap.
 struct PieceWork {
   KvHead head;
@@ -125,6 +127,9 @@ struct KernelSet {
   /// Tokens of one head that share a run of 32 may share words, so only one thread may write them.
   void (*cache_token)(const KvHead& head, int token, const float* key, const float* value);
   void (*attend)(const PieceWork& work, PartialAttention* results);
+  /// If set, it is quicker with many queries and slower with few, and rounds differently. It takes plain
+  /// pages and heads of up to kMaxBulkHeadDim.
+  void (*attend_in_bulk)(const PieceWork& work, PartialAttention* results) = nullptr;
   void (*merge)(PartialAttention& sum, const PartialAttention& piece, int dim);
 
   ValueRange (*range_of)(std::span<const float> values);

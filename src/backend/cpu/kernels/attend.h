@@ -33,6 +33,41 @@ class Lookahead {
   const Stretch* last_;
 };
 
+/// Makes them those of no tokens, in their first `width` values.
+TREADLE_INLINE void clear_partials(PartialAttention* results, size_t count, int width, int stride) {
+  for (; count > 0; --count, results += stride) {
+    *results = {-FLT_MAX, 0};
+    for (int i = 0; i < width; i += kLanes) store(results->values() + i, F32{});
+  }
+}
+
+/// Turns a query's scores for the piece that starts at `origin` into weights, from its token `first`, a
+/// multiple of kLanes, up to `end`. Returns the head of its partial attention.
+TREADLE_INLINE PartialAttention weigh_scores(const Query& query, int origin, int first, int end,
+                                             float* weights) {
+  const int seen_begin = query.begin - origin;
+  const int seen_end = query.end - origin;
+  F32 highest = splat(-FLT_MAX);
+  for (int i = first; i < end; i += kLanes) {
+    F32 scores = load(weights + i);
+    if (i < seen_begin || i + kLanes > seen_end) {
+      const I32 tokens = lane_numbers() + i;
+      scores = tokens >= seen_begin ? scores : splat(-INFINITY);
+      scores = tokens < seen_end ? scores : splat(-INFINITY);
+      store(weights + i, scores);
+    }
+    highest = max(scores, highest);
+  }
+  const float largest = max_of_lanes(highest);
+  F32 total{};
+  for (int i = first; i < end; i += kLanes) {
+    const F32 weight = exp2((load(weights + i) - largest) * std::numbers::log2e_v<float>);
+    store(weights + i, weight);
+    total += weight;
+  }
+  return {largest, sum_of_lanes(total)};
+}
+
 /// Attention of up to kRows queries over one piece. A token that a query does not see weighs exactly zero,
 /// so the query's bits do not depend on its neighbours.
 template <int kRows>
@@ -46,17 +81,16 @@ class PieceAttention {
         end_(std::min(origin_ + kPieceTokens, queries.back().end)) {}
 
   void run(float scale, const std::byte* next_keys, PartialAttention* results) {
-    const int count = static_cast<int>(queries_.size());
     const int stride = PartialAttention::stride(head_.dim);
-    for (int row = 0; row < count; ++row) {
-      PartialAttention& result = results[row * stride];
-      result = {-FLT_MAX, 0};
-      for (int i = 0; i < round_up(head_.dim, kWidth); i += kLanes) store(result.values() + i, F32{});
-    }
+    clear_partials(results, queries_.size(), round_up(head_.dim, kWidth), stride);
     if (begin_ >= end_) return;
     Lookahead lookahead = plan_reads(next_keys);
     score(scale, lookahead);
-    for (int row = 0; row < kRows; ++row) weigh(row, results[query_of(row) * stride]);
+    for (int row = 0; row < kRows; ++row) {
+      results[query_of(row) * stride] =
+          weigh_scores(queries_[query_of(row)], origin_, (begin_ - origin_) / kLanes * kLanes, end_ - origin_,
+                       weights_ + row * kRowStride);
+    }
     mix(results, lookahead);
   }
 
@@ -149,34 +183,6 @@ class PieceAttention {
       const PackedReader keys(head_.layout->keys, head_.keys(page), upcoming_[page - first_page()].begin);
       score_packed(product, keys, head_.dim, slots_in(page), weights_of(page));
     }
-  }
-
-  /// Turns a row's scores into weights.
-  void weigh(int row, PartialAttention& result) {
-    const int seen_begin = queries_[query_of(row)].begin - origin_;
-    const int seen_end = queries_[query_of(row)].end - origin_;
-    const int first = (begin_ - origin_) / kLanes * kLanes;
-    const int end = end_ - origin_;
-    float* weights = weights_ + row * kRowStride;
-    F32 highest = splat(-FLT_MAX);
-    for (int i = first; i < end; i += kLanes) {
-      F32 scores = load(weights + i);
-      if (i < seen_begin || i + kLanes > seen_end) {
-        const I32 tokens = lane_numbers() + i;
-        scores = tokens >= seen_begin ? scores : splat(-INFINITY);
-        scores = tokens < seen_end ? scores : splat(-INFINITY);
-        store(weights + i, scores);
-      }
-      highest = max(scores, highest);
-    }
-    const float largest = max_of_lanes(highest);
-    F32 total{};
-    for (int i = first; i < end; i += kLanes) {
-      const F32 weight = exp2((load(weights + i) - largest) * std::numbers::log2e_v<float>);
-      store(weights + i, weight);
-      total += weight;
-    }
-    result = {largest, sum_of_lanes(total)};
   }
 
   /// Adds to kParts vectors of each output, from the dimension `first` on.
