@@ -74,6 +74,9 @@ TEST_F(Library, TokensSayWhetherTheyWereDrafted) {
 }
 
 TEST_F(Library, TheLockedMemoryLimitLocksAndUnlocks) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "buffers come from the sanitizer's heap, which is not the one that is locked";
+#endif
   constexpr size_t kLimit = size_t{2} << 20;
   EXPECT_EQ(model_.set_locked_memory_limit(kLimit), 0);
   EXPECT_EQ(model_.stats().locked_bytes, kLimit);

@@ -229,8 +229,9 @@ TEST(CodecFiles, FaultsAreNamed) {
     save_as_safetensors(folder / "codec.safetensors",
                         [&](auto& entry) { entry.name += entry.name == name ? "s" : ""; });
     EXPECT_TRUE(fails_with(load(folder.path()), {name, "is missing"}));
-    save_as_safetensors(folder / "codec.safetensors",
-                        [&](auto& entry) { entry.shape[1] -= entry.name == name ? 1 : 0; });
+    save_as_safetensors(folder / "codec.safetensors", [&](auto& entry) {
+      if (entry.name == name) --entry.shape[1];
+    });
     EXPECT_TRUE(fails_with(load(folder.path()), {"codec.safetensors", name}));
   }
 }
