@@ -8,9 +8,11 @@ namespace treadle::cpu {
 namespace {
 
 /// The queries that share a piece while it is in the cache.
-constexpr int kBlockQueries = 64;
+constexpr int kUsualBlockQueries = 64;
+/// In bulk they also share its conversion.
+constexpr int kMostBlockQueries = 128;
 /// Each thread keeps a block's running sums and its latest piece.
-constexpr int kThreadPartials = 2 * kBlockQueries;
+constexpr int kThreadPartials = 2 * kMostBlockQueries;
 /// Bounds the memory for pieces that run as separate tasks.
 constexpr int kMaxSplitPartials = 16384;
 
@@ -29,6 +31,11 @@ bool is_packed(const KvShape& shape) {
 /// With TurboQuant all of attention runs on transformed heads, in plain pages too, which changes no score.
 bool is_scrambled(const AttentionOp& op) {
   return op.kv.format.scheme == KvFormat::Scheme::turboquant;
+}
+
+bool is_in_bulk(const AttentionOp& op, const KernelSet& kernels) {
+  return op.never_decodes && kernels.attend_in_bulk != nullptr && !is_packed(op.kv) &&
+         op.kv.head_dim <= kMaxBulkHeadDim;
 }
 
 /// The first row from `row` on whose token shares no word of a page with the row before it.
@@ -143,12 +150,13 @@ int Attention::plan(const AttentionOp& op) {
   tasks_.clear();
   split_blocks_.clear();
   const int own_partials = context_.pool.size() * kThreadPartials;
+  const int block_queries = is_in_bulk(op, context_.kernels) ? kMostBlockQueries : kUsualBlockQueries;
   int split_partials = 0;
   for (int kv_head = 0; kv_head < op.kv.heads; ++kv_head) {
     for (const Span& span : std::span(op.batch.spans, op.batch.span_count)) {
       const int queries = span.rows * group_size(op);
-      for (int first = 0; first < queries; first += kBlockQueries) {
-        const int count = std::min(kBlockQueries, queries - first);
+      for (int first = 0; first < queries; first += block_queries) {
+        const int count = std::min(block_queries, queries - first);
         const Query last = query_of(op, span, kv_head, first + count - 1);
         const bool pinned = op.pinned > 0 && last.begin > 0;
         const int first_piece = query_of(op, span, kv_head, first).begin / kPieceTokens - (pinned ? 1 : 0);
@@ -181,10 +189,8 @@ void Attention::attend(const AttentionOp& op, size_t index, int thread) const {
   const Task& task = tasks_[index];
   const Block& block = blocks_[task.block];
   const KernelSet& kernels = context_.kernels;
-  const bool in_bulk = op.never_decodes && kernels.attend_in_bulk != nullptr && !is_packed(op.kv) &&
-                       op.kv.head_dim <= kMaxBulkHeadDim;
-  const auto attend_to_piece = in_bulk ? kernels.attend_in_bulk : kernels.attend;
-  Query queries[kBlockQueries];
+  const auto attend_to_piece = is_in_bulk(op, kernels) ? kernels.attend_in_bulk : kernels.attend;
+  Query queries[kMostBlockQueries];
   const auto attend_to = [&](int piece, int first_result) {
     const bool pinned = block.pinned && piece == 0;
     for (int i = 0; i < block.queries; ++i) {
@@ -205,7 +211,7 @@ void Attention::attend(const AttentionOp& op, size_t index, int thread) const {
     return attend_to(task.piece, block.first_partial + task.piece * block.queries);
 
   const int sums = thread * kThreadPartials;
-  const int latest = sums + kBlockQueries;
+  const int latest = sums + kMostBlockQueries;
   attend_to(0, sums);
   for (int piece = 1; piece < block.pieces; ++piece) {
     attend_to(piece, latest);

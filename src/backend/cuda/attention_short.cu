@@ -487,7 +487,7 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constan
 }
 
 void plan_prefetch(Device& device, Arguments& args) {
-  constexpr int64_t kBytesEach = 96 << 10;
+  constexpr int64_t kBytesEach = 128 << 10;
   constexpr int kBytesPerCycle = 14;
   // With more rows the projection before is still reading its weights, and would be held up.
   constexpr int kMostRows = 8;

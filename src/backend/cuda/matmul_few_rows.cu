@@ -205,6 +205,9 @@ class Worker {
     note_factors();
 
     for (int pass = ring_.first_pass(); pass < ring_.end_pass(); ++pass) {
+      const int pair = pass * kPairs + lane;
+      // Fetched early where registers allow. Even without a bias that brings in the epilogue's constants.
+      float2 bias = kOctets == 1 ? pair_bias(args_.matmul.epilogue, pair) : float2{};
       Sums sums = {};
 #pragma unroll 1
       for (int first = 0;; first += kBlocks) {
@@ -212,8 +215,7 @@ class Worker {
         if (first + kBlocks >= blocks) break;
         ring_.release_stage();
       }
-      const int pair = pass * kPairs + lane;
-      const float2 bias = pair_bias(args_.matmul.epilogue, pair);
+      if (kOctets > 1) bias = pair_bias(args_.matmul.epilogue, pair);
       await_copies<0>();
       float2 totals[kOctets];
       exchange(sums, totals);
