@@ -20,19 +20,19 @@ under_sanitizers() {
 }
 
 build_for_pytest() {
-  scripts/setup.sh "$@"
-  scripts/build.sh
+  scripts/setup.sh test "$@"
+  scripts/build.sh "${with_python[@]}"
 }
 
 run_part() {
   case $1 in
     ci) .ci/run ;;
     soak)
-      build_for_pytest test
+      build_for_pytest
       TREADLE_SOAK_REQUESTS=100000 .venv-test/bin/python -m pytest -q -s tests/soak
       ;;
     faults)
-      build_for_pytest test
+      build_for_pytest
       TREADLE_FAULT_PLACES=1000 .venv-test/bin/python -m pytest -q tests/cli/test_disk_faults.py
       ;;
     browser)
@@ -40,7 +40,7 @@ run_part() {
       .venv-browser/bin/python -m pytest -q tests/browser
       ;;
     deploy)
-      build_for_pytest test deploy
+      build_for_pytest deploy
       .venv-test/bin/python -m pytest -q tests/deploy
       ;;
     packages) scripts/check-packages.sh ;;
