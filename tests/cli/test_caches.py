@@ -75,7 +75,7 @@ def pages_of(path):
     ("name", "model"),
     [
         ("version-1", "goldens/llama"),
-        ("version-1-gemma4", "cli/stored/gemma4"),
+        ("version-1-gemma4", "media_goldens/gemma4"),
         ("version-1-qwen3_5", "media_goldens/qwen3_5"),
     ],
 )

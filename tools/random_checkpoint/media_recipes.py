@@ -201,22 +201,19 @@ def mistral3() -> Recipe:
 MEDIA_RECIPES = {
     "gemma3": gemma3(),
     # As E2B is: clipped towers with more layers than the language model has keys, and per-layer embeddings.
-    "gemma4": replace(
-        gemma4_with(
-            "gemma4",
-            gemma4(
-                num_hidden_layers=4,
-                intermediate_size=32,
-                layer_types=[SLIDING, FULL, SLIDING, FULL],
-                num_kv_shared_layers=2,
-                hidden_size_per_layer_input=32,
-                vocab_size_per_layer_input=320,
-            ),
-            GEMMA4_TOWER | {"num_hidden_layers": 3, "use_clipped_linears": True},
-            CONFORMER,
-            feature_size=24,
+    "gemma4": gemma4_with(
+        "gemma4",
+        gemma4(
+            num_hidden_layers=4,
+            intermediate_size=32,
+            layer_types=[SLIDING, FULL, SLIDING, FULL],
+            num_kv_shared_layers=2,
+            hidden_size_per_layer_input=32,
+            vocab_size_per_layer_input=320,
         ),
-        writing_norms=r"language_model\..*\.post_\w+norm\.weight$",
+        GEMMA4_TOWER | {"num_hidden_layers": 3, "use_clipped_linears": True},
+        CONFORMER,
+        feature_size=24,
     ),
     # As the large models are, with a window shorter than an image.
     "gemma4_large": gemma4_with(

@@ -47,8 +47,6 @@ class Recipe:
     fused_experts: bool = False
     author: Literal["transformers", "mlx-lm"] = "transformers"
     outliers: bool = False
-    # A pattern for the norms through which the text model's branches write into the residual stream.
-    writing_norms: str | None = None
     mlx: MlxQuantization | None = None
     media: Media | None = None
 

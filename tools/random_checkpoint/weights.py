@@ -63,20 +63,13 @@ def randomise(model: nn.Module) -> None:
 
 
 @torch.no_grad()
-def weaken(model: nn.Module, pattern: str) -> None:
-    """For norms that follow a branch, and so undo the gain of its last projection."""
-    for name, parameter in model.named_parameters():
-        if re.search(pattern, name):
-            parameter.mul_(RESIDUAL_GAIN)
-
-
-@torch.no_grad()
 def balance_towers(model: nn.Module) -> None:
     """Gives a patch's pixels and its position similar shares in its embedding, and makes every clamp bite."""
     for name, parameter in model.named_parameters():
         if name.endswith(("position_embedding_table", "pos_embedding")):
             parameter.normal_(std=0.5)
-    weaken(model, TOWER_WRITERS)
+        elif re.search(TOWER_WRITERS, name):
+            parameter.mul_(RESIDUAL_GAIN)
     for name, buffer in model.named_buffers():
         if name.endswith(("put_min", "put_max")):
             buffer.uniform_(1.2, 2.4).mul_(-1 if name.endswith("min") else 1)

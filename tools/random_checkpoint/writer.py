@@ -15,7 +15,7 @@ from .media_golden import write_media_golden
 from .outliers import add_outliers
 from .recipe import Recipe
 from .tokenizer import TOKEN_IDS, write_tokenizer
-from .weights import balance_towers, randomise, weaken
+from .weights import balance_towers, randomise
 
 
 def respell_config(path: Path, recipe: Recipe) -> None:
@@ -47,8 +47,6 @@ def write_with_transformers(recipe: Recipe, folder: Path, tokens: Tokens) -> Non
         randomise(model)
         if recipe.media:
             balance_towers(model)
-        if recipe.writing_norms:
-            weaken(model, recipe.writing_norms)
         if recipe.outliers:
             add_outliers(model, torch.tensor(tokens).long())
     model.to(getattr(torch, recipe.dtype)).save_pretrained(
