@@ -45,6 +45,12 @@ std::unique_ptr<Readback> Backend::read_back(const void* source, size_t bytes) {
   return std::make_unique<FinishedReadback>(std::move(copy));
 }
 
+std::span<const Sample> Backend::sample_late(const SampleOp& op, const LateSettings& late) {
+  late.complete(late.awaited.bytes());
+  sample(op);
+  return samples();
+}
+
 Buffer Backend::allocate(size_t bytes) {
   if (bytes == 0) return {};
   if (make_room_) make_room_(bytes);

@@ -128,6 +128,8 @@ class Backend {
   virtual void sample(const SampleOp& op) = 0;
   /// The results of the latest `sample`, valid until the next. Does not wait for work queued after it.
   virtual std::span<const Sample> samples() = 0;
+  /// Both of those. Where ops are queued, the caller waits only once, for the results.
+  virtual std::span<const Sample> sample_late(const SampleOp& op, const LateSettings& late);
 
   /// Runs `ops`, or a recording of an earlier run with the same key. `ops` may call only the ops of a forward
   /// pass, and `allocate` on its first run with this key.

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <span>
 
+#include "backend/readback.h"
+#include "core/function_ref.h"
 #include "core/tensor.h"
 
 namespace treadle {
@@ -50,6 +52,7 @@ struct SampleRow {
   std::span<const uint32_t> allowed;
   const int32_t* guess = nullptr;  ///< In the back end's memory: a token to compare with the one chosen.
   bool skipped = false;  ///< The row's logits and token stay as they are, and its Sample means nothing.
+  bool late = false;     ///< Its LateSettings may still change it.
 };
 
 struct ScoredToken {
@@ -73,6 +76,16 @@ struct SampleOp {
   /// If set, receives in the back end's memory the chance with which each token was drawn. At temperature 0
   /// that is its probability under the raw logits. Not for forced tokens.
   float* chances = nullptr;
+};
+
+/// For rows whose settings depend on tokens that are still on their way to the host.
+struct LateSettings {
+  static constexpr int kMoreAdjustments = 16;
+
+  const Readback& awaited;
+  /// Gets those bytes, perhaps on another thread, where it must not use the back end. It may rewrite each
+  /// late row, with any mask, and with up to kMoreAdjustments more adjustments than it had.
+  FunctionRef<void(std::span<const std::byte>)> complete;
 };
 
 }  // namespace treadle

@@ -14,10 +14,16 @@ struct Draw {
   int first;                    // Its first row in the sampling.
   std::vector<int32_t> drafts;  // As in its input, unless the host has read them.
   int accepted = 0;             // Which is also the row that is due.
-  int drawn = 0;
   bool open = true;
-  Foresight foresight;  // Of the last rows that were drawn.
+  bool cut_short = false;  // No token follows its last accepted draft.
+  Foresight foresight;     // Of the rows that were drawn with the one that is due.
+
+  Sequence& sequence() const { return *turn->sequence; }
+  /// The drafts that stay in the cache. The last token that a sequence has is always fed by the next step.
+  int kept() const { return accepted - (cut_short ? 1 : 0); }
 };
+
+static_assert(kMostDrafts <= LateSettings::kMoreAdjustments);
 
 class TokenDecoding : public Decoding {
  public:
@@ -53,10 +59,12 @@ class TokenDecoding : public Decoding {
   void conclude(Turns turns, const Tensor& all_logits) override {
     std::vector<Draw> draws;
     int rows = 0;
-    const std::vector<int32_t> fetched = std::exchange(drafts_, {}).get();
     for (const Turn* turn : turns) {
+      const std::vector<int32_t>& tokens = turn->input.tokens;
       if (turn->input.outputs > 0)
-        draws.push_back({turn, std::exchange(rows, rows + turn->input.outputs), drafts_of(*turn, fetched)});
+        draws.push_back({turn,
+                         std::exchange(rows, rows + turn->input.outputs),
+                         {tokens.end() - turn->proposed, tokens.end()}});
     }
     if (rows > 0) {
       const Tensor logits = all_logits.slice_rows(turns[0]->first_output, rows);
@@ -87,85 +95,114 @@ class TokenDecoding : public Decoding {
     return tools_.settings.run_ahead && !sequence.job.wants_logits;
   }
 
-  /// Drafts that penalties or masks depend on come to the host while the device is busy checking them.
-  void fetch_drafts(Turns turns) {
-    drafts_ = {};
-    int32_t places = 0;
-    for (const Turn* turn : turns) {
-      if (!draws_ahead(*turn->sequence) || !Foresight::depends_on_tokens(*turn->sequence)) continue;
-      for (const int32_t draft : std::span(turn->input.tokens).last(turn->proposed))
-        places = std::max(places, ~draft + 1);
-    }
-    if (places > 0) drafts_.append(tools_.backend.read_back(tools_.chosen, places * sizeof(int32_t)));
+  /// The drafts that a turn's penalties or masks depend on.
+  std::span<const int32_t> decisive_drafts(const Turn& turn) const {
+    const bool matter = draws_ahead(*turn.sequence) && Foresight::depends_on_tokens(*turn.sequence);
+    return std::span(turn.input.tokens).last(matter ? turn.proposed : 0);
   }
 
-  static std::vector<int32_t> drafts_of(const Turn& turn, std::span<const int32_t> fetched) {
-    std::vector<int32_t> drafts(turn.input.tokens.end() - turn.proposed, turn.input.tokens.end());
-    for (int32_t& draft : drafts) {
-      if (draft < 0 && ~draft < std::ssize(fetched)) draft = fetched[~draft];
+  /// They come to the host while the device is busy checking them.
+  void fetch_drafts(Turns turns) {
+    int32_t places = 0;
+    for (const Turn* turn : turns) {
+      for (const int32_t draft : decisive_drafts(*turn)) places = std::max(places, ~draft + 1);
     }
-    return drafts;
+    drafts_ = places > 0 ? tools_.backend.read_back(tools_.chosen, places * sizeof(int32_t)) : nullptr;
   }
 
   void draw_plainly(std::span<Draw> draws, const Tensor& logits) {
-    sample(draws, logits);
+    std::vector<SampleRow> settings(logits.rows);
+    for (Draw& draw : draws) {
+      show_logits(draw, logits);
+      settle_rows(draw, settings);
+    }
+    tools_.backend.sample({logits, settings, tools_.chosen});
     for (const Draw& draw : draws) drawing_.emplace_back(draw.turn->sequence)->pending_row = draw.first;
     if (!tools_.settings.run_ahead) collect();
   }
 
   void verify(std::span<Draw> draws, const Tensor& logits) {
     while (std::ranges::any_of(draws, &Draw::open)) {
-      sample(draws, logits);
-      const std::span<const Sample> samples = tools_.backend.samples();
-      for (Draw& draw : draws) deliver(draw, samples);
+      const std::span<const Sample> samples = sample_round(draws, logits);
       for (Draw& draw : draws) {
-        if (draw.open && draw.accepted < draw.drawn) undraw(draw, logits);
+        if (draw.open) deliver(draw, samples);
       }
     }
     std::vector<SpanInput> tentative;
     for (const Draw& draw : draws) {
       if (draw.turn->input.tentative > 0)
-        tentative.emplace_back(draw.turn->input).tentative = draw.turn->proposed - draw.accepted;
+        tentative.emplace_back(draw.turn->input).tentative = draw.turn->proposed - draw.kept();
     }
     if (!tentative.empty()) tools_.runner.settle(tentative);
     for (const Draw& draw : draws) {
       if (draw.turn->proposed == 0) continue;
-      tools_.scheduler.commit(*draw.turn->sequence, draw.accepted);
+      tools_.scheduler.commit(draw.sequence(), draw.kept());
       speculator_->record_verdict(*draw.turn, draw.accepted);
     }
   }
 
-  /// Queues the draw of each row that is due, and of those after it where possible.
-  void sample(std::span<Draw> draws, const Tensor& logits) {
+  /// Draws each row that is due, and those after it where possible.
+  std::span<const Sample> sample_round(std::span<Draw> draws, const Tensor& logits) {
+    const std::unique_ptr<Readback> drafts = std::move(drafts_);
     std::vector<SampleRow> settings(logits.rows, {.skipped = true});
+    std::vector<Draw*> late;
     for (Draw& draw : draws) {
       if (!draw.open) continue;
-      const SharedSequence& sequence = draw.turn->sequence;
-      tools_.delivery.show_logits(sequence, sequence->length(),
-                                  logits.slice_rows(draw.first + draw.drawn, 1));
-      SampleRow row;
-      draw.foresight = {};
-      tools_.delivery.guarded(sequence, [&] {
-        if (draws_ahead(*sequence)) draw.foresight = {*sequence, std::span(draw.drafts).subspan(draw.drawn)};
-        row = sequence->sampler.row_after(sequence->tokens);
-        row.top_logprobs = sequence->job.top_logprobs;
-        row.allowed = sequence->job.listener->allowed_tokens();
-      });
-      for (int ahead = 0; ahead <= draw.foresight.rows(); ++ahead, ++draw.drawn) {
-        SampleRow& setting = settings[draw.first + draw.drawn];
-        setting = ahead == 0 ? row : draw.foresight.row(ahead - 1, row);
-        if (const int32_t draft = draft_after(draw, draw.drawn); draft < 0)
-          setting.guess = tools_.chosen + ~draft;
+      show_logits(draw, logits);
+      if (drafts && !decisive_drafts(*draw.turn).empty()) {
+        SampleRow row = draw.sequence().sampler.row_after(draw.sequence().tokens);
+        row.late = true;
+        std::fill_n(settings.begin() + draw.first, draw.turn->input.outputs, row);
+        late.push_back(&draw);
+      } else {
+        settle_rows(draw, settings);
       }
     }
-    tools_.backend.sample({logits, settings, tools_.chosen});
+    const SampleOp op{logits, settings, tools_.chosen};
+    if (!drafts) {
+      tools_.backend.sample(op);
+      return tools_.backend.samples();
+    }
+    const auto complete = [&](std::span<const std::byte> chosen) {
+      for (Draw* draw : late) {
+        for (int32_t& draft : draw->drafts) {
+          if (draft < 0) draft = reinterpret_cast<const int32_t*>(chosen.data())[~draft];
+        }
+        std::fill_n(settings.begin() + draw->first, draw->turn->input.outputs, SampleRow{.skipped = true});
+        settle_rows(*draw, settings);
+      }
+    };
+    return tools_.backend.sample_late(op, {*drafts, complete});
   }
 
-  /// Delivers the rows that have been drawn, up to the first whose token differs from the draft, or whose
-  /// mask was guessed wrongly.
+  void show_logits(const Draw& draw, const Tensor& logits) const {
+    tools_.delivery.show_logits(draw.turn->sequence, draw.sequence().length(),
+                                logits.slice_rows(draw.first + draw.accepted, 1));
+  }
+
+  /// Sets the row that is due, and those that can be foreseen. It does not use the back end.
+  void settle_rows(Draw& draw, std::span<SampleRow> settings) const {
+    Sequence& sequence = draw.sequence();
+    SampleRow row;
+    tools_.delivery.guarded(draw.turn->sequence, [&] {
+      if (draws_ahead(sequence)) draw.foresight = {sequence, draw.drafts};
+      row = sequence.sampler.row_after(sequence.tokens);
+      row.top_logprobs = sequence.job.top_logprobs;
+      row.allowed = sequence.job.listener->allowed_tokens();
+    });
+    for (int ahead = 0; ahead <= draw.foresight.rows(); ++ahead) {
+      SampleRow& setting = settings[draw.first + draw.accepted + ahead];
+      setting = ahead == 0 ? row : draw.foresight.row(ahead - 1, row);
+      if (const int32_t draft = draft_after(draw, draw.accepted + ahead); draft < 0)
+        setting.guess = tools_.chosen + ~draft;
+    }
+  }
+
+  /// Delivers the rows that have been drawn, up to the first whose token differs from the draft. A row whose
+  /// mask was not foreseen is left to the next step, as drawing it again would be a second wait.
   void deliver(Draw& draw, std::span<const Sample> samples) const {
     const SharedSequence& sequence = draw.turn->sequence;
-    while (draw.open && draw.accepted < draw.drawn && had_its_mask(draw)) {
+    while (draw.open) {
       Sample sample = samples[draw.first + draw.accepted];
       const int32_t draft = draft_after(draw, draw.accepted);
       const bool right = !sequence->ended && (draft < 0 ? sample.guessed : draft == sample.chosen.token);
@@ -173,30 +210,22 @@ class TokenDecoding : public Decoding {
       tools_.delivery.deliver(sequence, sample);
       draw.accepted += right ? 1 : 0;
       draw.open = right && !sequence->ended;
+      if (!draw.open || !draws_ahead(*sequence)) return;
+      draw.cut_short = !was_foreseen(draw);
+      draw.open = !draw.cut_short;
     }
   }
 
-  /// Of the row that is due.
-  bool had_its_mask(const Draw& draw) const {
-    const SharedSequence& sequence = draw.turn->sequence;
-    const int foreseen = draw.accepted - (draw.drawn - draw.foresight.rows());
-    bool right = true;
-    if (foreseen >= 0) {
-      tools_.delivery.guarded(sequence, [&] {
-        right = draw.foresight.guessed_mask(foreseen, sequence->job.listener->allowed_tokens());
+  /// Of the row that is due, which follows a draft.
+  bool was_foreseen(const Draw& draw) const {
+    bool right = false;
+    if (draw.accepted <= draw.foresight.rows()) {
+      tools_.delivery.guarded(draw.turn->sequence, [&] {
+        right =
+            draw.foresight.guessed_mask(draw.accepted - 1, draw.sequence().job.listener->allowed_tokens());
       });
     }
     return right;
-  }
-
-  /// Makes the logits of the undelivered rows again, as drawing may have overwritten them.
-  void undraw(Draw& draw, const Tensor& logits) const {
-    const int due = draw.turn->first_row + draw.turn->rows - 1 + draw.accepted;
-    tools_.runner.visit_logits(due, draw.drawn - draw.accepted, [&](int offset, const Tensor& fresh) {
-      tools_.backend.copy(logits.row<float>(draw.first + draw.accepted + offset), fresh.data,
-                          sizeof(float) * fresh.rows * fresh.stride);
-    });
-    draw.drawn = draw.accepted;
   }
 
   /// The draft that one of a turn's rows of logits has to confirm; for the last, a token that does not exist.
@@ -207,7 +236,7 @@ class TokenDecoding : public Decoding {
   DecodingTools tools_;
   std::unique_ptr<Speculator> speculator_;
   std::vector<SharedSequence> drawing_;  // Whose tokens the back end is drawing.
-  Pending<int32_t> drafts_;              // The start of `chosen`, in a round that needs it.
+  std::unique_ptr<Readback> drafts_;     // The start of `chosen`, in a round that needs it.
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <future>
 #include <limits>
 #include <map>
 
@@ -28,7 +29,7 @@ struct FaultPlan {
   void heal() { set(kNever, 0); }
 
   std::atomic<int> calls = 0;
-  std::atomic<int> verdicts = 0;  ///< Times that the host has waited for samples.
+  std::atomic<int> waits = 0;  ///< Times that the host would have waited for a GPU.
   std::atomic<int> first = kNever;
   std::atomic<int> length = 0;
 };
@@ -56,7 +57,13 @@ class FailingBackend : public Backend {
   }
 
   void upload(void* to, const void* from, size_t bytes) override { device().upload(to, from, bytes); }
-  void download(void* to, const void* from, size_t bytes) override { device().download(to, from, bytes); }
+  void download(void* to, const void* from, size_t bytes) override {
+    ++plan_.waits;
+    device().download(to, from, bytes);
+  }
+  std::unique_ptr<Readback> read_back(const void* from, size_t bytes) override {
+    return std::make_unique<CountedReadback>(device().read_back(from, bytes), plan_);
+  }
   void copy(void* to, const void* from, size_t bytes) override { device().copy(to, from, bytes); }
   void embed(const EmbedOp& op) override { device().embed(op); }
   void linear(const LinearOp& op) override { device().linear(op); }
@@ -69,11 +76,32 @@ class FailingBackend : public Backend {
   void linear_attention(const LinearAttentionOp& op) override { device().linear_attention(op); }
   void sample(const SampleOp& op) override { device().sample(op); }
   std::span<const Sample> samples() override {
-    ++plan_.verdicts;
+    ++plan_.waits;
     return device().samples();
+  }
+  std::span<const Sample> sample_late(const SampleOp& op, const LateSettings& late) override {
+    const std::span<const std::byte> arrived =
+        static_cast<const CountedReadback&>(late.awaited).copy->bytes();
+    std::async(std::launch::async, [&] { late.complete(arrived); }).get();
+    sample(op);
+    return samples();
   }
 
  private:
+  struct CountedReadback : Readback {
+    CountedReadback(std::unique_ptr<Readback> finished, FaultPlan& counts)
+        : copy(std::move(finished)), plan(counts) {}
+
+    bool ready() const override { return true; }
+    std::span<const std::byte> bytes() const override {
+      ++plan.waits;
+      return copy->bytes();
+    }
+
+    std::unique_ptr<Readback> copy;
+    FaultPlan& plan;
+  };
+
   template <typename... Sets>
   void pass_on() {
     (offer<Sets>(cpu_->ops<Sets>()), ...);

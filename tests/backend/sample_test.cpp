@@ -246,6 +246,60 @@ TEST_P(Sampler, ARowsBitsDependOnNothingElse) {
   }
 }
 
+/// Three rows, of which the last two get a mask and penalties from two tokens on the device.
+class LateRows {
+ public:
+  LateRows(Backend& backend, int vocabulary)
+      : backend_(backend),
+        data_(backend),
+        mask_((vocabulary + 31) / 32),
+        logits_(random_values(3 * vocabulary, 5, 2)) {}
+
+  std::vector<int32_t> draw(bool late, FunctionRef<void()> also) {
+    std::vector<SampleRow> rows(3, {.temperature = 0.7F, .seed = 3, .late = late});
+    const LogitAdjustment favourite{.token = 40, .bias = 100};
+    rows[0] = {.adjustments = {&favourite, 1}};
+    std::vector<LogitAdjustment> changes;
+    const auto complete = [&](std::span<const std::byte> bytes) {
+      also();
+      const auto* tokens = reinterpret_cast<const int32_t*>(bytes.data());
+      mask_[tokens[0] / 32] = 1U << tokens[0] % 32;
+      rows[1].allowed = mask_;
+      for (int i = 1; i <= LateSettings::kMoreAdjustments; ++i)
+        changes.push_back({.token = tokens[1] + i, .penalty = i == 5 ? -100.0F : 1});
+      rows[2].adjustments = changes;
+    };
+    const SampleOp op{data_.tensor(logits_, static_cast<int>(logits_.size() / 3), DType::f32), rows};
+    const auto awaited = backend_.read_back(data_.put(std::vector<int32_t>{77, 200}), 2 * sizeof(int32_t));
+    if (!late) {
+      complete(awaited->bytes());
+      backend_.sample(op);
+    }
+    std::vector<int32_t> tokens;
+    for (const Sample& sample : late ? backend_.sample_late(op, {*awaited, complete}) : backend_.samples())
+      tokens.push_back(sample.chosen.token);
+    return tokens;
+  }
+
+ private:
+  Backend& backend_;
+  DeviceData data_;
+  std::vector<uint32_t> mask_;
+  std::vector<float> logits_;
+};
+
+TEST_P(Sampler, LateSettingsCountAsIfTheyHadBeenKnown) {
+  for (const int vocabulary : {321, 151'936, 321}) {
+    for (const bool late : {true, false})
+      EXPECT_EQ(LateRows(*backend_, vocabulary).draw(late, [] {}), (std::vector<int32_t>{40, 77, 205}));
+  }
+}
+
+TEST_P(Sampler, AFailureOfLateSettingsReachesTheCaller) {
+  EXPECT_THROW(LateRows(*backend_, 321).draw(true, [] { throw std::bad_alloc(); }), std::bad_alloc);
+  EXPECT_EQ(LateRows(*backend_, 321).draw(true, [] {}), (std::vector<int32_t>{40, 77, 205}));
+}
+
 TREADLE_ON_EVERY_DEVICE(Sampler);
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 #include <utility>
 
@@ -16,7 +15,7 @@
 #include "backend/cuda/readbacks.h"
 #include "backend/cuda/recordings.h"
 #include "backend/cuda/recurrent.h"
-#include "backend/cuda/sample.h"
+#include "backend/cuda/sampler.h"
 #include "backend/cuda/shortlist.h"
 #include "backend/cuda/speech.h"
 #include "backend/cuda/upload_ring.h"
@@ -189,32 +188,10 @@ class CudaBackend : public GpuMemory {
     if (op.batch.rows > 0) cuda::linear_attention(device_, op);
   }
 
-  void sample(const SampleOp& op) override {
-    constexpr int kSliceRows = UploadRing::kMaxBytes / sizeof(SampleRow);
-    reserve_results(op.rows.size());
-    const LogitAdjustment* adjustments = upload_all(op.rows, &SampleRow::adjustments, adjustments_);
-    const uint32_t* masks = upload_all(op.rows, &SampleRow::allowed, masks_);
-    for (int first = 0; first < op.logits.rows; first += kSliceRows) {
-      const int count = std::min(kSliceRows, op.logits.rows - first);
-      const std::span rows(static_cast<SampleRow*>(uploads_.take(count * sizeof(SampleRow))), count);
-      std::ranges::copy(op.rows.subspan(first, count), rows.begin());
-      for (SampleRow& row : rows) {
-        row.adjustments = {adjustments, row.adjustments.size()};
-        adjustments += row.adjustments.size();
-        row.allowed = {masks, row.allowed.size()};
-        masks += row.allowed.size();
-      }
-      cuda::sample(device_, op.logits.slice_rows(first, count), rows.data(),
-                   op.tokens == nullptr ? nullptr : op.tokens + first, op.token_map,
-                   op.chances == nullptr ? nullptr : op.chances + first, results() + first);
-    }
-    result_count_ = op.rows.size();
-    check(cudaEventRecord(sampled_.get(), stream()), "record an event");
-  }
-
-  std::span<const Sample> samples() override {
-    check(cudaEventSynchronize(sampled_.get()), "run");
-    return {results(), result_count_};
+  void sample(const SampleOp& op) override { sampler_.queue(op); }
+  std::span<const Sample> samples() override { return sampler_.results(); }
+  std::span<const Sample> sample_late(const SampleOp& op, const LateSettings& late) override {
+    return sampler_.run(op, late);
   }
 
   void replay(const ReplayKey& key, FunctionRef<void()> ops) override {
@@ -232,46 +209,19 @@ class CudaBackend : public GpuMemory {
  private:
   static constexpr size_t kNoOffset = std::numeric_limits<size_t>::max();
 
-  Sample* results() const { return reinterpret_cast<Sample*>(results_.get()); }
-
-  void reserve_results(size_t count) {
-    if (count <= result_capacity_) return;
-    check(cudaEventSynchronize(sampled_.get()), "run");
-    const size_t capacity = std::bit_ceil(std::max<size_t>(count, 256));
-    results_ = make_pinned(capacity * sizeof(Sample));
-    result_capacity_ = capacity;
-  }
-
-  /// Returns every row's `array`, one row after another, in `target`.
-  template <typename T>
-  const T* upload_all(std::span<const SampleRow> rows, std::span<const T> SampleRow::*array, Buffer& target) {
-    std::vector<T> all;
-    for (const SampleRow& row : rows) all.insert(all.end(), (row.*array).begin(), (row.*array).end());
-    const size_t bytes = all.size() * sizeof(T);
-    if (bytes > target.bytes()) target = allocate(std::bit_ceil(bytes));
-    upload(target.data(), all.data(), bytes);
-    return target.as<T>();
-  }
-
   std::string description_;
   Device device_;
   MatrixLoader loader_;
   UploadRing uploads_;
   Recordings recordings_;
   Readbacks readbacks_{stream()};
+  Sampler sampler_{*this, device_, uploads_};
   Codec codec_{*this, device_};
   Denoising denoising_{device_};
   Conformer conformer_{device_};
   Shortlist shortlist_{device_};
   GpuSpeechOps speech_{device_};
   size_t page_offset_ = kNoOffset;  ///< Of the latest attention op.
-
-  Buffer adjustments_;
-  Buffer masks_;
-  PinnedMemory results_;
-  size_t result_capacity_ = 0;
-  size_t result_count_ = 0;
-  Event sampled_ = make_event();
 };
 
 std::vector<std::string> usable_kernel_sets() {

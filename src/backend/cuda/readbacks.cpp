@@ -22,7 +22,10 @@ class Readbacks::Copy : public Readback {
   bool ready() const override { return cudaEventQuery(slot_.copied.get()) != cudaErrorNotReady; }
   std::span<const std::byte> bytes() const override {
     check(cudaEventSynchronize(slot_.copied.get()), "run");
-    return std::as_bytes(std::span(slot_.memory.get(), bytes_));
+    return arrival().second;
+  }
+  std::pair<cudaEvent_t, std::span<const std::byte>> arrival() const {
+    return {slot_.copied.get(), std::as_bytes(std::span(slot_.memory.get(), bytes_))};
   }
 
  private:
@@ -33,6 +36,10 @@ class Readbacks::Copy : public Readback {
 
 std::unique_ptr<Readback> Readbacks::start(const void* source, size_t bytes) {
   return std::make_unique<Copy>(*this, source, bytes);
+}
+
+std::pair<cudaEvent_t, std::span<const std::byte>> Readbacks::arrival_of(const Readback& readback) {
+  return static_cast<const Copy&>(readback).arrival();
 }
 
 Readbacks::Slot Readbacks::take_slot(size_t bytes) {

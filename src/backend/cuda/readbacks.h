@@ -13,6 +13,8 @@ class Readbacks {
   explicit Readbacks(cudaStream_t stream) : stream_(stream) {}
 
   std::unique_ptr<Readback> start(const void* source, size_t bytes);
+  /// For a readback from `start`: the event of its arrival, and where its bytes will then be.
+  static std::pair<cudaEvent_t, std::span<const std::byte>> arrival_of(const Readback& readback);
 
  private:
   struct Slot {

@@ -563,16 +563,20 @@ __global__ void __launch_bounds__(kThreads, 1) choose(const __grid_constant__ Ar
 
 }  // namespace
 
-void sample(Device& device, const Tensor& logits, const SampleRow* rows, int32_t* tokens,
-            const int32_t* token_map, float* chances, Sample* results) {
-  Arguments args{
-      logits, rows, tokens, token_map, chances, results, round_up(divide_up(logits.cols, kBins), kStride)};
+bool may_weigh_every_token(std::span<const SampleRow> rows) {
+  return std::any_of(rows.begin(), rows.end(), suits_cluster);
+}
+
+void sample(Device& device, const SampleOp& op, bool weighs_all, Sample* results) {
+  const Tensor& logits = op.logits;
+  Arguments args{logits, op.rows.data(), op.tokens, op.token_map, op.chances, results};
+  args.segment_size = round_up(divide_up(logits.cols, kBins), kStride);
   args.segments = divide_up(logits.cols, args.segment_size);
   args.summaries = device.scratch<Summary>(Scratch::inputs, static_cast<size_t>(logits.rows) * args.segments);
   device.launch(summarize,
                 {dim3(logits.rows, divide_up(args.segments, kSummaryWarps)), kSummaryWarps * kWarp}, args);
-  const bool shares = device.hopper() && 2 * kClusterBlocks * logits.rows <= device.processors() &&
-                      std::any_of(rows, rows + logits.rows, suits_cluster);
+  const bool shares =
+      device.hopper() && 2 * kClusterBlocks * logits.rows <= device.processors() && weighs_all;
   const int blocks = shares ? kClusterBlocks : 1;
   device.launch(choose,
                 {.grid = dim3(logits.rows, blocks),
