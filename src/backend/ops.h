@@ -103,6 +103,14 @@ struct EmbedOp {
   Lora lora;
 };
 
+/// Which roundings of its inputs a product makes up for. It then also multiplies what they lose, which
+/// doubles its arithmetic.
+enum class Precision : uint8_t {
+  usual,
+  beyond_int8,  ///< Only that to int8, which is the coarsest.
+  full,
+};
+
 /// output = activation(norm(input) * matrix^T + bias), or += with `accumulate`.
 /// Either tensor is float32 or of the back end's activation type; an accumulated output is float32.
 struct LinearOp {
@@ -115,8 +123,7 @@ struct LinearOp {
   Tensor output;
   bool accumulate = false;
   Lora lora;
-  /// A back end that rounds the inputs also multiplies what that loses, which takes twice as long.
-  bool precise = false;
+  Precision precision = Precision::usual;
 };
 
 /// output[r] = input[rows[r]], or zeros where that is negative. Both tensors are of one type.

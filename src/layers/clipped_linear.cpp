@@ -31,12 +31,18 @@ Tensor ClippedLinear::operator()(Step& step, const Tensor& input) const {
   return output;
 }
 
+Tensor ClippedLinear::in_float32(Step& step, const Tensor& input) const {
+  const Tensor output = step.arena().take(input.rows, outputs(), DType::f32);
+  (*this)(step, input, {output});
+  return output;
+}
+
 void ClippedLinear::operator()(Step& step, const Tensor& input, const Destination& result) const {
   if (!clamps_) return linear_(step, input, result);
   const Arena::Scope scope(step.arena());
   auto [before, after] = *clamps_;
   before.input = input;
-  before.output = step.arena().take(input.rows, input.cols, step.backend().activation_type());
+  before.output = step.arena().take(input.rows, input.cols, DType::f32);
   after.input = result.accumulate ? step.arena().take(input.rows, outputs(), DType::f32) : result.tensor;
   after.output = result.tensor;
   after.accumulate = result.accumulate;

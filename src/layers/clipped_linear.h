@@ -15,8 +15,9 @@ class ClippedLinear {
 
   int outputs() const { return linear_.outputs(); }
 
-  /// The result lives in the step's arena.
+  /// The results of these two live in the step's arena.
   Tensor operator()(Step& step, const Tensor& input) const;
+  Tensor in_float32(Step& step, const Tensor& input) const;
   void operator()(Step& step, const Tensor& input, const Destination& result) const;
 
  private:

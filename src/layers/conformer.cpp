@@ -28,7 +28,7 @@ Branch feed_forward_of(const Config& config, const Weights& weights) {
   const ClippedLinear down(config, {weights["ffw_layer_2"], width}, kExpansion * width);
   const Activation activation = activation_of(config, "hidden_act", "silu");
   const auto run = [=](Step& step, const Tensor& input, const Destination& result) {
-    const Tensor inner = up(step, input);
+    const Tensor inner = up.in_float32(step, input);
     step.backend().elementwise({.input = inner, .activation = activation, .output = inner});
     down(step, inner, result);
   };

@@ -7,7 +7,7 @@
 namespace treadle {
 
 Linear::Linear(const std::vector<Part>& parts, int inputs, const Options& options)
-    : op_{.norm = options.norm, .activation = options.activation, .precise = options.precise} {
+    : op_{.norm = options.norm, .activation = options.activation, .precision = parts[0].weights.precision()} {
   std::vector<SharedSource> segments;
   std::vector<std::vector<LowRank>> changes;
   std::vector<float> biases;

@@ -42,18 +42,16 @@ class Linear {
     Merge merge = Merge::concatenate;
     bool needs_bias = false;  ///< A bias is used wherever there is one; this makes its absence an error.
     Stack stack;              ///< Set if each part is a stack of experts, which only a MoeOp can multiply by.
-    /// As in a LinearOp. For an encoder's ends, where no residual stream dilutes the rounding.
-    bool precise = false;
   };
 
   Linear(const std::vector<Part>& parts, int inputs, const Options& options);
   /// Over a matrix that is loaded already, as a tied head is.
-  Linear(const Projection& loaded, const Norm& norm, bool precise = false)
+  Linear(const Projection& loaded, const Norm& norm, Precision precision = Precision::usual)
       : op_{.norm = norm,
             .matrix = loaded.matrix,
             .bias = loaded.bias,
             .lora = loaded.lora,
-            .precise = precise} {}
+            .precision = precision} {}
 
   int outputs() const { return op_.matrix->outputs(); }
   const Norm& norm() const { return op_.norm; }

@@ -57,9 +57,11 @@ Tensor PerLayerEmbedding::slices(Step& step, const Tensor& embedded) const {
 
 void PerLayerEmbedding::add_to(Step& step, int layer, const Tensor& slices, const Tensor& hidden) const {
   const Arena::Scope scope(step.arena());
-  const Tensor gated = layers_[layer].gate(step, hidden);
+  const Tensor gate = step.arena().take(hidden.rows, slice_width_, DType::f32);
+  const Tensor gated = step.activations(slice_width_);
+  layers_[layer].gate(step, hidden, {gate});
   step.backend().elementwise(
-      {.input = gated, .gate = slices.slice_cols(layer * slice_width_, slice_width_), .output = gated});
+      {.input = gate, .gate = slices.slice_cols(layer * slice_width_, slice_width_), .output = gated});
   layers_[layer].projection(step, gated, Destination::add_to(hidden));
 }
 

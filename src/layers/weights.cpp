@@ -1,11 +1,26 @@
 #include "layers/weights.h"
 
+#include <algorithm>
+
 namespace treadle {
 
 Weights Weights::operator[](std::string_view child) const {
   Weights result = *this;
   result.path_ = name_of(child);
   return result;
+}
+
+Weights Weights::with(Precision precision, std::span<const std::string_view> parts) const {
+  Weights result = *this;
+  result.precision_ = precision;
+  result.precise_parts_ = parts;
+  return result;
+}
+
+Precision Weights::precision() const {
+  const auto is_named = [&](std::string_view part) { return path_.find(part) != path_.npos; };
+  return precise_parts_.empty() || std::ranges::any_of(precise_parts_, is_named) ? precision_
+                                                                                 : Precision::usual;
 }
 
 std::string Weights::name_of(std::string_view child) const {

@@ -38,6 +38,12 @@ class Weights {
   Weights operator[](int index) const { return (*this)[std::to_string(index)]; }
   bool has(std::string_view tensor) const { return store_->has(name_of(tensor)); }
 
+  /// The same place, for a family that magnifies rounding. Products with the modules whose paths contain one
+  /// of `parts` get this precision, or all of them if there are no parts. The parts must outlive the loading.
+  Weights with(Precision precision, std::span<const std::string_view> parts = {}) const;
+  Precision precision() const;
+  DType activation_type() const { return backend_->activation_type(); }
+
   SharedSource source(int rows, int cols, int experts = 0) const {
     return store_->matrix(path_, {rows, cols, experts});
   }
@@ -73,6 +79,8 @@ class Weights {
   Backend* backend_;
   Parameters* owner_;
   std::string path_;
+  Precision precision_ = Precision::usual;
+  std::span<const std::string_view> precise_parts_;
 };
 
 }  // namespace treadle

@@ -122,14 +122,17 @@ Branch feed_forward(const Config& config, const Decoder& decoder, const Weights&
   return {both, after};
 }
 
-std::unique_ptr<Network> build(const Config& config, const Weights& weights, CacheLayout& cache) {
+std::unique_ptr<Network> build(const Config& config, const Weights& given, CacheLayout& cache) {
   if (config.json()["use_bidirectional_attention"] == Json("all"))
     config.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
+  // Per-layer embeddings add a third normalised branch to each block, and int8 inputs then miss the bound.
+  static constexpr std::string_view kBlocks[] = {"layers.", "per_layer"};
+  const bool has_per_layer = config.count("hidden_size_per_layer_input", 0) > 0;
+  const Weights weights = has_per_layer ? given.with(Precision::beyond_int8, kBlocks) : given;
   const Decoder decoder(config, weights);
   const Vocabulary vocabulary = gemma4_vocabulary(config, decoder);
   std::optional<PerLayerEmbedding> per_layer;
-  if (config.count("hidden_size_per_layer_input", 0) > 0)
-    per_layer.emplace(config, weights["model"], decoder.shape().layers, decoder.epsilon());
+  if (has_per_layer) per_layer.emplace(config, weights["model"], decoder.shape().layers, decoder.epsilon());
 
   std::vector<Block> blocks = gemma4_blocks(config, decoder, cache, "experts.switch_glu");
   for (int index = 0; index < decoder.shape().layers; ++index) {

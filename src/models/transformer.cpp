@@ -7,7 +7,8 @@ Vocabulary Vocabulary::load(const Config& config, int width, const Weights& embe
   const int size = config.size("vocab_size");
   const bool tied = config.flag("tie_word_embeddings", !head_weights.has("weight"));
   const Projection embedding = embedding_weights.load_table(size, width, tied);
-  return {embedding, tied ? Linear(head_weights.tie(embedding_weights, embedding.matrix), final_norm)
+  return {embedding, tied ? Linear(head_weights.tie(embedding_weights, embedding.matrix), final_norm,
+                                   head_weights.precision())
                           : Linear({{head_weights, size}}, width, {.norm = final_norm})};
 }
 

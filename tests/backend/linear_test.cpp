@@ -29,7 +29,7 @@ struct Case {
   bool gather = false;
   float outlier = 1;
   bool adapters = false;
-  bool precise = false;
+  Precision precision = Precision::usual;
 };
 
 std::unique_ptr<Matrix> load(Backend& backend, const Case& test) {
@@ -55,7 +55,7 @@ std::vector<float> run(Backend& backend, const Case& test) {
   LinearOp op{.matrix = matrix.get(),
               .activation = test.activation,
               .accumulate = test.accumulate,
-              .precise = test.precise};
+              .precision = test.precision};
   op.input = data.tensor(input, test.inputs, test.norm == Norm::Kind::none ? inner : DType::f32)
                  .slice_rows(test.first_row, test.rows);
   if (test.norm != Norm::Kind::none) {
@@ -257,12 +257,46 @@ TEST_P(Linear, APreciseProductLosesNothingToRounding) {
                         .bias = true,
                         .activation = Activation::silu,
                         .float_output = true,
-                        .precise = true};
+                        .precision = Precision::full};
         const std::vector<float> expected = run(*reference_, test);
         EXPECT_LE(worst_row_error(run(*backend_, test), expected, expected.size() / rows), 2e-4)
             << format.name() << ", " << rows << " rows";
       }
     }
+  }
+}
+
+TEST_P(Linear, PrecisionBeyondInt8IsAtLeastThatOfBfloat16AndLeavesFloatsAlone) {
+  for (const int rows : {1, 3, 17, 150}) {
+    Case test{.segments = {{136, WeightFormat::mxfp4(DType::bf16)}},
+              .rows = rows,
+              .norm = Norm::Kind::rms,
+              .float_output = true,
+              .precision = Precision::beyond_int8};
+    const std::vector<float> expected = run(*reference_, test);
+    EXPECT_LE(worst_row_error(run(*backend_, test), expected, 136), 3e-3) << rows << " rows";
+
+    test.segments[0].format = kBf16;
+    const std::vector<float> asked = run(*backend_, test);
+    test.precision = Precision::usual;
+    EXPECT_TRUE(asked == run(*backend_, test)) << rows << " rows";
+  }
+}
+
+TEST_P(Linear, ARowOfAPreciseProductHasTheSameBitsInAnyCompany) {
+  const auto backend = GetParam().open(2, true);
+  Case test{.segments = {{136, kFourBit}, {40, kBf16}},
+            .rows = 150,
+            .norm = Norm::Kind::rms,
+            .float_output = true,
+            .precision = Precision::full};
+  const std::vector<float> all = run(*backend, test);
+  for (const auto& [first, rows] : {std::pair(0, 1), {63, 2}, {100, 5}, {7, 33}}) {
+    test.first_row = first;
+    test.rows = rows;
+    const std::vector<float> some = run(*backend, test);
+    EXPECT_TRUE(std::equal(some.begin(), some.end(), all.begin() + ptrdiff_t{176} * first))
+        << rows << " rows";
   }
 }
 
@@ -274,7 +308,7 @@ TEST_P(Linear, APreciseProductTakesMixedFormatsAndAdapters) {
                                 .accumulate = true,
                                 .gather = rows == 9,
                                 .adapters = adapters,
-                                .precise = true});
+                                .precision = Precision::full});
     }
   }
 }

@@ -1,5 +1,6 @@
 #include "backend/cpu/linear.h"
 
+#include <functional>
 #include <utility>
 
 namespace treadle::cpu {
@@ -19,6 +20,27 @@ size_t staged_row_bytes(const Segment& segment) {
   return static_cast<size_t>(segment.groups) * segment.kernels.staged_group_bytes;
 }
 
+/// Whether each staged row is followed by one with what rounding took from it. Both then share one pass over
+/// the weights, so a product that waits for memory is hardly slower.
+bool keeps_remainder(const LinearOp& op, const Segment& segment) {
+  const Precision needed = has_integer_codes(segment.format) ? Precision::beyond_int8 : Precision::full;
+  return op.precision >= needed && segment.kernels.remainder != nullptr;
+}
+
+/// Leaves the results in the first `pairs` rows.
+void add_pairs_of_rows(float* sums, ptrdiff_t pairs, ptrdiff_t width) {
+  for (ptrdiff_t pair = 0; pair < pairs; ++pair) {
+    const float* first = sums + 2 * pair * width;
+    std::transform(first, first + width, first + width, sums + pair * width, std::plus());
+  }
+}
+
+int most_block_rows(const LinearOp& op) {
+  const auto doubles = [&](const Segment& segment) { return keeps_remainder(op, segment); };
+  const bool any = std::ranges::any_of(static_cast<const PackedMatrix&>(*op.matrix).segments(), doubles);
+  return any ? kBlockRows / 2 : kBlockRows;
+}
+
 }  // namespace
 
 int Multiplier::Block::panels() const {
@@ -36,18 +58,23 @@ const LoraFactors* Multiplier::Block::factors(int row, int segment) const {
 }
 
 bool Multiplier::Block::has_the_inputs_of(const Block& other) const {
-  return rows == 1 && other.rows == 1 && op.matrix == other.op.matrix && op.precise == other.op.precise &&
+  return rows == 1 && other.rows == 1 && op.matrix == other.op.matrix && op.precision == other.op.precision &&
          op.norm.weight == other.op.norm.weight &&
          op.input.row<float>(input_row(0)) == other.op.input.row<float>(other.input_row(0));
 }
 
+int Multiplier::Block::staged_height(const Segment& segment) const {
+  return keeps_remainder(op, segment) ? 2 * rows : rows;
+}
+
 size_t Multiplier::Block::staged_bytes(const Segment& segment) const {
-  return round_up<size_t>(round_up(rows, segment.kernels.tile_rows) * staged_row_bytes(segment), kCacheLine);
+  return round_up(staged_height(segment), segment.kernels.tile_rows) * staged_row_bytes(segment);
 }
 
 void Multiplier::add(const Product& product) {
-  for (int first = 0; first < product.op.output.rows; first += kBlockRows) {
-    const int rows = std::min(kBlockRows, product.op.output.rows - first);
+  const int most = most_block_rows(product.op);
+  for (int first = 0; first < product.op.output.rows; first += most) {
+    const int rows = std::min(most, product.op.output.rows - first);
     if (rows_ + rows > kPassRows) run();
     // What an earlier pass left is dropped only here, so that one that failed leaves nothing behind either.
     if (rows_ == 0) blocks_.clear();
@@ -102,7 +129,7 @@ size_t Multiplier::plan() {
       const int form = form_of(segment);
       if (borrows || block.stagers[form] != nullptr) continue;
       block.stagers[form] = &segment;
-      block.staged[form] = reserve(block.staged_bytes(segment) * (block.keeps_remainder(segment) ? 2 : 1));
+      block.staged[form] = reserve(block.staged_bytes(segment));
       tile_rows = std::max(tile_rows, segment.kernels.tile_rows);
     }
     if (block.op.lora)
@@ -151,17 +178,21 @@ void Multiplier::stage(const Block& block, int row, std::span<const float> input
   for (int form = 0; form < kForms; ++form) {
     const Segment* segment = block.stagers[form];
     if (segment == nullptr) continue;
-    const int slot = row % segment->kernels.tile_rows;
-    const int height = tile_height(block.rows - (row - slot), segment->kernels.tile_rows);
-    std::byte* tile = memory_ + block.staged[form] + (row - slot) * staged_row_bytes(*segment);
-    const auto write = [&](std::span<const float> values, std::byte* target) {
-      for (int copy = slot; copy < (row + 1 == block.rows ? height : slot + 1); ++copy)
-        segment->kernels.stage(segment->format, values, target, height, copy);
+    const int places = block.staged_height(*segment);
+    const auto write = [&](std::span<const float> values, int place) {
+      const int slot = place % segment->kernels.tile_rows;
+      const int height = tile_height(places - (place - slot), segment->kernels.tile_rows);
+      std::byte* tile = memory_ + block.staged[form] + (place - slot) * staged_row_bytes(*segment);
+      for (int copy = slot; copy < (place + 1 == places ? height : slot + 1); ++copy)
+        segment->kernels.stage(segment->format, values, tile, height, copy);
     };
-    write(input, tile);
-    if (!block.keeps_remainder(*segment)) continue;
-    segment->kernels.remainder(segment->format, input, spare_row);
-    write({spare_row, input.size()}, tile + block.staged_bytes(*segment));
+    if (keeps_remainder(block.op, *segment)) {
+      write(input, 2 * row);
+      segment->kernels.remainder(segment->format, input, spare_row);
+      write({spare_row, input.size()}, 2 * row + 1);
+    } else {
+      write(input, row);
+    }
   }
 }
 
@@ -186,16 +217,11 @@ void Multiplier::compute(const Block& block, int panel) const {
     const Segment& own = segments[segment];
     const std::byte* weights = own.panel(block.expert, panel);
     const std::byte* inputs = memory_ + block.staged[form_of(own)];
-    const bool adds_more = op.lora || block.keeps_remainder(own);
-    own.kernels.multiply(
-        {own.format, weights, own.groups, inputs, block.rows, sums, adds_more ? nullptr : epilogue});
+    const bool adds_more = op.lora || keeps_remainder(op, own);
+    own.kernels.multiply({own.format, weights, own.groups, inputs, block.staged_height(own), sums,
+                          adds_more ? nullptr : epilogue});
     if (!adds_more) return;
-    if (block.keeps_remainder(own)) {
-      alignas(kCacheLine) float lost[kBlockRows * kMaxPanelOutputs];
-      own.kernels.multiply(
-          {own.format, weights, own.groups, inputs + block.staged_bytes(own), block.rows, lost, nullptr});
-      context_.kernels.add_scaled(sums, lost, 1, block.rows * width);
-    }
+    if (keeps_remainder(op, own)) add_pairs_of_rows(sums, block.rows, width);
     if (op.lora) add_adapters(block, segment, first, sums);
     if (epilogue != nullptr) context_.kernels.finish(*epilogue, sums, 0, block.rows);
   };

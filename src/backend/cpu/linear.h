@@ -57,10 +57,7 @@ class Multiplier {
     /// Null if the row has no adapter for the segment.
     const LoraFactors* factors(int row, int segment) const;
     bool has_the_inputs_of(const Block& other) const;
-    /// Whether what rounding loses of the segment's inputs is staged too, right after them.
-    bool keeps_remainder(const Segment& segment) const {
-      return op.precise && segment.kernels.remainder != nullptr;
-    }
+    int staged_height(const Segment& segment) const;
     size_t staged_bytes(const Segment& segment) const;
   };
 

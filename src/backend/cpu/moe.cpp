@@ -64,7 +64,7 @@ void Moe::lay_out_scratch(const MoeOp& op) {
 void Moe::route_rows(const MoeOp& op) {
   LinearOp router = linear_op(op.router, op.input, logits_);
   router.norm = op.router_norm.kind == Norm::Kind::none ? op.norm : op.router_norm;
-  router.precise = true;  // Rounded inputs would flip choices that are nearly tied.
+  router.precision = Precision::full;  // Rounded inputs would flip choices that are nearly tied.
   multiplier_.add({router});
   if (op.shared_gate.matrix != nullptr) {
     LinearOp gate = linear_op(op.shared_gate, op.input, shared_weights_);

@@ -56,17 +56,18 @@ void linear(Device& device, const LinearOp& op, float limit) {
   const int rows = op.output.rows;
   const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
   const bool few_rows = rows <= kFewRows || device.deterministic();
+  const bool precise = op.precision == Precision::full;
   const RawRows raw{op.input.slice_cols(0, matrix.inputs()), op.input_rows, op.norm};
   const auto multiply = [&](const Matmul& matmul) {
     few_rows ? multiply_few_rows(device, matmul, raw) : multiply_tiles(device, matmul);
   };
-  const auto [input, lost] = op.precise
+  const auto [input, lost] = precise
                                  ? prepare_precisely(device, raw, rows)
                                  : std::pair(prepare(device, raw, rows, few_rows && !op.lora), ReadyRows{});
   Tensor addends =
       apply_adapters(device, op.lora, matrix, {.input = input, .rows = rows, .owners = op.input_rows});
   const bool adapted = static_cast<bool>(addends);
-  if (op.precise && !adapted) {
+  if (precise && !adapted) {
     const int width = matrix.outputs() * (matrix.gated ? 2 : 1);
     addends = {device.scratch<float>(Scratch::addends, static_cast<size_t>(rows) * width), DType::f32, rows,
                width, width};
@@ -82,8 +83,7 @@ void linear(Device& device, const LinearOp& op, float limit) {
                    .limit = limit}};
     if (addends)
       matmul.epilogue.addends = matrix.gated ? addends : addends.slice_cols(part.first_output, part.outputs);
-    if (op.precise)
-      multiply({part.weights, lost, {.output = matmul.epilogue.addends, .accumulate = adapted}});
+    if (precise) multiply({part.weights, lost, {.output = matmul.epilogue.addends, .accumulate = adapted}});
     device.forecast().note(
         {part.weights.data, part.weights.tiles, static_cast<int>(part.weights.tile_bytes())});
     multiply(matmul);

@@ -23,7 +23,9 @@ DiffusionProfile profile_of(const Config& config) {
 }
 
 std::unique_ptr<Network> build(const Config& config, const Weights& weights, CacheLayout& cache) {
-  const Decoder decoder(config, weights);
+  // With int8 inputs to attention, a row of a block now and then misses the bound.
+  static constexpr std::string_view kAttention[] = {"self_attn"};
+  const Decoder decoder(config, weights.with(Precision::beyond_int8, kAttention));
   const Vocabulary vocabulary =
       Vocabulary::load(config, decoder.shape().width, weights["model.embed_tokens"],
                        weights["diffusion_head"], decoder.norm(weights["model.norm"]));

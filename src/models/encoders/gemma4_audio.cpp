@@ -121,7 +121,7 @@ class Subsampler {
       : bands_(bands),
         filter_(Projection{load_computed(weights, outputs,
                                          weights.array("conv.weight", {outputs, kSide, kSide, inputs}))},
-                {}, /*precise=*/true),
+                {}, Precision::full),
         norm_{Norm::Kind::layer, weights.upload(weights.values("norm.weight", outputs)),
               weights.upload(std::vector<float>(outputs)),
               static_cast<float>(audio.positive("rms_norm_eps"))} {}
@@ -189,17 +189,17 @@ class AudioTower : public Gemma4Sounds {
         first_(audio, weights["audio_tower.subsample_conv_projection.layer0"], bins(), 1, channels_[0]),
         second_(audio, weights["audio_tower.subsample_conv_projection.layer1"], Subsampler::halved(bins()),
                 channels_[0], channels_[1]),
-        input_(
-            {{weights["audio_tower.subsample_conv_projection.input_proj_linear"], audio.size("hidden_size")}},
-            quartered(bins()) * channels_[1], {.precise = true}),
-        output_({{weights["audio_tower.output_proj"], audio.size("output_proj_dims")}}, input_.outputs(),
-                {.needs_bias = true, .precise = true}),
+        input_({{at_encoder_end(weights["audio_tower.subsample_conv_projection.input_proj_linear"]),
+                 audio.size("hidden_size")}},
+               quartered(bins()) * channels_[1], {}),
+        output_({{at_encoder_end(weights["audio_tower.output_proj"]), audio.size("output_proj_dims")}},
+                input_.outputs(), {.needs_bias = true}),
         projection_(gemma4_projection(model, audio, weights["embed_audio"], output_.outputs())) {
     if (audio.positive("gradient_clipping", kNoClipping) < kNoClipping)
       audio.reject("gradient_clipping", "must be at least 1e10, so that it clips nothing");
     const Tensor distances = ConformerBlock::distances(audio, weights);
     for (int index = 0; index < layer_count(audio); ++index)
-      blocks_.emplace_back(audio, weights["audio_tower.layers"][index], distances);
+      blocks_.emplace_back(audio, within_encoder(weights["audio_tower.layers"])[index], distances);
   }
 
   void plan(EncoderWork& work, const EncoderInput& input, std::span<const Tensor> outputs) const override {

@@ -77,9 +77,17 @@ EncoderTraits gemma4_traits(const Config& model, std::string_view token_key, int
 Linear gemma4_projection(const Config& model, const Config& encoder, const Weights& weights, int inputs) {
   const auto epsilon = static_cast<float>(encoder.positive("rms_norm_eps", 1e-6));
   const Norm norm = weights.rms_norm(std::vector<float>(inputs, 1), epsilon);
-  return {{{weights["embedding_projection"], model.size("hidden_size")}},
-          inputs,
-          {.norm = norm, .precise = true}};
+  return {
+      {{at_encoder_end(weights["embedding_projection"]), model.size("hidden_size")}}, inputs, {.norm = norm}};
+}
+
+Weights at_encoder_end(const Weights& module) {
+  return module.with(Precision::full);
+}
+
+Weights within_encoder(const Weights& layers) {
+  // Where every op's result is rounded too, even bfloat16 inputs add too much.
+  return layers.with(layers.activation_type() == DType::f32 ? Precision::beyond_int8 : Precision::full);
 }
 
 const Towers kDiffusionGemmaTowers{build_diffusion, adapt};

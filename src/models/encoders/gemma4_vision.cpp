@@ -199,9 +199,9 @@ class BlockMaker {
     const ClippedLinear down(config_, {layer["mlp.down_proj"], heads_.width}, inner);
     const Activation activation = gate_activation(config_);
     const auto run = [=](Step& step, const Tensor& input, const Destination& result) {
-      const Tensor gated = gate(step, input);
+      const Tensor gated = gate.in_float32(step, input);
       step.backend().elementwise(
-          {.input = gated, .activation = activation, .gate = up(step, input), .output = gated});
+          {.input = gated, .activation = activation, .gate = up.in_float32(step, input), .output = gated});
       down(step, gated, result);
     };
     return {run, norm(layer["post_feedforward_layernorm"])};
@@ -241,15 +241,16 @@ class VisionTower : public Gemma4Images {
               Layers layers)
       : Gemma4Images(with_sight(traits_of(model, vision), model, layers), model, vision, processor),
         levels_(levels_of(processor).centred()),
-        embedding_({{weights["vision_tower.patch_embedder.input_proj"], vision.size("hidden_size")}},
-                   Image::kChannels * shape().size * shape().size, {.precise = true}),
+        embedding_(
+            {{at_encoder_end(weights["vision_tower.patch_embedder.input_proj"]), vision.size("hidden_size")}},
+            Image::kChannels * shape().size * shape().size, {}),
         positions_(vision, "position_embedding_size", weights["vision_tower.patch_embedder"],
                    "position_embedding_table", AxisPositions::Layout::axis_first,
                    most_tokens() * shape().group, embedding_.outputs()),
         pooler_(pooler_of(model, vision, weights)) {
     const BlockMaker maker(vision, weights);
     for (int index = 0; index < layer_count(vision); ++index)
-      blocks_.push_back(maker.make(weights["vision_tower.encoder.layers"][index]));
+      blocks_.push_back(maker.make(within_encoder(weights["vision_tower.encoder.layers"])[index]));
   }
 
   void plan(EncoderWork& work, const EncoderInput& input, std::span<const Tensor> outputs) const override {
@@ -286,10 +287,9 @@ class VisionEmbedder : public Gemma4Images {
         width_(vision.size("mm_embed_dim")),
         levels_(levels_of(processor)),
         embedding_(
-            {{weights["vision_embedder.patch_dense"], width_}}, values_of_token(vision),
+            {{at_encoder_end(weights["vision_embedder.patch_dense"]), width_}}, values_of_token(vision),
             {.norm = weights["vision_embedder.patch_ln1"].layer_norm(values_of_token(vision), kEpsilon),
-             .needs_bias = true,
-             .precise = true}),
+             .needs_bias = true}),
         patch_norm_(weights["vision_embedder.patch_ln2"].layer_norm(width_, kEpsilon)),
         positions_(vision, "mm_posemb_size", weights["vision_embedder"], "pos_embedding",
                    AxisPositions::Layout::axis_second, most_tokens(), width_),
