@@ -21,6 +21,7 @@ enum class JobEnd : uint8_t {
 };
 
 /// Hears what becomes of a job, on the engine's thread. An exception from it fails that job alone.
+/// Its masks may also be asked for on a driver's thread, while the engine's waits.
 class JobListener {
  public:
   virtual ~JobListener() = default;

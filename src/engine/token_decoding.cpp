@@ -137,7 +137,7 @@ class TokenDecoding : public Decoding {
     for (const Draw& draw : draws) {
       if (draw.turn->proposed == 0) continue;
       tools_.scheduler.commit(draw.sequence(), draw.kept());
-      speculator_->record_verdict(*draw.turn, draw.accepted);
+      speculator_->record_verdict(*draw.turn, draw.accepted, draw.cut_short);
     }
   }
 

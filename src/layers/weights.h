@@ -39,7 +39,8 @@ class Weights {
   bool has(std::string_view tensor) const { return store_->has(name_of(tensor)); }
 
   /// The same place, for a family that magnifies rounding. Products with the modules whose paths contain one
-  /// of `parts` get this precision, or all of them if there are no parts. The parts must outlive the loading.
+  /// of `parts` get this precision, or all of them if there are no parts. Routed experts keep the usual one.
+  /// The parts must outlive the loading.
   Weights with(Precision precision, std::span<const std::string_view> parts = {}) const;
   Precision precision() const;
   DType activation_type() const { return backend_->activation_type(); }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <thread>
 
 #include "backend/reference/ops.h"
 #include "core/philox.h"
@@ -293,6 +294,11 @@ TEST_P(Sampler, LateSettingsCountAsIfTheyHadBeenKnown) {
     for (const bool late : {true, false})
       EXPECT_EQ(LateRows(*backend_, vocabulary).draw(late, [] {}), (std::vector<int32_t>{40, 77, 205}));
   }
+}
+
+TEST_P(Sampler, TheDrawsWaitForSlowLateSettings) {
+  const auto dawdle = [] { std::this_thread::sleep_for(std::chrono::milliseconds(20)); };
+  EXPECT_EQ(LateRows(*backend_, 321).draw(true, dawdle), (std::vector<int32_t>{40, 77, 205}));
 }
 
 TEST_P(Sampler, AFailureOfLateSettingsReachesTheCaller) {

@@ -542,6 +542,7 @@ __global__ void __launch_bounds__(kThreads, 1) choose(const __grid_constant__ Ar
   auto* result = reinterpret_cast<uint32_t*>(&shared.result);
   const bool moves_result = threadIdx.x < sizeof(Sample) / 4;
   if (moves_result) result[threadIdx.x] = 0;
+  // Even late rows are ready before this kernel's turn, as the kernel before it has waited for them.
   if (threadIdx.x < sizeof(SampleRow) / 4) {
     shared.row[threadIdx.x] = __ldcv(reinterpret_cast<const uint32_t*>(args.rows + blockIdx.x) + threadIdx.x);
   }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <exception>
+#include <mutex>
 
 #include "backend/cuda/readbacks.h"
 #include "backend/cuda/sample.h"
@@ -38,6 +39,23 @@ struct Sampler::Completion {
   std::span<char> room;  ///< What is left for the rows' arrays,
   char* on_device;       ///< and where that will be.
   std::exception_ptr failure;
+  std::mutex mutex;
+  bool abandoned = false;
+
+  /// Takes over a reference, as the call may come after `Sampler::run` has thrown.
+  static void call(void* reference) {
+    const std::unique_ptr<std::shared_ptr<Completion>> self(
+        static_cast<std::shared_ptr<Completion>*>(reference));
+    const std::lock_guard lock((*self)->mutex);
+    if (!(*self)->abandoned) (*self)->run();
+  }
+
+  /// Returns once nothing of the caller's is in use. Waiting for a stream that has failed would not do that.
+  std::exception_ptr abandon() {
+    const std::lock_guard lock(mutex);
+    abandoned = true;
+    return failure;
+  }
 
   template <typename T>
   std::span<const T> stage(std::span<const T> array) {
@@ -101,12 +119,12 @@ std::span<const Sample> Sampler::run(const SampleOp& op, const LateSettings& lat
   const auto [arrival, arrived] = Readbacks::arrival_of(late.awaited);
   const std::span rows(reinterpret_cast<SampleRow*>(late_room_.get()), op.rows.size());
   char* arrays = late_room_.get() + rows.size_bytes();
-  Completion completion{op, late, arrived, rows, {arrays, array_bytes}, late_arrays_.as<char>()};
+  const std::shared_ptr<Completion> completion(
+      new Completion{op, late, arrived, rows, {arrays, array_bytes}, late_arrays_.as<char>()});
 
   cudaStream_t side = side_stream_.get();
-  const auto complete = [](void* argument) { static_cast<Completion*>(argument)->run(); };
   check(cudaStreamWaitEvent(side, arrival), "wait for an event");
-  check(cudaLaunchHostFunc(side, complete, &completion), "queue a call");
+  check(cudaLaunchHostFunc(side, Completion::call, new std::shared_ptr(completion)), "queue a call");
   std::span<const Sample> samples;
   try {
     check(cudaMemcpyAsync(late_arrays_.data(), arrays, array_bytes, cudaMemcpyHostToDevice, side),
@@ -117,10 +135,11 @@ std::span<const Sample> Sampler::run(const SampleOp& op, const LateSettings& lat
     check(cudaEventRecord(sampled_.get(), device_.stream()), "record an event");
     samples = results();
   } catch (...) {
-    cudaStreamSynchronize(side);  // The call must not outlive what it refers to.
+    cudaStreamSynchronize(side);
+    completion->abandon();
     throw;
   }
-  if (completion.failure) std::rethrow_exception(completion.failure);
+  if (const std::exception_ptr failure = completion->abandon()) std::rethrow_exception(failure);
   return samples;
 }
 

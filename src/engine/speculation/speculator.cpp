@@ -87,12 +87,13 @@ void Speculator::draft(Turns turns) {
   if (!drafting.empty()) drafter_->draft(drafting);
 }
 
-void Speculator::record_verdict(const Turn& turn, int accepted) {
+void Speculator::record_verdict(const Turn& turn, int accepted, bool cut_short) {
+  const int judged = cut_short ? accepted : turn.proposed;
   Record& record = records_[turn.sequence.get()];
   record.acceptances[record.grade].fade(kOwnMemory);
-  record.acceptances[record.grade].record(turn.proposed, accepted);
-  overall_[record.grade].record(turn.proposed, accepted);
-  accepted_ += accepted;
+  record.acceptances[record.grade].record(judged, accepted);
+  overall_[record.grade].record(judged, accepted);
+  accepted_ += accepted - (cut_short ? 1 : 0);
   ++tools_.counts.draft_rounds;
   tools_.counts.drafted_tokens += turn.proposed;
   tools_.counts.accepted_drafts += accepted;

@@ -20,7 +20,8 @@ class Speculator {
   void prepare(std::span<const SharedSequence> running, FunctionRef<void()> collect);
   void draft(Turns turns);
   void observe(Turns turns) { drafter_->observe(turns); }
-  void record_verdict(const Turn& turn, int accepted);
+  /// A round that is cut short ends with its last accepted draft, and says nothing of the next one.
+  void record_verdict(const Turn& turn, int accepted, bool cut_short);
   /// Follows the verdicts of every step, with or without drafts.
   void end_step(Turns turns);
   void leave(Sequence& sequence, bool sound);
