@@ -31,6 +31,8 @@ struct StageShape {
   int tiles;
   int octets;  ///< Of input rows.
   bool dense;
+  /// Kernels that cannot pair are kept apart: the mere checks cost a small model's single row 6%.
+  bool can_pair = false;
 
   constexpr int warp_blocks() const { return tiles <= 2 && octets == 1 && !dense ? 2 : 1; }
   constexpr int blocks() const { return kPassWarps * warp_blocks(); }
@@ -54,6 +56,7 @@ struct Arguments {
   RawRows raw;
   Passes passes;
   int rows;  ///< That a block has room for: all kFewRows if there are two octets.
+  bool paired;
 
   constexpr bool weighs() const { return matmul.input.data == nullptr; }
   constexpr bool maps_inputs() const { return passes.bulk_copies && !weighs(); }
@@ -66,7 +69,7 @@ class Worker {
   __device__ Worker(const Arguments& args, uint8_t* shared)
       : args_(args),
         header_(*reinterpret_cast<Header*>(shared)),
-        ring_(args.passes, args.matmul.weights, shared),
+        ring_(args.passes, args.matmul.weights, shared, kShape.can_pair && args.paired),
         warp_(warp_index()),
         first_row_(blockIdx.x * kFewRows),
         rows_(min(kFewRows, args.matmul.epilogue.output.rows - first_row_)) {}
@@ -97,7 +100,7 @@ class Worker {
     return Inputs{reinterpret_cast<Bf16*>(inputs)}.piece(block * args_.rows + row, index);
   }
 
-  __device__ bool paired() const { return args_.passes.paired; }
+  __device__ bool paired() const { return kShape.can_pair && args_.paired; }
   __device__ int fetcher_of(int stage) const { return stage % 2; }
   __device__ bool fetches_for_pair(int stage) const {
     return paired() && fetcher_of(stage) == blockIdx.y % 2;
@@ -292,16 +295,16 @@ class Worker {
 };
 
 // The register limit lets two blocks and one of `weigh_rows` share a processor.
-template <typename Decoder, int kGrids, int kTiles, int kOctets>
+template <typename Decoder, int kGrids, int kTiles, int kOctets, bool kCanPair>
 __global__ void __maxnreg__(kOctets == 1 ? 80 : 88) multiply(const __grid_constant__ Arguments args) {
   extern __shared__ __align__(kSwizzleBytes) uint8_t shared[];
   admit_next_kernel();
   if (auto& header = *reinterpret_cast<Header*>(shared); threadIdx.x < kMaxStages) {
     header.inputs_arrived[threadIdx.x].reset(1);
-    header.partner_ready[threadIdx.x].reset(1);
+    if (kCanPair) header.partner_ready[threadIdx.x].reset(1);
   }
-  Worker<Decoder, kGrids, StageShape{kTiles, kOctets, Decoder::kWeightBits == kDenseBits}>(args, shared)
-      .run();
+  constexpr StageShape kShape{kTiles, kOctets, Decoder::kWeightBits == kDenseBits, kCanPair};
+  Worker<Decoder, kGrids, kShape>(args, shared).run();
 }
 
 Passes lay_out(const Device& device, const Arguments& args, const StageShape& shape) {
@@ -315,13 +318,15 @@ Passes lay_out(const Device& device, const Arguments& args, const StageShape& sh
   return passes;
 }
 
-template <typename Decoder, int kGrids, int kOctets>
+template <typename Decoder, int kGrids, int kOctets, bool kCanPair>
 auto kernel_for(int tiles) {
   if constexpr (max_pass_tiles(kGrids) > 2) {
     if (tiles > 2)
-      return tiles == 3 ? multiply<Decoder, kGrids, 3, kOctets> : multiply<Decoder, kGrids, 4, kOctets>;
+      return tiles == 3 ? multiply<Decoder, kGrids, 3, kOctets, kCanPair>
+                        : multiply<Decoder, kGrids, 4, kOctets, kCanPair>;
   }
-  return tiles == 1 ? multiply<Decoder, kGrids, 1, kOctets> : multiply<Decoder, kGrids, 2, kOctets>;
+  return tiles == 1 ? multiply<Decoder, kGrids, 1, kOctets, kCanPair>
+                    : multiply<Decoder, kGrids, 2, kOctets, kCanPair>;
 }
 
 }  // namespace
@@ -343,18 +348,19 @@ void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw)
            (tiles <= 2 && args.rows > 4 ? 2 : 3);
   });
   args.passes = lay_out(device, args, shape);
-  args.passes.paired = args.maps_inputs() && args.rows >= kLeastPairedRows && device.processors() % 2 == 0;
+  args.paired = args.maps_inputs() && args.rows >= kLeastPairedRows && device.processors() % 2 == 0;
   if (args.maps_inputs()) args.input_map = map_inputs(matmul, args.rows, shape.blocks());
 
   // Every decode kernel takes the same share of every processor, even where it has less work.
   const Launch launch{.grid = dim3(divide_up(all_rows, kFewRows), device.processors()),
                       .threads = kPassThreads,
                       .shared_bytes = device.overlapping_shared_bytes(),
-                      .cluster = args.passes.paired ? 2 : 1};
+                      .cluster = args.paired ? 2 : 1};
   with_decoder_and_grids(weights, [&](auto decoder, auto grids) {
     using Decoder = typename decltype(decoder)::type;
-    device.launch(shape.octets == 1 ? kernel_for<Decoder, grids(), 1>(shape.tiles)
-                                    : kernel_for<Decoder, grids(), 2>(shape.tiles),
+    device.launch(shape.octets == 2 ? kernel_for<Decoder, grids(), 2, true>(shape.tiles)
+                  : args.paired     ? kernel_for<Decoder, grids(), 1, true>(shape.tiles)
+                                    : kernel_for<Decoder, grids(), 1, false>(shape.tiles),
                   launch, args);
   });
 }

@@ -26,8 +26,6 @@ struct Passes {
   int weight_offset;  ///< In a stage, where they lie as [tile][block].
   int window;         ///< The most stages that are on their way before the kernel's turn.
   bool bulk_copies;
-  /// Neighbouring blocks take equally many passes, of which the last may lie beyond the matrix.
-  bool paired = false;
 
   Passes() = default;
   /// Leaves the memory to be laid out.
@@ -70,11 +68,13 @@ int choose_pass_tiles(const Device& device, const PackedWeights& weights, int mo
 template <int kTiles, int kBlocks>
 class PassRing {
  public:
-  /// Called by the whole block. Shared memory starts with the barriers.
-  __device__ PassRing(const Passes& passes, const PackedWeights& weights, uint8_t* shared)
+  /// Called by the whole block. Shared memory starts with the barriers. If `paired`, neighbouring blocks take
+  /// equally many passes, of which the last may lie beyond the matrix.
+  __device__ PassRing(const Passes& passes, const PackedWeights& weights, uint8_t* shared,
+                      bool paired = false)
       : passes_(passes), weights_(weights), shared_(shared) {
     const int share = divide_up<int>(passes.count, gridDim.y);
-    const int leader = static_cast<int>(passes.paired ? blockIdx.y & ~1U : blockIdx.y);
+    const int leader = static_cast<int>(paired ? blockIdx.y & ~1U : blockIdx.y);
     first_pass_ = share * static_cast<int>(blockIdx.y);
     end_pass_ = first_pass_ + max(0, min(share, passes.count - share * leader));
     const int arrivals = passes.bulk_copies ? 1 : kWarp;  // from each warp
