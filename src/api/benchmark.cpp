@@ -66,7 +66,9 @@ double read_prompts(Model& model, const Workload& work, const Sampling& sampling
   for (const int length : {work.depth, prompt_length(work)}) {
     if (length == 0) continue;
     std::vector<Request> requests = random_requests(model, work.streams, length, 1, greedy(sampling));
-    if (length > work.depth) requests.back().on_logits = watched.on_logits;
+    requests.back().on_logits = watched.on_logits;
+    // The untimed part's logits are of no interest, but only a watched request logs its experts.
+    if (watched.on_logits && length == work.depth) requests.back().on_logits = [](auto, auto) {};
     seconds = 0;
     for (const Reply& reply : run_all(model, std::move(requests)))
       seconds = std::max(seconds, reply.usage.prompt_seconds);

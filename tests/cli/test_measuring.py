@@ -77,6 +77,13 @@ def test_models_with_different_tokenizers_are_not_compared(cli, llama, real_gpt2
     assert "tokenise the text differently" in cli.error(*command, stdin=TEXT)
 
 
+@pytest.mark.parametrize("prompt", [0, 20])
+def test_bench_verifies_experts_after_an_untimed_prefix(cli, goldens, prompt):
+    flags = ("-p", prompt, "-g", 4, "-b", 2, "--depth", 70, "-n", 1, "--verify", "--json")
+    result = json.loads(cli.output("bench", "--model", goldens / "qwen3_moe", *flags))
+    assert result["verified"] and 0 < result["verify_error"] < result["verify_bound"]
+
+
 def test_bench_reports_its_workload(cli, llama):
     flags = (
         "-p",
