@@ -119,8 +119,8 @@ std::span<const Sample> Sampler::run(const SampleOp& op, const LateSettings& lat
   const auto [arrival, arrived] = Readbacks::arrival_of(late.awaited);
   const std::span rows(reinterpret_cast<SampleRow*>(late_room_.get()), op.rows.size());
   char* arrays = late_room_.get() + rows.size_bytes();
-  const std::shared_ptr<Completion> completion(
-      new Completion{op, late, arrived, rows, {arrays, array_bytes}, late_arrays_.as<char>()});
+  const auto completion = std::make_shared<Completion>(
+      op, late, arrived, rows, std::span(arrays, array_bytes), late_arrays_.as<char>());
 
   cudaStream_t side = side_stream_.get();
   check(cudaStreamWaitEvent(side, arrival), "wait for an event");
