@@ -210,7 +210,7 @@ int run_bench(Arguments arguments) {
   flags.add("--model NAME", plan.source.name, "A folder or a Hugging Face id");
   flags.add("--shape NAME", plan.source.name,
             "Random weights instead, shaped as qwen3-0.6b, qwen3-8b, qwen3-30b-a3b, qwen3.5-0.8b, "
-            "qwen3.5-35b-a3b, gemma4-26b-a4b, llada2-mini, diffusiongemma-26b-a4b or drama-3");
+            "qwen3.5-35b-a3b, gemma4-e4b, gemma4-26b-a4b, llada2-mini, diffusiongemma-26b-a4b or drama-3");
   flags.add_count("--prompt-tokens, -p N", plan.work.prompt_tokens, 0,
                   "Default: 512, and 100 for a speech model");
   flags.add_count("--generation-tokens, -g N", plan.work.generation_tokens, 0,

@@ -125,12 +125,10 @@ Branch feed_forward(const Config& config, const Decoder& decoder, const Weights&
 std::unique_ptr<Network> build(const Config& config, const Weights& given, CacheLayout& cache) {
   if (config.json()["use_bidirectional_attention"] == Json("all"))
     config.reject("use_bidirectional_attention", "marks an embedding model, which cannot generate text");
-  // Per-layer embeddings add a third normalised branch to each block, which magnifies rounding. The CPU makes
-  // up for it in the same pass over the weights; a GPU would need a second one for every token.
+  // Per-layer embeddings add a third normalised branch to each block, which magnifies rounding.
   static constexpr std::string_view kBlocks[] = {"layers.", "per_layer"};
   const bool has_per_layer = config.count("hidden_size_per_layer_input", 0) > 0;
-  const Precision precision = given.activation_type() == DType::f32 ? Precision::full : Precision::usual;
-  const Weights weights = has_per_layer ? given.with(precision, kBlocks) : given;
+  const Weights weights = has_per_layer ? given.with(Precision::full, kBlocks) : given;
   const Decoder decoder(config, weights);
   const Vocabulary vocabulary = gemma4_vocabulary(config, decoder);
   std::optional<PerLayerEmbedding> per_layer;

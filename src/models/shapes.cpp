@@ -41,6 +41,11 @@ constexpr std::pair<std::string_view, std::string_view> kShapes[] = {
         "dim": 2048, "n_head": 16, "n_local_heads": 2, "head_dim": 256, "intermediate_size": 6144,
         "norm_eps": 1e-6, "rope_base": 1e7, "rotary_percent": 0.25, "vocab_size": 4096, "num_codebooks": 10,
         "shared_enrichment_layers": 4, "vq_backbone_codebooks": 1}})"},
+    {"gemma4-e4b", R"({
+      "model_type": "gemma4_text", "num_hidden_layers": 42, "hidden_size": 2560, "intermediate_size": 10240,
+      "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 256, "sliding_window": 512,
+      "global_head_dim": 512, "num_kv_shared_layers": 18, "hidden_size_per_layer_input": 256,
+      "final_logit_softcapping": 30.0, "vocab_size": 262144, "tie_word_embeddings": true})"},
     {"gemma4-26b-a4b", R"({
       "model_type": "gemma4_text", "num_hidden_layers": 30, "hidden_size": 2816, "intermediate_size": 2112,
       "enable_moe_block": true, "num_experts": 128, "top_k_experts": 8, "moe_intermediate_size": 704,

@@ -248,12 +248,14 @@ TEST_P(Linear, EachRowHasItsOwnAdapter) {
 TEST_P(Linear, APreciseProductLosesNothingToRounding) {
   for (const WeightFormat& format :
        {kBf16, WeightFormat::mxfp4(DType::bf16), WeightFormat::mxfp8(DType::bf16)}) {
-    for (const int rows : {1, 9, 150}) {
-      for (const Merge merge : {Merge::concatenate, Merge::gated}) {
+    for (const int rows : {1, 2, 3, 5, 8, 9, 17, 33, 150}) {
+      for (const auto& [merge, norm] : {std::pair(Merge::concatenate, Norm::Kind::rms),
+                                        {Merge::gated, Norm::Kind::rms},
+                                        {Merge::gated, Norm::Kind::layer}}) {
         const Case test{.segments = {{136, format}, {136, format}},
                         .rows = rows,
                         .merge = merge,
-                        .norm = rows == 9 ? Norm::Kind::rms : Norm::Kind::layer,
+                        .norm = norm,
                         .bias = true,
                         .activation = Activation::silu,
                         .float_output = true,
@@ -262,6 +264,42 @@ TEST_P(Linear, APreciseProductLosesNothingToRounding) {
         EXPECT_LE(worst_row_error(run(*backend_, test), expected, expected.size() / rows), 2e-4)
             << format.name() << ", " << rows << " rows";
       }
+    }
+  }
+}
+
+TEST_P(Linear, APreciseProductHasEveryEnding) {
+  for (const int rows : {1, 3, 7, 21, 131}) {
+    const Case plain{.segments = {{136, kFourBit}, {136, kFourBit}},
+                     .inputs = 2560,
+                     .rows = rows,
+                     .norm = Norm::Kind::rms,
+                     .precision = Precision::full};
+    std::vector<Case> endings(5, plain);
+    endings[1].float_output = true;
+    endings[2].accumulate = true;
+    endings[3].activation = endings[4].activation = Activation::gelu_tanh;
+    endings[4].merge = Merge::gated;
+    for (const Case& test : endings) expect_matches_reference(test);
+  }
+}
+
+// The GPU's kernel for one row takes only affine codes. A row in company meets the kernels that are tested
+// above.
+TEST_P(Linear, ALonePreciseRowOfAnyWidthHasTheBitsOfOneInCompany) {
+  const auto backend = GetParam().open(2, true);
+  for (const int bits : {2, 3, 4, 5, 6, 8}) {
+    for (const int inputs : {64, 4160, 8192, 8256}) {
+      Case test{.segments = {{40, WeightFormat::affine(DType::bf16, bits, 64)}},
+                .inputs = inputs,
+                .rows = 3,
+                .norm = bits % 2 == 0 ? Norm::Kind::rms : Norm::Kind::layer,
+                .float_output = true,
+                .precision = Precision::full};
+      const std::vector<float> all = run(*backend, test);
+      test.rows = 1;
+      EXPECT_TRUE(run(*backend, test) == std::vector(all.begin(), all.begin() + 40))
+          << bits << " bits, " << inputs << " inputs";
     }
   }
 }
@@ -305,6 +343,7 @@ TEST_P(Linear, APreciseProductTakesMixedFormatsAndAdapters) {
     for (const bool adapters : {false, true}) {
       expect_matches_reference({.segments = {{72, kFourBit}, {25, kBf16}, {40, kFourBit}},
                                 .rows = rows,
+                                .norm = Norm::Kind::rms,
                                 .accumulate = true,
                                 .gather = rows == 9,
                                 .adapters = adapters,

@@ -106,6 +106,13 @@ __device__ inline void add_pair_if(bool wanted, float* target, float first, floa
       "l"(target), "f"(first), "f"(second));
 }
 
+/// A lane's sums of one product belong to two neighbouring lines. For a split row, this adds the second
+/// line's to the first's.
+__device__ inline void join_split_row(float (&sums)[4]) {
+  sums[0] += sums[1];
+  sums[2] += sums[3];
+}
+
 /// `sums` include the bias.
 __device__ inline void finish_pair(const Epilogue& epilogue, int row, int pair, float2 sums) {
   if (const Ending ending = epilogue.ending; ending != Ending::other) {

@@ -1,7 +1,5 @@
 #include "backend/cuda/linear.h"
 
-#include <utility>
-
 #include "backend/cuda/lora.h"
 #include "backend/cuda/matrix.h"
 #include "core/arithmetic.h"
@@ -18,19 +16,24 @@ bool has_whole_blocks(const Tensor& tensor) {
          tensor.cols % kBlockColumns == 0;
 }
 
+/// Whether bfloat16 holds the rows as they are.
+bool is_exact(const RawRows& raw) {
+  return raw.tensor.dtype == DType::bf16 && raw.norm.kind == Norm::Kind::none;
+}
+
 /// Brings the input into the form that the kernels read, unless the kernel for few rows may and will.
-ReadyRows prepare(Device& device, const RawRows& raw, int rows, bool may_leave) {
+ReadyRows prepare(Device& device, const RawRows& raw, int rows, bool split, bool may_leave) {
   const Tensor& input = raw.tensor;
   const bool regular = has_whole_blocks(input);
-  if (regular && input.dtype == DType::bf16 && raw.norm.kind == Norm::Kind::none && raw.indices == nullptr) {
+  if (regular && is_exact(raw) && raw.indices == nullptr)
     return {static_cast<uint16_t*>(input.data), input.stride};
-  }
   const bool defers_factor = regular && input.dtype == DType::f32 && raw.norm.kind == Norm::Kind::rms &&
                              raw.norm.bias == nullptr && is_aligned(raw.norm.weight);
-  if (may_leave && defers_factor && can_weigh_in_place(rows, input.cols)) return {};
+  ReadyRows ready{.stride = round_up(input.cols, kBlockColumns), .split = split};
+  const int lines = rows * ready.lines_per_row();
+  if (may_leave && defers_factor && can_weigh_in_place(lines, input.cols)) return ready;
 
-  ReadyRows ready{.stride = round_up(input.cols, kBlockColumns)};
-  const size_t count = static_cast<size_t>(rows) * ready.stride;
+  const size_t count = static_cast<size_t>(lines) * ready.stride;
   ready.data = device.scratch<uint16_t>(Scratch::inputs, count + (defers_factor ? 2 * round_up(rows, 4) : 0));
   if (defers_factor) {
     ready.factors = reinterpret_cast<float*>(ready.data + count);
@@ -41,37 +44,17 @@ ReadyRows prepare(Device& device, const RawRows& raw, int rows, bool may_leave) 
   return ready;
 }
 
-/// The rows as the kernels read them, and what that rounds away.
-std::pair<ReadyRows, ReadyRows> prepare_precisely(Device& device, const RawRows& raw, int rows) {
-  const int stride = round_up(raw.tensor.cols, kBlockColumns);
-  const ReadyRows rounded{device.scratch<uint16_t>(Scratch::inputs, size_t{2} * rows * stride), stride};
-  const ReadyRows lost{rounded.row(rows), stride};
-  normalize_rows(device, raw, rows, rounded, lost);
-  return {rounded, lost};
-}
-
 }  // namespace
 
 void linear(Device& device, const LinearOp& op, float limit) {
   const int rows = op.output.rows;
   const auto& matrix = static_cast<const PackedMatrix&>(*op.matrix);
-  const bool few_rows = rows <= kFewRows || device.deterministic();
-  const bool precise = op.precision == Precision::full;
   const RawRows raw{op.input.slice_cols(0, matrix.inputs()), op.input_rows, op.norm};
-  const auto multiply = [&](const Matmul& matmul) {
-    few_rows ? multiply_few_rows(device, matmul, raw) : multiply_tiles(device, matmul);
-  };
-  const auto [input, lost] = precise
-                                 ? prepare_precisely(device, raw, rows)
-                                 : std::pair(prepare(device, raw, rows, few_rows && !op.lora), ReadyRows{});
-  Tensor addends =
+  const bool split = op.precision == Precision::full && !is_exact(raw);
+  const bool few_rows = rows * (split ? 2 : 1) <= kFewRows || device.deterministic();
+  const ReadyRows input = prepare(device, raw, rows, split, few_rows && !op.lora);
+  const Tensor addends =
       apply_adapters(device, op.lora, matrix, {.input = input, .rows = rows, .owners = op.input_rows});
-  const bool adapted = static_cast<bool>(addends);
-  if (precise && !adapted) {
-    const int width = matrix.outputs() * (matrix.gated ? 2 : 1);
-    addends = {device.scratch<float>(Scratch::addends, static_cast<size_t>(rows) * width), DType::f32, rows,
-               width, width};
-  }
   for (const MatrixPart& part : matrix.parts) {
     Matmul matmul{part.weights,
                   input,
@@ -83,10 +66,9 @@ void linear(Device& device, const LinearOp& op, float limit) {
                    .limit = limit}};
     if (addends)
       matmul.epilogue.addends = matrix.gated ? addends : addends.slice_cols(part.first_output, part.outputs);
-    if (precise) multiply({part.weights, lost, {.output = matmul.epilogue.addends, .accumulate = adapted}});
     device.forecast().note(
         {part.weights.data, part.weights.tiles, static_cast<int>(part.weights.tile_bytes())});
-    multiply(matmul);
+    few_rows ? multiply_few_rows(device, matmul, raw) : multiply_tiles(device, matmul);
   }
 }
 

@@ -30,12 +30,17 @@ struct RawRows {
 /// bfloat16 rows, aligned to 16 bytes and padded with zeros to whole blocks.
 struct ReadyRows {
   uint16_t* data = nullptr;
-  int stride = 0;
+  int stride = 0;  ///< Between lines.
+  /// Whether each row takes two lines: its rounded values, and what that rounding took from them. Kernels
+  /// multiply lines as if they were rows, and add each two sums before the epilogue.
+  bool split = false;
   /// If set, the factor of each row's RMS norm, which is still to be applied to its sums.
   /// They may be read in aligned fours.
   float* factors = nullptr;
 
-  constexpr uint16_t* row(int index) const { return data + static_cast<size_t>(index) * stride; }
+  constexpr int lines_per_row() const { return split ? 2 : 1; }
+  constexpr uint16_t* line(int index) const { return data + static_cast<size_t>(index) * stride; }
+  constexpr uint16_t* row(int index) const { return line(index * lines_per_row()); }
 };
 
 /// Neighbouring rows that meet the same expert.
@@ -55,10 +60,12 @@ struct Matmul {
   PackedWeights weights;
   ReadyRows input;
   Epilogue epilogue;
-  ExpertGroups grouping;  ///< For a stack of experts.
+  ExpertGroups grouping;  ///< For a stack of experts, whose rows are not split.
+
+  constexpr int lines() const { return epilogue.output.rows * input.lines_per_row(); }
 };
 
-/// The most rows for which `multiply_few_rows` reads the weights only once.
+/// The most lines for which `multiply_few_rows` reads the weights only once.
 constexpr int kFewRows = 16;
 
 /// The most rows in a group of `multiply_small_groups`.
@@ -67,20 +74,19 @@ constexpr int kSmallGroupRows = 8;
 /// `limit` is that of clamped_swiglu.
 void linear(Device& device, const LinearOp& op, float limit = 0);
 
-/// Applies any norm in full. `lost`, if set, receives what rounding takes from each value.
-void normalize_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target,
-                    const ReadyRows& lost = {});
+/// Applies any norm in full.
+void normalize_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target);
 /// Applies the weights of an RMS norm to aligned float32 rows of whole blocks, and notes its factors.
 void weigh_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target);
 
-/// A row's sums do not depend on the other rows or their number. Without `matmul.input`, the kernel does
-/// the work of `weigh_rows` on `raw` itself, with the same result.
+/// A row's sums do not depend on the other rows or their number. Without `matmul.input.data`, the kernel
+/// does the work of `weigh_rows` on `raw` itself, with the same result.
 void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw);
 /// The same sums, sooner.
 void multiply_one_row(Device& device, const Matmul& matmul, const RawRows& raw);
-bool suits_one_row(const PackedWeights& weights);
-/// Whether that many raw rows fit in the kernel's shared memory.
-bool can_weigh_in_place(int rows, int columns);
+bool suits_one_row(const Matmul& matmul);
+/// Whether that many lines fit in the kernel's shared memory.
+bool can_weigh_in_place(int lines, int columns);
 
 /// A row's sums do not depend on the other rows. Output row r is made from input row input_rows[r], if those
 /// are given. If `follows_another`, an earlier call has waited for the same groups.

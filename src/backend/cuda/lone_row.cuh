@@ -10,18 +10,23 @@ namespace treadle::cuda {
 
 constexpr int kBlockRowBytes = kBlockColumns * sizeof(Bf16);
 
-/// A warp looks after a group of 8 blocks, which are kStride apart.
-template <int kStride, bool kSwizzled = true>
+/// A warp looks after a group of 8 blocks, which are kStride apart. A split row has two lines, which are
+/// filled and prepared one by one, and then multiplied together as the even and the odd columns.
+template <int kStride, bool kSwizzled = true, int kLines = 1>
 class LoneRow {
  public:
   /// For a row of so many blocks, in whole groups.
   static constexpr int room(int blocks) { return round_up(blocks, 8 * kStride); }
-  static constexpr int bytes(int blocks) { return room(blocks) * (kBlockRowBytes + int{sizeof(float)}); }
+  static constexpr int bytes(int blocks) { return kLines * line_bytes(blocks); }
 
   __device__ LoneRow(uint8_t* memory, int blocks)
       : data_(memory),
         totals_(reinterpret_cast<float*>(memory + room(blocks) * kBlockRowBytes)),
         blocks_(blocks) {}
+
+  __device__ LoneRow<kStride, kSwizzled> line(int index) const {
+    return {data_ + index * line_bytes(blocks_), blocks_};
+  }
 
   /// Where 8 columns go before `prepare`.
   __device__ uint8_t* piece(unsigned block, unsigned index) const {
@@ -64,35 +69,46 @@ class LoneRow {
   }
 
   struct Block {
-    BlockInput inputs[1];  ///< All 8 columns of the operand are the one row.
-    float total;
+    BlockInput inputs[1];  ///< The 8 columns of the operand repeat the row's lines.
+    float totals[kLines];
   };
 
   __device__ Block load(int index) const {
-    const uint4 low = *operand(index, 0);
-    const uint4 high = *operand(index, 1);
-    return {{{{low.x, low.y, low.z, low.w}, {high.x, high.y, high.z, high.w}}}, totals_[index]};
+    const int own_line = lane_index() / 4 % kLines * line_bytes(blocks_) / int{sizeof(uint4)};
+    const uint4 low = operand(index, 0)[own_line];
+    const uint4 high = operand(index, 1)[own_line];
+    Block block{{{{low.x, low.y, low.z, low.w}, {high.x, high.y, high.z, high.w}}}};
+#pragma unroll
+    for (int i = 0; i < kLines; ++i)
+      block.totals[i] = totals_[i * line_bytes(blocks_) / int{sizeof(float)} + index];
+    return block;
   }
 
   /// Adds the products with a block of each of kTiles tiles, which lie `pitch` bytes apart. Every column has
-  /// the same ones, so the lanes of a quad share out the tiles. A lane's sums are the first and the third, of
-  /// tile `quad` or else the last.
+  /// the same ones, so the lanes of a quad share out the tiles. A lane's sums are of tile `quad` or else the
+  /// last: the first and the third, and the other two for a second line.
   template <typename Decoder, int kGrids, int kTiles>
   __device__ static void multiply(const uint8_t* weights, int pitch, const Block& block,
                                   float (&sums)[1][1][4]) {
     const int lane = lane_index();
     if constexpr (kTakesBareCodes<Decoder, kGrids>) {
       const int own_tile = min(lane % 4, kTiles - 1);
-      float2 own{};
+      float2 own[kLines] = {};
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
         float products[1][4] = {};
         multiply_bare_codes(Decoder(weights + tile * pitch, kGrids, lane), block.inputs, products);
-        if (tile == 0 || tile == own_tile) own = {products[0][0], products[0][2]};
+#pragma unroll
+        for (int i = 0; i < kLines; ++i) {
+          if (tile == 0 || tile == own_tile) own[i] = {products[0][i], products[0][2 + i]};
+        }
       }
       const Decoder decoder(weights + own_tile * pitch, kGrids, lane);
-      add_on_grid(sums[0][0][0], decoder.grid(0), own.x, block.total);
-      add_on_grid(sums[0][0][2], decoder.grid(1), own.y, block.total);
+#pragma unroll
+      for (int i = 0; i < kLines; ++i) {
+        add_on_grid(sums[0][0][i], decoder.grid(0), own[i].x, block.totals[i]);
+        add_on_grid(sums[0][0][2 + i], decoder.grid(1), own[i].y, block.totals[i]);
+      }
     } else {
       static_assert(kTiles == 1);
       const Decoder decoders[1] = {Decoder(weights, kGrids, lane)};
@@ -101,6 +117,11 @@ class LoneRow {
   }
 
  private:
+  /// The padding sets two lines apart in the banks of shared memory.
+  static constexpr int line_bytes(int blocks) {
+    return room(blocks) * (kBlockRowBytes + int{sizeof(float)}) + (kLines > 1 ? kBlockRowBytes / 2 : 0);
+  }
+
   __device__ uint4* operand(int block, int half) const {
     return reinterpret_cast<uint4*>(data_ + block * kBlockRowBytes) + 4 * half + lane_index() % 4;
   }

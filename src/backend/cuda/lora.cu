@@ -38,8 +38,8 @@ __global__ void narrow_rows(const __grid_constant__ Arguments args) {
   const LoraFactors factors = args.factors();
   if (blockIdx.y >= factors.rank) return;
   const ReadyRows& input = args.rows.input;
-  const size_t row = Arguments::entry(args.rows.input_rows, blockIdx.x);
-  const Bf16* values = reinterpret_cast<const Bf16*>(input.data) + row * input.stride;
+  const int row = Arguments::entry(args.rows.input_rows, blockIdx.x);
+  const auto* values = reinterpret_cast<const Bf16*>(input.row(row));
   const float* weights = factors.a + (args.expert() * factors.rank + blockIdx.y) * args.inputs;
   float sum = 0;
 #pragma unroll 8

@@ -3,7 +3,7 @@
 #include "backend/cuda/passes.cuh"
 #include "backend/cuda/tensor_map.cuh"
 
-// The matmul of decode steps with up to 16 rows. A stage holds its blocks' inputs before their weights,
+// The matmul of decode steps with up to 16 lines. A stage holds its blocks' inputs before their weights,
 // unless the rows are raw, and the last stage of a pass is where the warps then exchange their sums.
 //
 // Every pass reads all the inputs, which with many rows outweigh its weights and saturate the L2 cache. So
@@ -12,12 +12,12 @@
 namespace treadle::cuda {
 namespace {
 
-constexpr int kMaxRawRows = 2;
-constexpr int kLeastPairedRows = 4;  // With fewer, waiting for the partner costs more than it saves.
+constexpr int kMaxRawLines = 2;
+constexpr int kLeastPairedLines = 4;  // With fewer, waiting for the partner costs more than it saves.
 constexpr int kMaxWeighedBytes = 32 << 10;
 constexpr int kSwizzleBytes = 1024;
 
-/// As [block][row][columns].
+/// As [block][line][columns].
 using Inputs = SwizzledRows<kBlockColumns>;
 
 /// Two dense tiles fill a stage, and groups of 32 are too rare to be worth more kernels.
@@ -29,15 +29,16 @@ constexpr int max_pass_tiles(int grids) {
 /// busy.
 struct StageShape {
   int tiles;
-  int octets;  ///< Of input rows.
+  int octets;  ///< Of input lines.
   bool dense;
-  /// Kernels that cannot pair are kept apart: the mere checks cost a small model's single row 6%.
-  bool can_pair = false;
+  /// Whether blocks may pair and rows be split. Kernels that do neither are kept apart: the mere checks cost
+  /// a small model's single row 6%.
+  bool general = false;
 
   constexpr int warp_blocks() const { return tiles <= 2 && octets == 1 && !dense ? 2 : 1; }
   constexpr int blocks() const { return kPassWarps * warp_blocks(); }
-  constexpr int input_bytes(int rows) const { return blocks() * rows * kBlockColumns * sizeof(Bf16); }
-  /// In pairs of sums. The padding sets rows apart in the banks of shared memory.
+  constexpr int input_bytes(int lines) const { return blocks() * lines * kBlockColumns * sizeof(Bf16); }
+  /// In pairs of sums. The padding sets lines apart in the banks of shared memory.
   constexpr int exchange_pitch() const { return kPassWarps * tiles * 8 + 2; }
 };
 
@@ -46,7 +47,7 @@ struct alignas(kSwizzleBytes) Header {
   RingBarriers ring;
   Barrier inputs_arrived[kMaxStages];
   Barrier partner_ready[kMaxStages];  ///< For the stages whose inputs this block fetches.
-  float squares[kMaxRawRows][kNormWarps];
+  float squares[kMaxRawLines][kNormWarps];
   alignas(16) float factors[kFewRows];  ///< Of the rows' norms, for which the main loop has no registers.
 };
 
@@ -55,24 +56,24 @@ struct Arguments {
   Matmul matmul;
   RawRows raw;
   Passes passes;
-  int rows;  ///< That a block has room for: all kFewRows if there are two octets.
+  int lines;  ///< That a block has room for: all kFewRows if there are two octets.
   bool paired;
 
   constexpr bool weighs() const { return matmul.input.data == nullptr; }
   constexpr bool maps_inputs() const { return passes.bulk_copies && !weighs(); }
 };
 
-/// What a thread does. Inputs beyond the last row or block are zeros.
+/// What a thread does. Inputs beyond the last line or block are zeros.
 template <typename Decoder, int kGrids, StageShape kShape>
 class Worker {
  public:
   __device__ Worker(const Arguments& args, uint8_t* shared)
       : args_(args),
         header_(*reinterpret_cast<Header*>(shared)),
-        ring_(args.passes, args.matmul.weights, shared, kShape.can_pair && args.paired),
+        ring_(args.passes, args.matmul.weights, shared, kShape.general && args.paired),
         warp_(warp_index()),
-        first_row_(blockIdx.x * kFewRows),
-        rows_(min(kFewRows, args.matmul.epilogue.output.rows - first_row_)) {}
+        first_line_(blockIdx.x * kFewRows),
+        lines_(min(kFewRows, (args.matmul.epilogue.output.rows << split()) - first_line_)) {}
 
   __device__ void run() {
     if (ring_.first_pass() == ring_.end_pass()) return ring_.idle();
@@ -94,13 +95,17 @@ class Worker {
 
   __device__ bool weighs() const { return kOctets == 1 && args_.weighs(); }
   /// Two octets leave no register for a number that is not known here.
-  __device__ int room_rows() const { return kOctets == 1 ? args_.rows : kFewRows; }
+  __device__ int room_lines() const { return kOctets == 1 ? args_.lines : kFewRows; }
   __device__ uint8_t* raw_inputs() const { return reinterpret_cast<uint8_t*>(&header_ + 1); }
-  __device__ Bf16* piece(uint8_t* inputs, int block, int row, int index) const {
-    return Inputs{reinterpret_cast<Bf16*>(inputs)}.piece(block * args_.rows + row, index);
+  __device__ Bf16* piece(uint8_t* inputs, int block, int line, int index) const {
+    return Inputs{reinterpret_cast<Bf16*>(inputs)}.piece(block * args_.lines + line, index);
   }
 
-  __device__ bool paired() const { return kShape.can_pair && args_.paired; }
+  __device__ bool split() const { return kShape.general && args_.matmul.input.split; }
+  __device__ int first_row() const { return first_line_ >> split(); }
+  __device__ int rows() const { return lines_ >> split(); }
+
+  __device__ bool paired() const { return kShape.general && args_.paired; }
   __device__ int fetcher_of(int stage) const { return stage % 2; }
   __device__ bool fetches_for_pair(int stage) const {
     return paired() && fetcher_of(stage) == blockIdx.y % 2;
@@ -128,13 +133,13 @@ class Worker {
   /// Called by one thread, as is the next. A block without a partner also fetches them.
   __device__ void expect_inputs(int stage, int first_block) const {
     Barrier& barrier = header_.inputs_arrived[stage];
-    barrier.arrive_expecting(kShape.input_bytes(args_.rows));
+    barrier.arrive_expecting(kShape.input_bytes(args_.lines));
     if (!paired())
-      copy_box(ring_.stage(stage), args_.input_map, first_row_, first_block, barrier, evict_normally());
+      copy_box(ring_.stage(stage), args_.input_map, first_line_, first_block, barrier, evict_normally());
   }
 
   __device__ void fetch_for_pair(int stage, int first_block) const {
-    copy_box_to_pair(ring_.stage(stage), args_.input_map, first_row_, first_block,
+    copy_box_to_pair(ring_.stage(stage), args_.input_map, first_line_, first_block,
                      header_.inputs_arrived[stage]);
   }
 
@@ -142,12 +147,13 @@ class Worker {
   __device__ void fetch_plainly(int stage, int first_block) const {
     const int lane = lane_index();
 #pragma unroll 1
-    for (int row = 0; row < rows_; ++row) {
+    for (int line = 0; line < lines_; ++line) {
       const uint16_t* source =
-          args_.matmul.input.row(first_row_ + row) + first_block * kBlockColumns + 8 * lane;
+          args_.matmul.input.line(first_line_ + line) + first_block * kBlockColumns + 8 * lane;
 #pragma unroll
       for (int block = 0; block < kBlocks; block += 4) {
-        copy_async(piece(ring_.stage(stage), block + lane / 8, row, lane % 8), source + block * kBlockColumns,
+        copy_async(piece(ring_.stage(stage), block + lane / 8, line, lane % 8),
+                   source + block * kBlockColumns,
                    first_block + block + lane / 8 < args_.matmul.weights.blocks);
       }
     }
@@ -156,13 +162,17 @@ class Worker {
   __device__ void weigh_raw_rows() const {
     prefetch_norm(args_.raw);
     auto* pieces = reinterpret_cast<uint4*>(raw_inputs());
-    const int block_pieces = args_.rows * Inputs::kPieces;
+    const int block_pieces = args_.lines * Inputs::kPieces;
     const int end = args_.passes.steps * kBlocks * block_pieces;
     for (int i = args_.matmul.weights.blocks * block_pieces + threadIdx.x; i < end; i += kNormThreads)
       pieces[i] = {};
-    for (int row = 0; row < rows_; ++row) {
-      weigh_row(args_.raw, row, header_.squares[row], [&](unsigned quad, uint2 values) {
-        reinterpret_cast<uint2*>(piece(raw_inputs(), quad / 16, row, quad / 2 % 8))[quad % 2] = values;
+    for (int row = 0; row < rows(); ++row) {
+      weigh_row(args_.raw, row, header_.squares[row], [&](unsigned quad, float4 values) {
+        const auto store = [&](int line, uint2 bits) {
+          reinterpret_cast<uint2*>(piece(raw_inputs(), quad / 16, line, quad / 2 % 8))[quad % 2] = bits;
+        };
+        store(row << split(), line_values(values, 0));
+        if (split()) store(2 * row + 1, line_values(values, 1));
       });
     }
     sync_norm_threads();
@@ -190,18 +200,18 @@ class Worker {
   __device__ void note_factors() const {
     const int row = threadIdx.x;
     const float* given = args_.matmul.input.factors;
-    if (row < rows_ && given == nullptr)
+    if (row < rows() && given == nullptr)
       header_.factors[row] = weighs() ? norm_factor(args_.raw, header_.squares[row]) : 1;
-    if (row < rows_ && given != nullptr && row % 4 == 0)
-      copy_async(&header_.factors[row], given + first_row_ + row);
+    if (row < rows() && given != nullptr && row % 4 == 0)
+      copy_async(&header_.factors[row], given + first_row() + row);
     commit_copies();
   }
 
   __device__ void consume() {
     const int blocks = args_.matmul.weights.blocks;
     const int lane = lane_index();
-    const int line = warp_ * room_rows() + min(lane % 8, room_rows() - 1);
-    // Of the lane's first row, for the first half of the warp's first block.
+    const int line = warp_ * room_lines() + min(lane % 8, room_lines() - 1);
+    // Of the lane's first line, for the first half of the warp's first block.
     int offset = (line * Inputs::kPieces + (lane / 8 ^ line % 8)) * 16;
     asm("" : "+r"(offset));  // or the compiler works it out again for each stage
     start_inputs();
@@ -220,14 +230,15 @@ class Worker {
       }
       if (kOctets > 1) bias = pair_bias(args_.matmul.epilogue, pair);
       await_copies<0>();
+      if (split()) join_lines(sums);
       float2 totals[kOctets];
       exchange(sums, totals);
       ring_.release_stage();
 #pragma unroll
       for (int octet = 0; octet < kOctets; ++octet) {
-        if (8 * octet + warp_ >= rows_ || lane >= kPairs) break;
+        if (8 * octet + warp_ >= rows() || lane >= kPairs) break;
         const float factor = header_.factors[8 * octet + warp_];
-        finish_pair(args_.matmul.epilogue, first_row_ + 8 * octet + warp_, pair,
+        finish_pair(args_.matmul.epilogue, first_row() + 8 * octet + warp_, pair,
                     {fmaf(totals[octet].x, factor, bias.x), fmaf(totals[octet].y, factor, bias.y)});
       }
       __syncwarp();
@@ -237,8 +248,8 @@ class Worker {
   __device__ void multiply_stage(int first_block, int offset, Sums& sums) const {
     const uint8_t* stage = ring_.await_stage();
     if (args_.maps_inputs()) header_.inputs_arrived[ring_.cursor().stage].wait(ring_.cursor().parity);
-    constexpr int kRowBytes = kBlockColumns * sizeof(Bf16);
-    const int block_bytes = room_rows() * kRowBytes;
+    constexpr int kLineBytes = kBlockColumns * sizeof(Bf16);
+    const int block_bytes = room_lines() * kLineBytes;
     const uint8_t* inputs = weighs() ? raw_inputs() + first_block * block_bytes : stage;
 #pragma unroll
     for (int block = 0; block < kBlocks; block += kPassWarps) {
@@ -246,7 +257,7 @@ class Worker {
 #pragma unroll
       for (int i = 0; i < 2 * kOctets; ++i)
         load_matrices(input[i / 2][i % 2],
-                      inputs + block * block_bytes + i / 2 * 8 * kRowBytes + (offset ^ i % 2 * 64));
+                      inputs + block * block_bytes + i / 2 * 8 * kLineBytes + (offset ^ i % 2 * 64));
       // Blocks beyond the last meet zeros, so they only need to be numbers.
       const uint8_t* weights =
           stage + args_.passes.weight_offset +
@@ -259,20 +270,25 @@ class Worker {
     }
   }
 
+  __device__ static void join_lines(Sums& sums) {
+#pragma unroll
+    for (int i = 0; i < kOctets * kTiles; ++i) join_split_row(sums[i / kTiles][i % kTiles]);
+  }
+
   /// Gives warp w the totals of rows w and w + 8, a pair to a lane.
   __device__ void exchange(const Sums& sums, float2 (&totals)[kOctets]) const {
     constexpr float kUnit = kSumUnit<Decoder, kGrids>;
     const int lane = lane_index();
-    auto* parts = reinterpret_cast<float2*>(ring_.stage(ring_.cursor().stage));  // [row][warp][pair]
+    auto* parts = reinterpret_cast<float2*>(ring_.stage(ring_.cursor().stage));  // [line][warp][pair]
     sync_norm_threads();
 #pragma unroll
     for (int i = 0; i < 2 * kOctets; ++i) {
-      const int row = i / 2 * 8 + lane % 4 * 2 + i % 2;
-      if (row >= rows_) continue;
+      const int line = i / 2 * 8 + lane % 4 * 2 + i % 2;
+      if (line >= lines_) continue;
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
         const float(&own)[4] = sums[i / 2][tile];
-        parts[row * kShape.exchange_pitch() + warp_ * kPairs + tile * 8 + lane / 4] = {
+        parts[line * kShape.exchange_pitch() + warp_ * kPairs + tile * 8 + lane / 4] = {
             own[i % 2] * kUnit, own[2 + i % 2] * kUnit};
       }
     }
@@ -280,8 +296,8 @@ class Worker {
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet) {
       const int row = 8 * octet + warp_;
-      totals[octet] = row < rows_ && lane < kPairs
-                          ? add_up_warps(parts + row * kShape.exchange_pitch() + lane, kPairs)
+      totals[octet] = row < rows() && lane < kPairs
+                          ? add_up_warps(parts + (row << split()) * kShape.exchange_pitch() + lane, kPairs)
                           : float2{};
     }
   }
@@ -290,27 +306,27 @@ class Worker {
   Header& header_;
   PassRing<kTiles, kBlocks> ring_;
   int warp_;
-  int first_row_;
-  int rows_;
+  int first_line_;
+  int lines_;
 };
 
 // The register limit lets two blocks and one of `weigh_rows` share a processor.
-template <typename Decoder, int kGrids, int kTiles, int kOctets, bool kCanPair>
+template <typename Decoder, int kGrids, int kTiles, int kOctets, bool kGeneral>
 __global__ void __maxnreg__(kOctets == 1 ? 80 : 88) multiply(const __grid_constant__ Arguments args) {
   extern __shared__ __align__(kSwizzleBytes) uint8_t shared[];
   admit_next_kernel();
   if (auto& header = *reinterpret_cast<Header*>(shared); threadIdx.x < kMaxStages) {
     header.inputs_arrived[threadIdx.x].reset(1);
-    if (kCanPair) header.partner_ready[threadIdx.x].reset(1);
+    if (kGeneral) header.partner_ready[threadIdx.x].reset(1);
   }
-  constexpr StageShape kShape{kTiles, kOctets, Decoder::kWeightBits == kDenseBits, kCanPair};
+  constexpr StageShape kShape{kTiles, kOctets, Decoder::kWeightBits == kDenseBits, kGeneral};
   Worker<Decoder, kGrids, kShape>(args, shared).run();
 }
 
 Passes lay_out(const Device& device, const Arguments& args, const StageShape& shape) {
   Passes passes(device, args.matmul.weights, shape.tiles, shape.blocks());
-  const int input_bytes = shape.input_bytes(args.rows);
-  const int exchange_bytes = args.rows * shape.exchange_pitch() * sizeof(float2);
+  const int input_bytes = shape.input_bytes(args.lines);
+  const int exchange_bytes = args.lines * shape.exchange_pitch() * sizeof(float2);
   passes.weight_offset = args.weighs() ? 0 : input_bytes;
   passes.stage_bytes =
       round_up(std::max(passes.weight_offset + passes.stage_bytes, exchange_bytes), kSwizzleBytes);
@@ -318,48 +334,49 @@ Passes lay_out(const Device& device, const Arguments& args, const StageShape& sh
   return passes;
 }
 
-template <typename Decoder, int kGrids, int kOctets, bool kCanPair>
+template <typename Decoder, int kGrids, int kOctets, bool kGeneral>
 auto kernel_for(int tiles) {
   if constexpr (max_pass_tiles(kGrids) > 2) {
     if (tiles > 2)
-      return tiles == 3 ? multiply<Decoder, kGrids, 3, kOctets, kCanPair>
-                        : multiply<Decoder, kGrids, 4, kOctets, kCanPair>;
+      return tiles == 3 ? multiply<Decoder, kGrids, 3, kOctets, kGeneral>
+                        : multiply<Decoder, kGrids, 4, kOctets, kGeneral>;
   }
-  return tiles == 1 ? multiply<Decoder, kGrids, 1, kOctets, kCanPair>
-                    : multiply<Decoder, kGrids, 2, kOctets, kCanPair>;
+  return tiles == 1 ? multiply<Decoder, kGrids, 1, kOctets, kGeneral>
+                    : multiply<Decoder, kGrids, 2, kOctets, kGeneral>;
 }
 
 }  // namespace
 
-bool can_weigh_in_place(int rows, int columns) {
-  return rows <= kMaxRawRows && rows * columns * sizeof(Bf16) <= kMaxWeighedBytes;
+bool can_weigh_in_place(int lines, int columns) {
+  return lines <= kMaxRawLines && lines * columns * sizeof(Bf16) <= kMaxWeighedBytes;
 }
 
 void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw) {
   const PackedWeights& weights = matmul.weights;
-  const int all_rows = matmul.epilogue.output.rows;
-  if (all_rows == 1 && suits_one_row(weights)) return multiply_one_row(device, matmul, raw);
+  if (suits_one_row(matmul)) return multiply_one_row(device, matmul, raw);
 
-  Arguments args{.matmul = matmul, .raw = raw, .rows = all_rows > 8 ? kFewRows : all_rows};
+  const int all_lines = matmul.lines();
+  Arguments args{.matmul = matmul, .raw = raw, .lines = all_lines > 8 ? kFewRows : all_lines};
   args.matmul.epilogue.ending = choose_ending(matmul.epilogue);
-  StageShape shape{.octets = divide_up(args.rows, 8), .dense = weights.bits == kDenseBits};
+  StageShape shape{.octets = divide_up(args.lines, 8), .dense = weights.bits == kDenseBits};
   shape.tiles = choose_pass_tiles(device, weights, max_pass_tiles(weights.grids), [&](int tiles) {
     return lay_out(device, args, {tiles, shape.octets, shape.dense}).stages >=
-           (tiles <= 2 && args.rows > 4 ? 2 : 3);
+           (tiles <= 2 && args.lines > 4 ? 2 : 3);
   });
   args.passes = lay_out(device, args, shape);
-  args.paired = args.maps_inputs() && args.rows >= kLeastPairedRows && device.processors() % 2 == 0;
-  if (args.maps_inputs()) args.input_map = map_inputs(matmul, args.rows, shape.blocks());
+  args.paired = args.maps_inputs() && args.lines >= kLeastPairedLines && device.processors() % 2 == 0;
+  if (args.maps_inputs()) args.input_map = map_inputs(matmul, args.lines, shape.blocks());
 
   // Every decode kernel takes the same share of every processor, even where it has less work.
-  const Launch launch{.grid = dim3(divide_up(all_rows, kFewRows), device.processors()),
+  const Launch launch{.grid = dim3(divide_up(all_lines, kFewRows), device.processors()),
                       .threads = kPassThreads,
                       .shared_bytes = device.overlapping_shared_bytes(),
                       .cluster = args.paired ? 2 : 1};
+  const bool general = args.paired || matmul.input.split;
   with_decoder_and_grids(weights, [&](auto decoder, auto grids) {
     using Decoder = typename decltype(decoder)::type;
     device.launch(shape.octets == 2 ? kernel_for<Decoder, grids(), 2, true>(shape.tiles)
-                  : args.paired     ? kernel_for<Decoder, grids(), 1, true>(shape.tiles)
+                  : general         ? kernel_for<Decoder, grids(), 1, true>(shape.tiles)
                                     : kernel_for<Decoder, grids(), 1, false>(shape.tiles),
                   launch, args);
   });

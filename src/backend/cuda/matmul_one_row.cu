@@ -9,9 +9,10 @@ namespace treadle::cuda {
 namespace {
 
 constexpr int kMaxTiles = 4;
-constexpr int kMaxRowBlocks = 256;
+constexpr int kMaxRowBlocks = 256;  // Over all its lines.
 
-using Row = LoneRow<kPassWarps>;
+template <int kLines>
+using Row = LoneRow<kPassWarps, true, kLines>;
 
 /// Each warp's blocks in a stage. With two warps to a scheduler, only a long run without a branch keeps it
 /// busy.
@@ -49,31 +50,36 @@ __device__ void clear_ring(const Passes& passes, uint8_t* shared) {
 }
 
 /// Except for a raw row, each warp fetches just the blocks that it uses.
-template <typename Decoder>
-__device__ void load_row(const Arguments& args, Header& header, const Row& row, int warp) {
-  constexpr int kGroupBlocks = 8 * kPassWarps;
-  const int blocks = args.matmul.weights.blocks;
+template <typename Decoder, int kLines>
+__device__ void load_row(const Arguments& args, Header& header, const Row<kLines>& row, int warp) {
+  const auto for_each_group = [&](auto visit) {
+#pragma unroll 1
+    for (int first = 0; first < args.matmul.weights.blocks; first += 8 * kPassWarps) {
+#pragma unroll
+      for (int line = 0; line < kLines; ++line) visit(line, first + warp);
+    }
+  };
   if (args.weighs()) {
     prefetch_norm(args.raw);
-    weigh_row(args.raw, 0, header.squares, [&](unsigned quad, uint2 values) {
-      reinterpret_cast<uint2*>(row.piece(quad / 16, quad / 2 % 8))[quad % 2] = values;
+    weigh_row(args.raw, 0, header.squares, [&](unsigned quad, float4 values) {
+#pragma unroll
+      for (int line = 0; line < kLines; ++line)
+        reinterpret_cast<uint2*>(row.line(line).piece(quad / 16, quad / 2 % 8))[quad % 2] =
+            line_values(values, line);
     });
     sync_norm_threads();
   } else {
     await_earlier_kernels();
-#pragma unroll 1
-    for (int first = 0; first < blocks; first += kGroupBlocks)
-      row.fetch(first + warp, args.matmul.input.data);
+    for_each_group([&](int line, int block) { row.line(line).fetch(block, args.matmul.input.line(line)); });
     commit_copies();
     await_copies<0>();
     __syncwarp();
   }
-#pragma unroll 1
-  for (int first = 0; first < blocks; first += kGroupBlocks) row.prepare<Decoder, 1>(first + warp);
+  for_each_group([&](int line, int block) { row.line(line).template prepare<Decoder, 1>(block); });
   __syncwarp();
 }
 
-template <typename Decoder, int kTiles, int kWarpBlocks>
+template <typename Decoder, int kTiles, int kWarpBlocks, int kLines>
 __device__ void consume(const Arguments& args, Header& header,
                         PassRing<kTiles, kPassWarps * kWarpBlocks>& ring) {
   constexpr int kBlocks = kPassWarps * kWarpBlocks;
@@ -82,7 +88,7 @@ __device__ void consume(const Arguments& args, Header& header,
   const int blocks = args.matmul.weights.blocks;
   const int warp = warp_index();
   const int lane = lane_index();
-  const Row row(reinterpret_cast<uint8_t*>(&header) + lone_row_offset(kTiles), blocks);
+  const Row<kLines> row(reinterpret_cast<uint8_t*>(&header) + lone_row_offset(kTiles), blocks);
   load_row<Decoder>(args, header, row, warp);
   const float* given = args.matmul.input.factors;
   const float factor = args.weighs()      ? norm_factor(args.raw, header.squares)
@@ -95,16 +101,17 @@ __device__ void consume(const Arguments& args, Header& header,
     float sums[1][1][4] = {};
 #pragma unroll 1
     for (int first = 0; first < blocks; first += kBlocks) {
-      Row::Block input = row.load(first + warp);
+      auto input = row.load(first + warp);
       const uint8_t* weights = ring.await_stage() + warp * kBlockBytes;
 #pragma unroll
       for (int i = 0; i < kWarpBlocks; ++i) {
         if (i > 0) input = row.load(first + i * kPassWarps + warp);
-        Row::multiply<Decoder, 1, kTiles>(weights + i * kPassWarps * kBlockBytes, kBlocks * kBlockBytes,
-                                          input, sums);
+        Row<kLines>::template multiply<Decoder, 1, kTiles>(weights + i * kPassWarps * kBlockBytes,
+                                                           kBlocks * kBlockBytes, input, sums);
       }
       ring.release_stage();
     }
+    if constexpr (kLines > 1) join_split_row(sums[0][0]);
     float2* exchange = reinterpret_cast<float2*>(&header + 1) + pass % 2 * sum_pairs(kTiles);
     if (lane % 4 < kTiles)
       exchange[(warp * kTiles + lane % 4) * 8 + lane / 4] = {sums[0][0][0] * kUnit, sums[0][0][2] * kUnit};
@@ -118,7 +125,7 @@ __device__ void consume(const Arguments& args, Header& header,
   }
 }
 
-template <typename Decoder, int kTiles>
+template <typename Decoder, int kTiles, int kLines>
 __global__ void __maxnreg__(80) multiply(const __grid_constant__ Arguments args) {
   constexpr int kWarpBlocks = warp_blocks(kTiles, Decoder::kWeightBits);
   extern __shared__ __align__(128) uint8_t shared[];
@@ -130,20 +137,28 @@ __global__ void __maxnreg__(80) multiply(const __grid_constant__ Arguments args)
     const auto nothing = [](const RingCursor&, int) {};
     return ring.fill(nothing, nothing);
   }
-  consume<Decoder, kTiles, kWarpBlocks>(args, *reinterpret_cast<Header*>(shared), ring);
+  consume<Decoder, kTiles, kWarpBlocks, kLines>(args, *reinterpret_cast<Header*>(shared), ring);
 }
+
+template <typename Decoder, int kLines>
+constexpr std::array kKernels{multiply<Decoder, 1, kLines>, multiply<Decoder, 2, kLines>,
+                              multiply<Decoder, 3, kLines>, multiply<Decoder, 4, kLines>};
 
 }  // namespace
 
-bool suits_one_row(const PackedWeights& weights) {
-  return !weights.float_codes && weights.grids == 1 && weights.blocks <= kMaxRowBlocks;
+bool suits_one_row(const Matmul& matmul) {
+  const PackedWeights& weights = matmul.weights;
+  return matmul.epilogue.output.rows == 1 && !weights.float_codes && weights.grids == 1 &&
+         matmul.lines() * weights.blocks <= kMaxRowBlocks;
 }
 
 void multiply_one_row(Device& device, const Matmul& matmul, const RawRows& raw) {
   const PackedWeights& weights = matmul.weights;
+  const bool split = matmul.input.split;
+  const int row_bytes = split ? Row<2>::bytes(weights.blocks) : Row<1>::bytes(weights.blocks);
   const auto lay_out = [&](int tiles) {
     Passes passes(device, weights, tiles, kPassWarps * warp_blocks(tiles, weights.bits));
-    passes.place_ring(device, lone_row_offset(tiles) + Row::bytes(weights.blocks));
+    passes.place_ring(device, lone_row_offset(tiles) + row_bytes);
     return passes;
   };
   const int tiles =
@@ -154,11 +169,8 @@ void multiply_one_row(Device& device, const Matmul& matmul, const RawRows& raw) 
   const Launch launch{dim3(1, device.processors()), kPassThreads, device.overlapping_shared_bytes()};
   with_decoder(weights, [&](auto decoder) {
     using Decoder = typename decltype(decoder)::type;
-    if constexpr (Decoder::kHasBareCodes) {
-      constexpr std::array kKernels{multiply<Decoder, 1>, multiply<Decoder, 2>, multiply<Decoder, 3>,
-                                    multiply<Decoder, 4>};
-      device.launch(kKernels[tiles - 1], launch, args);
-    }
+    if constexpr (Decoder::kHasBareCodes)
+      device.launch((split ? kKernels<Decoder, 2> : kKernels<Decoder, 1>)[tiles - 1], launch, args);
   });
 }
 

@@ -159,7 +159,7 @@ Tiling choose_band(const Device& device, const Matmul& matmul) {
   };
   if (matmul.grouping.groups != nullptr) return tiling_of(matmul.grouping.max_rows);
   for (const int band_rows : {32, 64, 128}) {
-    if (matmul.epilogue.output.rows <= band_rows) return tiling_of(band_rows);
+    if (matmul.lines() <= band_rows) return tiling_of(band_rows);
   }
   const Tiling narrow = tiling_of(128);
   const Tiling wide = tiling_of(256);

@@ -7,7 +7,8 @@
 #include "core/arithmetic.h"
 
 // What the matmuls for many rows share. A unit of work is a panel of 8 tiles, times a band of input rows,
-// over one of `splits` ranges of steps, each of a block or two. With experts, each group is a band.
+// over one of `splits` ranges of steps, each of a block or two. With experts, each group is a band. Until
+// the epilogue, the two lines of a split row count as two rows.
 
 namespace treadle::cuda {
 
@@ -48,8 +49,13 @@ struct Tiling {
               group.first_row + group.rows, group.expert};
     }
     const int split = index / bands % splits;
-    return {index / bands / splits * kPanelTiles, index % bands * band_rows,   split, steps * split / splits,
-            steps * (split + 1) / splits,         matmul.epilogue.output.rows, 0};
+    return {index / bands / splits * kPanelTiles,
+            index % bands * band_rows,
+            split,
+            steps * split / splits,
+            steps * (split + 1) / splits,
+            matmul.lines(),
+            0};
   }
 };
 
@@ -65,8 +71,8 @@ inline int estimate_time(const Tiling& tiling, int blocks, int slots) {
 inline Tiling choose_tiling(const Device& device, const Matmul& matmul, int band_rows, int slots) {
   constexpr int kMaxSplits = 8;
   const int blocks = matmul.weights.blocks;
-  Tiling best{band_rows, divide_up(matmul.epilogue.output.rows, band_rows),
-              divide_up(matmul.weights.tiles, kPanelTiles), 1};
+  Tiling best{band_rows, divide_up(matmul.lines(), band_rows), divide_up(matmul.weights.tiles, kPanelTiles),
+              1};
   if (matmul.grouping.groups != nullptr) return {band_rows, matmul.grouping.count, best.panels, 1};
   if (best.units() > 2 * slots || device.deterministic()) return best;
   for (Tiling other = best; other.splits <= std::min(kMaxSplits, blocks); ++other.splits) {
@@ -112,38 +118,38 @@ __device__ bool merge_splits(const Tiling& tiling, int slot, int split, float (&
   return true;
 }
 
-/// Writes a warp's sums for one tile and 8 * kOctets rows. The usual epilogues have unrolled code.
-template <int kOctets>
-__device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& tiling, const Unit& unit,
-                                            int tile, float (&sums)[kOctets][4]) {
+/// Writes a warp's sums for one tile and 8 * kOctets lines. The usual epilogues have unrolled code.
+template <int kLinesPerRow, int kOctets>
+__device__ __forceinline__ void write_tile(const Matmul& matmul, const Unit& unit, int tile,
+                                           float (&sums)[kOctets][4]) {
+  constexpr int kOwn = 2 / kLinesPerRow;  // A lane's rows in each octet.
+  constexpr int kRows = kOwn * kOctets;
   const Epilogue& epilogue = matmul.epilogue;
   const Tensor& output = epilogue.output;
-  if (tile >= matmul.weights.tiles || unit.first_row >= unit.end_row) return;
-  const int slot = unit.first_row / (8 * kOctets) * matmul.weights.tiles + tile;
-  if (tiling.splits > 1 && !merge_splits(tiling, slot, unit.split, sums)) return;
-
   const int pair = tile * 8 + lane_index() / 4;
-  const int own_row = unit.first_row + lane_index() % 4 * 2;
+  const int own_row = unit.first_row / kLinesPerRow + lane_index() % 4 * kOwn;
+  const int rows_left = unit.end_row / kLinesPerRow - own_row;
+  const auto row_at = [](int i) { return i / kOwn * 4 * kOwn + i % kOwn; };
   const float2 bias = pair_bias(epilogue, pair, unit.expert);
   const float* factors = matmul.input.factors;
+  float2 totals[kRows];
 #pragma unroll
   for (int octet = 0; octet < kOctets; ++octet) {
-    const int row = min(own_row + 8 * octet, (output.rows - 1) / 2 * 2);
-    const float2 factor = factors == nullptr ? float2{1, 1} : *reinterpret_cast<const float2*>(factors + row);
+    const int row = min(own_row + row_at(kOwn * octet), (output.rows - 1) / kOwn * kOwn);
+    float2 factor{1, 1};
+    if (factors != nullptr)
+      factor = kOwn == 2 ? *reinterpret_cast<const float2*>(factors + row) : float2{factors[row]};
     float(&sum)[4] = sums[octet];
-    sum[0] = fmaf(sum[0], factor.x, bias.x);
-    sum[1] = fmaf(sum[1], factor.y, bias.x);
-    sum[2] = fmaf(sum[2], factor.x, bias.y);
-    sum[3] = fmaf(sum[3], factor.y, bias.y);
+    if constexpr (kOwn == 1) join_split_row(sum);
+    totals[kOwn * octet] = {fmaf(sum[0], factor.x, bias.x), fmaf(sum[2], factor.x, bias.y)};
+    if constexpr (kOwn == 2)
+      totals[2 * octet + 1] = {fmaf(sum[1], factor.y, bias.x), fmaf(sum[3], factor.y, bias.y)};
   }
   const auto write_all = [&](auto* column, auto write) {
     column += static_cast<size_t>(own_row) * output.stride;
 #pragma unroll
-    for (int i = 0; i < 2 * kOctets; ++i) {
-      const int row = i / 2 * 8 + i % 2;
-      write(column + row * output.stride, sums[i / 2][i % 2], sums[i / 2][2 + i % 2],
-            row < unit.end_row - own_row);
-    }
+    for (int i = 0; i < kRows; ++i)
+      write(column + row_at(i) * output.stride, totals[i].x, totals[i].y, row_at(i) < rows_left);
   };
   const bool is_bare = epilogue.addends.data == nullptr;
   const bool whole_pairs = is_bare && !epilogue.gated && 2 * pair + 1 < output.cols &&
@@ -159,7 +165,7 @@ __device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& 
     if (activates) {
       const SigmoidGate gate(epilogue.activation);
 #pragma unroll
-      for (int i = 0; i < 4 * kOctets; ++i) sums[i / 4][i % 4] = gate(sums[i / 4][i % 4]);
+      for (float2& total : totals) total = {gate(total.x), gate(total.y)};
     }
     write_all(static_cast<Bf16*>(output.data) + 2 * pair,
               [](Bf16* target, float first, float second, bool wanted) {
@@ -178,15 +184,23 @@ __device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& 
                 store_if(wanted, target, static_cast<uint16_t>(pack(gate(first) * second, 0)));
               });
   } else {
-    float2 spilled[2 * kOctets];
+    float2 spilled[kRows];
 #pragma unroll
-    for (int i = 0; i < 2 * kOctets; ++i) spilled[i] = {sums[i / 2][i % 2], sums[i / 2][2 + i % 2]};
+    for (int i = 0; i < kRows; ++i) spilled[i] = totals[i];
 #pragma unroll 1
-    for (int i = 0; i < 2 * kOctets; ++i) {
-      const int row = own_row + i / 2 * 8 + i % 2;
-      if (row < unit.end_row) finish_pair(epilogue, row, pair, spilled[i]);
+    for (int i = 0; i < kRows; ++i) {
+      if (row_at(i) < rows_left) finish_pair(epilogue, own_row + row_at(i), pair, spilled[i]);
     }
   }
+}
+
+template <int kOctets>
+__device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& tiling, const Unit& unit,
+                                            int tile, float (&sums)[kOctets][4]) {
+  if (tile >= matmul.weights.tiles || unit.first_row >= unit.end_row) return;
+  const int slot = unit.first_row / (8 * kOctets) * matmul.weights.tiles + tile;
+  if (tiling.splits > 1 && !merge_splits(tiling, slot, unit.split, sums)) return;
+  matmul.input.split ? write_tile<2>(matmul, unit, tile, sums) : write_tile<1>(matmul, unit, tile, sums);
   __syncwarp();
 }
 

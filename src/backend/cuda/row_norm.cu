@@ -8,16 +8,19 @@ struct NormArguments {
   RawRows source;
   ReadyRows target;
   int rows = 0;
-  ReadyRows lost;
 };
 
 // So few registers fit beside two blocks of `multiply_few_rows`.
+template <int kLines>
 __global__ void __maxnreg__(32) weigh(const __grid_constant__ NormArguments args) {
   __shared__ float squares[kNormWarps];
   admit_next_kernel();
   prefetch_norm(args.source);
-  weigh_row<2>(args.source, blockIdx.x, squares, [&](int index, uint2 values) {
-    reinterpret_cast<uint2*>(args.target.row(blockIdx.x))[index] = values;
+  weigh_row<2>(args.source, blockIdx.x, squares, [&](int index, float4 values) {
+#pragma unroll
+    for (int line = 0; line < kLines; ++line)
+      reinterpret_cast<uint2*>(args.target.line(kLines * blockIdx.x + line))[index] =
+          line_values(values, line);
   });
   __syncthreads();
   if (threadIdx.x == 0) args.target.factors[blockIdx.x] = norm_factor(args.source, squares);
@@ -28,7 +31,7 @@ __global__ void __launch_bounds__(kNormThreads) normalize(const __grid_constant_
   __shared__ float exchange[kNormWarps];
   admit_next_kernel();
   normalize_row<T>(args.source, blockIdx.x, exchange, args.target.row(blockIdx.x), args.target.stride,
-                   args.lost.data == nullptr ? nullptr : args.lost.row(blockIdx.x));
+                   args.target.split ? args.target.line(2 * blockIdx.x + 1) : nullptr);
 }
 
 constexpr int kNarrowWarps = 4;
@@ -86,19 +89,19 @@ bool is_narrow_layer_norm(const RawRows& source, const ReadyRows& target) {
 
 }  // namespace
 
-void normalize_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target,
-                    const ReadyRows& lost) {
-  if (lost.data == nullptr && is_narrow_layer_norm(source, target)) {
+void normalize_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target) {
+  if (!target.split && is_narrow_layer_norm(source, target)) {
     return device.launch(normalize_narrow,
                          {.grid = dim3(divide_up(rows, kNarrowWarps)), .threads = kNarrowWarps * kWarp},
                          {source, target, rows});
   }
   device.launch(source.tensor.dtype == DType::f32 ? normalize<float> : normalize<Bf16>,
-                {.grid = dim3(rows), .threads = kNormThreads}, {source, target, rows, lost});
+                {.grid = dim3(rows), .threads = kNormThreads}, {source, target, rows});
 }
 
 void weigh_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target) {
-  device.launch(weigh, {.grid = dim3(rows), .threads = kNormThreads}, {source, target});
+  device.launch(target.split ? weigh<2> : weigh<1>, {.grid = dim3(rows), .threads = kNormThreads},
+                {source, target});
 }
 
 }  // namespace treadle::cuda

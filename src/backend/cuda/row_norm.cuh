@@ -20,7 +20,18 @@ __device__ inline void prefetch_norm(const RawRows& rows) {
     prefetch_line(rows.norm.weight + i);
 }
 
-/// Called by kNormThreads threads. Waits for earlier kernels, calls `store(index, four bfloat16 values)`, and
+/// Four bfloat16 values of a row's first line, or of the second that a split row has.
+__device__ inline uint2 line_values(float4 x, int line) {
+  const uint2 rounded{pack(x.x, x.y), pack(x.z, x.w)};
+  if (line == 0) return rounded;
+  const auto rest = [](float first, float second, uint32_t pair) {
+    return pack(__fsub_rn(first, __uint_as_float(pair << 16)),
+                __fsub_rn(second, __uint_as_float(pair & 0xffff0000)));
+  };
+  return {rest(x.x, x.y, rounded.x), rest(x.z, x.w, rounded.y)};
+}
+
+/// Called by kNormThreads threads. Waits for earlier kernels, calls `store(index, four values)`, and
 /// leaves each warp's sum of squares in `squares`.
 template <int kInFlight = 4, typename Store>
 __device__ void weigh_row(const RawRows& rows, int row, float* squares, Store store) {
@@ -48,7 +59,7 @@ __device__ void weigh_row(const RawRows& rows, int row, float* squares, Store st
       const float4 x = values[i];
       const float4 w = weights[i];
       sum = fmaf(x.x, x.x, fmaf(x.y, x.y, fmaf(x.z, x.z, fmaf(x.w, x.w, sum))));
-      const uint2 weighed{pack(x.x * w.x, x.y * w.y), pack(x.z * w.z, x.w * w.w)};
+      const float4 weighed{x.x * w.x, x.y * w.y, x.z * w.z, x.w * w.w};
       if (index < count) store(index, weighed);
     }
   }
@@ -92,11 +103,11 @@ __device__ inline void sync_norm_threads() {
 }
 
 /// Called by the first kNormThreads threads. Waits for earlier kernels, applies any norm in full, and pads
-/// the row with zeros to `width`. `exchange` is shared memory with a float for each warp. `lost`, if set,
-/// receives what rounding takes from each value.
+/// the row with zeros to `width`. `exchange` is shared memory with a float for each warp. `second_line` is
+/// for a split row.
 template <typename T>
 __device__ void normalize_row(const RawRows& source, int row, float* exchange, uint16_t* target, int width,
-                              uint16_t* lost = nullptr) {
+                              uint16_t* second_line = nullptr) {
   constexpr int kStride = 4 * kNormThreads;
   const Norm& norm = source.norm;
   const int count = source.tensor.cols;
@@ -136,10 +147,8 @@ __device__ void normalize_row(const RawRows& source, int row, float* exchange, u
       x = {(x.x - mean) * factor * w.x + b.x, (x.y - mean) * factor * w.y + b.y,
            (x.z - mean) * factor * w.z + b.z, (x.w - mean) * factor * w.w + b.w};
     }
-    *reinterpret_cast<uint2*>(target + i) = {pack(x.x, x.y), pack(x.z, x.w)};
-    if (lost == nullptr) continue;
-    const auto rest = [](float value) { return value - __bfloat162float(__float2bfloat16(value)); };
-    *reinterpret_cast<uint2*>(lost + i) = {pack(rest(x.x), rest(x.y)), pack(rest(x.z), rest(x.w))};
+    *reinterpret_cast<uint2*>(target + i) = line_values(x, 0);
+    if (second_line != nullptr) *reinterpret_cast<uint2*>(second_line + i) = line_values(x, 1);
   }
 }
 

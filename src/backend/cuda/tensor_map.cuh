@@ -44,7 +44,7 @@ inline CUtensorMap make_map(const BlockRows& tensor, CUtensorMapSwizzle swizzle)
 
 /// A copy leaves [block][row][64 columns] at a multiple of 1,024 bytes, as `SwizzledRows` has them.
 inline CUtensorMap map_inputs(const Matmul& matmul, int box_rows, int box_blocks) {
-  return make_map({matmul.input.data, matmul.epilogue.output.rows, matmul.input.stride * sizeof(Bf16),
+  return make_map({matmul.input.data, matmul.lines(), matmul.input.stride * sizeof(Bf16),
                    matmul.weights.blocks, kBlockColumns * sizeof(Bf16), box_rows, box_blocks},
                   CU_TENSOR_MAP_SWIZZLE_128B);
 }
