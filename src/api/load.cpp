@@ -80,10 +80,12 @@ void open_adapters(Model::State& state, const Source& source, const LoadOptions&
   }
 }
 
-/// At least `layers`, and enough to have one of each kind; all of them if the tensors depend on the count.
+bool tensors_depend_on_depth(const Config& config) {
+  return config.count("hidden_size_per_layer_input", 0) > 0 || config.count("num_kv_shared_layers", 0) > 0;
+}
+
+/// At least `layers`, and enough to have one of each kind.
 int layers_to_keep(const Config& config, int layers) {
-  if (config.count("hidden_size_per_layer_input", 0) > 0 || config.count("num_kv_shared_layers", 0) > 0)
-    return INT32_MAX;
   const Json::Array kinds = config.list("layer_types");
   for (const Json& kind : kinds)
     layers = std::max(layers, static_cast<int>(std::ranges::find(kinds, kind) - kinds.begin()) + 1);
@@ -98,9 +100,13 @@ int layers_to_keep(const Config& config, int layers) {
 Config adjusted(const Config& config, const ModelSource& source, const LoadOptions& options) {
   Json json = config.json();
   if (options.context_size > 0) json.set("treadle_context_size", options.context_size);
-  for (const char* key : {"num_hidden_layers", "n_layer"}) {
-    if (source.max_layers > 0 && config.has(key))
-      json.set(key, std::min(layers_to_keep(config, source.max_layers), config.size(key)));
+  if (source.max_layers > 0 && tensors_depend_on_depth(config)) {
+    json.set("treadle_one_layer_of_each_kind", true);
+  } else if (source.max_layers > 0) {
+    for (const char* key : {"num_hidden_layers", "n_layer"}) {
+      if (config.has(key))
+        json.set(key, std::min(layers_to_keep(config, source.max_layers), config.size(key)));
+    }
   }
   return {std::move(json), config.path()};
 }

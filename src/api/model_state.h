@@ -46,7 +46,7 @@ struct Model::State {
 struct ModelSource {
   std::string name;
   bool random = false;                  ///< The name is of a known shape, to be filled with random weights.
-  int max_layers = 0;                   ///< If set, later layers are left out where the model allows it.
+  int max_layers = 0;                   ///< If set, only so many layers run, or one of each kind.
   std::shared_ptr<RoutingLog> routing;  ///< For the requests that watch their logits.
   std::function<std::unique_ptr<Backend>()> device;  ///< If set, it stands in for that of the options.
 };

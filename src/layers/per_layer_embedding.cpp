@@ -32,9 +32,10 @@ PerLayerEmbedding::PerLayerEmbedding(const Config& config, const Weights& model,
   projection_norm_ = model.rms_norm(repeated, epsilon * static_cast<float>(config.size("hidden_size")));
 }
 
-void PerLayerEmbedding::add_layer(const Config& config, const Weights& layer, float sum_scale) {
+void PerLayerEmbedding::add_layer(const Config& config, const Weights& layer, int slice, float sum_scale) {
   const int width = config.size("hidden_size");
-  layers_.push_back({Linear({{layer["per_layer_input_gate"], slice_width_}}, width,
+  layers_.push_back({slice,
+                     Linear({{layer["per_layer_input_gate"], slice_width_}}, width,
                             {.activation = gate_activation(config)}),
                      {Linear({{layer["per_layer_projection"], width}}, slice_width_, {}),
                       layer["post_per_layer_input_norm"].rms_norm(width, epsilon_), sum_scale}});
@@ -60,8 +61,9 @@ void PerLayerEmbedding::add_to(Step& step, int layer, const Tensor& slices, cons
   const Tensor gate = step.arena().take(hidden.rows, slice_width_, DType::f32);
   const Tensor gated = step.activations(slice_width_);
   layers_[layer].gate(step, hidden, {gate});
-  step.backend().elementwise(
-      {.input = gate, .gate = slices.slice_cols(layer * slice_width_, slice_width_), .output = gated});
+  step.backend().elementwise({.input = gate,
+                              .gate = slices.slice_cols(layers_[layer].slice * slice_width_, slice_width_),
+                              .output = gated});
   layers_[layer].projection(step, gated, Destination::add_to(hidden));
 }
 

@@ -9,8 +9,8 @@ class PerLayerEmbedding {
  public:
   PerLayerEmbedding(const Config& config, const Weights& model, int layers, float epsilon);
 
-  /// Loads the next block's way to take its slice in, which ends by scaling the stream.
-  void add_layer(const Config& config, const Weights& layer, float sum_scale);
+  /// Loads the next block's way to take in slice number `slice`, which ends by scaling the stream.
+  void add_layer(const Config& config, const Weights& layer, int slice, float sum_scale);
 
   /// All blocks' slices, from the step's tokens and their first embedding. They live in the step's arena.
   Tensor slices(Step& step, const Tensor& embedded) const;
@@ -18,6 +18,7 @@ class PerLayerEmbedding {
 
  private:
   struct Layer {
+    int slice;
     Linear gate;
     Branch projection;
   };

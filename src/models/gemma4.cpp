@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "checkpoint/module_name.h"
 #include "layers/moe.h"
@@ -38,6 +39,23 @@ class WithPerLayerEmbedding : public Transformer {
 
 int first_sharing_layer(const Config& config) {
   return layer_count(config) - config.count("num_kv_shared_layers", 0);
+}
+
+/// All of them, unless kernels are being verified. The layers that others share keys with are then kept.
+std::vector<int> layers_to_run(const Config& config) {
+  std::vector<int> all(layer_count(config));
+  std::iota(all.begin(), all.end(), 0);
+  if (!config.flag("treadle_one_layer_of_each_kind", false)) return all;
+  const auto kind_of = [&](int index) {
+    return std::pair(has_layer_type(config, index, "sliding_attention"),
+                     index >= first_sharing_layer(config));
+  };
+  std::vector<int> last_of_kind;
+  for (const int index : all) {
+    std::erase_if(last_of_kind, [&](int earlier) { return kind_of(earlier) == kind_of(index); });
+    last_of_kind.push_back(index);
+  }
+  return last_of_kind;
 }
 
 /// Makes the attention of the sliding layers, or of the full ones, which have heads of another shape.
@@ -134,19 +152,22 @@ std::unique_ptr<Network> build(const Config& config, const Weights& given, Cache
   std::optional<PerLayerEmbedding> per_layer;
   if (has_per_layer) per_layer.emplace(config, weights["model"], decoder.shape().layers, decoder.epsilon());
 
-  std::vector<Block> blocks = gemma4_blocks(config, decoder, cache, "experts.switch_glu");
-  for (int index = 0; index < decoder.shape().layers; ++index) {
+  const std::vector<Block> stored = gemma4_blocks(config, decoder, cache, "experts.switch_glu");
+  std::vector<Block> blocks;
+  for (const int index : layers_to_run(config)) {
+    blocks.push_back(stored[index]);
     const Weights layer = weights["model.layers"][index];
     const float scalar = layer.values("layer_scalar", 1)[0];
     if (per_layer) {
-      per_layer->add_layer(config, layer, scalar);
+      per_layer->add_layer(config, layer, index, scalar);
     } else {
-      blocks[index].feed_forward.sum_scale = scalar;
+      blocks.back().feed_forward.sum_scale = scalar;
     }
   }
-  if (!per_layer) return std::make_unique<Transformer>(decoder.shape(), vocabulary, std::move(blocks));
-  return std::make_unique<WithPerLayerEmbedding>(decoder.shape(), vocabulary, std::move(blocks),
-                                                 std::move(*per_layer));
+  NetworkShape shape = decoder.shape();
+  shape.layers = static_cast<int>(blocks.size());
+  if (!per_layer) return std::make_unique<Transformer>(shape, vocabulary, std::move(blocks));
+  return std::make_unique<WithPerLayerEmbedding>(shape, vocabulary, std::move(blocks), std::move(*per_layer));
 }
 
 void adapt(Checkpoint& checkpoint) {

@@ -97,6 +97,22 @@ TEST_P(MediaFamilies, MatchTransformers) {
   }
 }
 
+TEST_P(MediaFamilies, MatchTheReferenceInFourBits) {
+  const Golden golden(source_.name);
+  source_.routing = std::make_shared<RoutingLog>();
+  const std::vector<float> expected =
+      golden.kept(logits_of(source_, {.device = "reference", .threads = 1, .quantize_bits = 4}));
+  source_.routing->replay = true;
+  for (const int rows : {1000, 5}) {
+    LoadOptions options = in_steps_of(rows);
+    options.quantize_bits = 4;
+    const double error = worst_row_error(golden.kept(logits_of(source_, options)), expected,
+                                         expected.size() / golden.rows.size());
+    EXPECT_LE(error, device_.bound(true)) << "in steps of " << rows;
+    RecordProperty("error_in_steps_of_" + std::to_string(rows), testing::PrintToString(error));
+  }
+}
+
 TEST_P(MediaFamilies, GiveTheSameBitsHoweverTheWorkIsCut) {
   EXPECT_TRUE(logits_of(source_, in_steps_of(1000, true)) == logits_of(source_, in_steps_of(21, true)));
 }

@@ -84,6 +84,12 @@ def test_bench_verifies_experts_after_an_untimed_prefix(cli, goldens, prompt):
     assert result["verified"] and 0 < result["verify_error"] < result["verify_bound"]
 
 
+def test_bench_verifies_a_gemma_whose_layers_share_keys(cli, goldens):
+    flags = ("-p", 40, "-g", 4, "-n", 1, "--verify", "--json")
+    result = json.loads(cli.output("bench", "--model", goldens / "gemma4", *flags))
+    assert result["verified"] and 0 < result["verify_error"] < result["verify_bound"]
+
+
 def test_bench_reports_its_workload(cli, llama):
     flags = (
         "-p",

@@ -88,12 +88,19 @@ TEST_F(Configs, ShapesHaveTheSizesThatTheirNamesSay) {
   };
   for (const auto [shape, billions, read] :
        {Size{"qwen3-30b-a3b", 30.5, 3.0}, Size{"qwen3.5-0.8b", 0.75, 0.75},
-        Size{"qwen3.5-35b-a3b", 34.7, 2.9}, Size{"gemma4-26b-a4b", 25.2, 3.8}}) {
+        Size{"qwen3.5-35b-a3b", 34.7, 2.9}, Size{"gemma4-e4b", 7.5, 4.6},
+        Size{"gemma4-26b-a4b", 25.2, 3.8}}) {
     RandomWeights weights(std::nullopt);
     const LoadedNetwork model(config_of_shape(shape), weights, planner_);
     EXPECT_NEAR(static_cast<double>(model.parameters.count) / 1e9, billions, 0.05) << shape;
     EXPECT_NEAR(static_cast<double>(model.parameters.step_bytes) / 2e9, read, 0.05) << shape;
   }
+}
+
+TEST_F(Configs, AGemmaThatSharesKeysCanRunOneLayerOfEachKind) {
+  RandomWeights weights(std::nullopt);
+  const Config config = config_of_shape("gemma4-e4b").with("treadle_one_layer_of_each_kind", true);
+  EXPECT_EQ(LoadedNetwork(config, weights, planner_).network->shape().layers, 4);
 }
 
 TEST_F(Configs, RandomWeightsSpreadTokensOverTheExperts) {
