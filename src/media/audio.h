@@ -21,16 +21,15 @@ struct Audio {
 
 /// Decodes a WAV, FLAC, Ogg (Vorbis or Opus) or MP3 file, and averages its channels. A damaged or empty file
 /// is an error. Errors give the cause, and leave it to the caller to name the file.
-Audio decode_audio(std::string_view bytes, const MediaLimits& limits = {});
+/// With a `rate` it resamples as it goes, and like librosa rounds the number of samples up.
+Audio decode_audio(std::string_view bytes, const MediaLimits& limits = {}, int rate = 0);
+/// The number of samples that `decode_audio` would give. It decodes them all, but keeps none.
+size_t count_samples(std::string_view bytes, const MediaLimits& limits, int rate);
 /// The length that the headers state, or 0 if they state none. Only decoding gives the true one.
 double audio_seconds(std::string_view bytes, const MediaLimits& limits = {});
 
-/// Changes the rate through a band-limited filter. Like librosa, it rounds the number of samples up.
-Audio resample(Audio audio, int rate);
-/// The number of samples that `resample` would give.
-size_t resampled_size(const Audio& audio, int rate);
-
-/// The same filter for a sound that comes in pieces. How it is cut makes no difference to the result.
+/// Changes a rate through a band-limited filter. How the sound is cut into pieces makes no difference to the
+/// result.
 class Resampler {
  public:
   Resampler(int from_rate, int to_rate);

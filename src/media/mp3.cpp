@@ -4,17 +4,41 @@
 
 #include "core/error.h"
 #include "media/audio_file.h"
+#include "media/byte_order.h"
 
 namespace treadle {
 namespace {
 
+/// The length of the tag or padding that `rest` starts with, or 0.
+size_t tag_bytes(std::string_view rest) {
+  if (rest.starts_with("ID3")) return rest.size() - after_id3(rest).size();
+  if (rest.starts_with("TAG")) {
+    constexpr size_t kExtensionBytes = 227;
+    return rest.starts_with("TAG+") && rest.size() == kExtensionBytes + kId3v1Bytes ? kExtensionBytes
+                                                                                    : kId3v1Bytes;
+  }
+  if (rest.starts_with("APETAGEX")) {
+    constexpr size_t kFrameBytes = 32;
+    // A header states the length of the items and the footer. A footer looks the same but for a flag.
+    const bool is_header = (read_number(rest, 20, 4, ByteOrder::little) & 1U << 29) != 0;
+    return kFrameBytes + (is_header ? read_number(rest, 12, 4, ByteOrder::little) : 0);
+  }
+  if (rest.starts_with("LYRICSBEGIN")) {
+    constexpr size_t kEndBytes = 9;
+    const size_t end = std::min(rest.find("LYRICS200"), rest.find("LYRICSEND"));
+    return end == std::string_view::npos ? 0 : end + kEndBytes;
+  }
+  return rest.find_first_not_of('\0');
+}
+
 /// Whether what follows the last frame is only tags or padding.
 bool is_trailer(std::string_view rest) {
-  constexpr size_t kExtensionBytes = 227;
-  if (rest.starts_with("TAG+") && rest.size() == kExtensionBytes + kId3v1Bytes) return true;
-  if (rest.starts_with("TAG")) return rest.size() <= kId3v1Bytes;
-  return rest.starts_with("APETAGEX") || rest.starts_with("LYRICS") || rest.starts_with("ID3") ||
-         rest.find_first_not_of('\0') == std::string_view::npos;
+  while (!rest.empty()) {
+    const size_t length = tag_bytes(rest);
+    if (length == 0) return false;
+    rest.remove_prefix(std::min(length, rest.size()));
+  }
+  return true;
 }
 
 class Mp3File : public AudioFile {

@@ -12,7 +12,7 @@ std::optional<uint32_t> exif_code(std::string_view tiff) {
   constexpr size_t kEntryBytes = 12;
   constexpr uint32_t kOrientationTag = 0x0112;
   constexpr uint32_t kLongType = 4;
-  if (tiff.size() >= 6 && tiff.starts_with("Exif")) tiff.remove_prefix(6);
+  while (tiff.size() >= 6 && tiff.starts_with("Exif")) tiff.remove_prefix(6);
   if (!tiff.starts_with("II") && !tiff.starts_with("MM")) return std::nullopt;
   const auto number = [&](size_t offset, size_t width) {
     return read_number(tiff, offset, width, tiff[0] == 'I' ? ByteOrder::little : ByteOrder::big);

@@ -1,6 +1,7 @@
 #include <png.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdio>
 
@@ -75,7 +76,8 @@ std::string bytes_of_profile(std::string_view text) {
 
 class PngFile : public ImageFile {
  public:
-  explicit PngFile(std::string_view bytes) : bytes_(bytes), exif_(read_exif()), reader_(bytes) {
+  explicit PngFile(std::string_view bytes)
+      : bytes_(bytes), exif_(read_exif()), xmp_(text("XML:com.adobe.xmp")), reader_(bytes) {
     reader_.guard([&] {
       // Skips all but pixels, palette and transparency: compressed text can unpack to any size.
       png_set_keep_unknown_chunks(reader_.png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
@@ -87,7 +89,7 @@ class PngFile : public ImageFile {
     return {.size = {static_cast<int>(png_get_image_width(reader_.png, reader_.info)),
                      static_cast<int>(png_get_image_height(reader_.png, reader_.info))},
             .exif = exif_,
-            .xmp = chunk("iTXt", "XML:com.adobe.xmp")};
+            .xmp = xmp_};
   }
 
   void decode(Image& image) override {
@@ -125,19 +127,31 @@ class PngFile : public ImageFile {
     return {};
   }
 
-  std::string read_exif() const {
-    constexpr std::string_view kKey = "Raw profile type exif";
-    if (const std::string_view exif = chunk("eXIf"); !exif.empty()) return std::string(exif);
+  /// From any of the three kinds of text chunk.
+  std::string text(std::string_view key) const {
+    const auto after = [](std::string_view data, size_t count) {
+      return data.substr(std::min(count, data.size()));
+    };
     // A zero ends the key, and in a compressed chunk a byte for the method follows.
-    if (const std::string_view text = chunk("tEXt", kKey); text.size() > kKey.size())
-      return bytes_of_profile(text.substr(kKey.size() + 1));
-    const std::string_view packed = chunk("zTXt", kKey);
-    return packed.size() > kKey.size() + 2 ? bytes_of_profile(inflate_start(packed.substr(kKey.size() + 2)))
-                                           : "";
+    if (const std::string_view plain = chunk("tEXt", key); !plain.empty())
+      return std::string(after(plain, key.size() + 1));
+    if (const std::string_view packed = chunk("zTXt", key); !packed.empty())
+      return inflate_start(after(packed, key.size() + 2));
+    // Here a flag, the method, a language and a translated key come first.
+    const std::string_view fields = after(chunk("iTXt", key), key.size() + 1);
+    std::string_view content = after(fields, 2);
+    for (int field = 0; field < 2; ++field) content = after(content, content.find('\0') + 1);
+    return fields.starts_with('\1') ? inflate_start(content) : std::string(content);
+  }
+
+  std::string read_exif() const {
+    const std::string_view exif = chunk("eXIf");
+    return exif.empty() ? bytes_of_profile(text("Raw profile type exif")) : std::string(exif);
   }
 
   std::string_view bytes_;
   std::string exif_;
+  std::string xmp_;
   Reader reader_;
 };
 

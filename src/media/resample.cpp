@@ -1,6 +1,5 @@
 #include <soxr.h>
 
-#include "core/arithmetic.h"
 #include "core/error.h"
 #include "media/audio.h"
 
@@ -41,20 +40,6 @@ std::vector<float> Resampler::process(const float* samples, size_t count) {
     count -= taken;
   }
   return result;
-}
-
-size_t resampled_size(const Audio& audio, int rate) {
-  return divide_up<size_t>(audio.samples.size() * rate, audio.rate);
-}
-
-Audio resample(Audio audio, int rate) {
-  if (audio.rate == rate) return audio;
-  Resampler resampler(audio.rate, rate);
-  std::vector<float> samples = resampler.push(audio.samples);
-  const std::vector<float> rest = resampler.finish();
-  samples.insert(samples.end(), rest.begin(), rest.end());
-  samples.resize(resampled_size(audio, rate));
-  return {rate, std::move(samples)};
 }
 
 }  // namespace treadle

@@ -47,8 +47,7 @@ void run_image(const Json& order, std::string_view input) {
 }
 
 void run_audio(const Json& order, std::string_view input) {
-  Audio audio = decode_audio(input);
-  if (!order["rate"].is_null()) audio = resample(std::move(audio), number(order["rate"]));
+  const Audio audio = decode_audio(input, {}, order["rate"].is_null() ? 0 : number(order["rate"]));
   print(Json::object({{"rate", audio.rate}, {"stated", audio_seconds(input)}}), audio.samples);
 }
 

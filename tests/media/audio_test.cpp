@@ -114,6 +114,30 @@ TEST(Audio, IsTheSameBetweenTags) {
   }
 }
 
+TEST(Audio, FramesThatTheDecoderMissesBehindATagAreAnError) {
+  const std::string file = encode_audio(tone(440), kRate, AudioFormat::mp3);
+  const std::string id3 = std::string("ID3\3\0\0\0\0\0\0", 10) + std::string(512, '\0');
+  for (const std::string& tag :
+       {id3, "APETAGEX" + std::string(24, '\0'), std::string("LYRICSBEGINla la000016LYRICS200")}) {
+    EXPECT_TRUE(decode_audio(file + tag).samples == decode_audio(file).samples);
+    EXPECT_TRUE(fails_with([&] { decode_audio(fmt::format("{0}{1}{0}", file, tag)); }, {"MP3", "damaged"}));
+  }
+}
+
+TEST(Audio, IsResampledAsItIsDecodedAndCountedAlike) {
+  const std::string file = encode_audio(tone(440, 44100), 44100, AudioFormat::flac);
+  for (const int rate : {1001, 16000, 44100, 48000})
+    EXPECT_EQ(count_samples(file, {}, rate), decode_audio(file, {}, rate).samples.size());
+  EXPECT_LT(largest_difference(decode_audio(file, {}, 16000).samples, tone(440, 16000)), 1e-3);
+}
+
+Audio resample(const Audio& audio, int rate) {
+  Resampler resampler(audio.rate, rate);
+  std::vector<float> samples = resampler.push(audio.samples);
+  std::ranges::copy(resampler.finish(), std::back_inserter(samples));
+  return {rate, samples};
+}
+
 TEST(Resample, KeepsWhatFitsAndRemovesWhatWouldAlias) {
   for (const int rate : {8000, 44100, 48000}) {
     const Audio audio = resample({rate, tone(3000, rate)}, 16000);

@@ -154,6 +154,23 @@ def test_orientation_in_the_text_of_a_png(pixels, compressed):
     np.testing.assert_array_equal(pixels(data), their_pixels(data))
 
 
+@pytest.mark.parametrize(("method", "compressed"), [("add_text", False), ("add_itxt", False), ("add_itxt", True)])
+def test_orientation_in_the_xmp_of_a_png(pixels, method, compressed):
+    text = PngImagePlugin.PngInfo()
+    getattr(text, method)("XML:com.adobe.xmp", '<x tiff:Orientation="6"/>' + " " * 500, zip=compressed)
+    data = saved(noise(), "PNG", pnginfo=text)
+    assert pixels(data).shape == (67, 45, 3)
+    np.testing.assert_array_equal(pixels(data), their_pixels(data))
+
+
+def test_orientation_after_a_doubled_exif_prefix(pixels):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = saved(noise(), "JPEG", exif=b"Exif\0\0" + exif.tobytes())
+    assert pixels(data).shape == (67, 45, 3)
+    np.testing.assert_array_equal(pixels(data), their_pixels(data))
+
+
 @pytest.mark.parametrize("kind", [Image.BILINEAR, Image.BICUBIC, Image.LANCZOS])
 def test_resizing_is_exact(pixels, kind):
     sizes = np.random.default_rng(kind).integers(1, 200, (40, 4)).tolist()

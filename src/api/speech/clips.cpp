@@ -19,10 +19,10 @@ void check_length(double seconds) {
     fail("it is too long, at {:.1f} s; cut it to {} s or less", seconds, kLongestClipSeconds);
 }
 
-Audio read_clip(std::string_view bytes, std::string_view name) {
+Audio read_clip(std::string_view bytes, std::string_view name, int rate) {
   try {
     check_length(audio_seconds(bytes, {.seconds = INFINITY}));
-    Audio audio = decode_audio(bytes);
+    Audio audio = decode_audio(bytes, {}, rate);
     check_length(audio.seconds());
     return audio;
   } catch (const Error& error) {
@@ -43,7 +43,7 @@ std::vector<int32_t> ClipEncoder::codes_of(std::string_view audio, std::string_v
     return known->second;
   }
   lock.unlock();
-  std::vector<int32_t> codes = encode(resample(read_clip(audio, name), codec_.shape().sample_rate).samples);
+  std::vector<int32_t> codes = encode(read_clip(audio, name, codec_.shape().sample_rate).samples);
   lock.lock();
   recent_.emplace_front(key, codes);
   if (recent_.size() > kRememberedClips) recent_.pop_back();

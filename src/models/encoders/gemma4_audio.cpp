@@ -23,7 +23,7 @@ class Gemma4Sounds : public Encoder {
   /// It decodes the whole file, because a header's length may be a guess.
   MediaLayout lay_out(std::string_view bytes, const MediaLimits& limits) const override {
     MediaLayout layout;
-    for (const size_t samples : stretches_of(resampled_size(decode_audio(bytes, limits), rate_))) {
+    for (const size_t samples : stretches_of(count_samples(bytes, limits, rate_))) {
       layout.parts.insert(layout.parts.end(), {{.token = opener_},
                                                {.token = traits().placeholder, .count = rows_for(samples)},
                                                {.token = closer_}});
@@ -32,7 +32,7 @@ class Gemma4Sounds : public Encoder {
   }
 
   EncoderInput prepare(std::string_view bytes, const MediaLimits& limits) const override {
-    const Audio audio = resample(decode_audio(bytes, limits), rate_);
+    const Audio audio = decode_audio(bytes, limits, rate_);
     EncoderInput input;
     for (size_t first = 0; const size_t samples : stretches_of(audio.samples.size()))
       input.sounds.push_back(
