@@ -29,6 +29,19 @@ class Image(Protocol):
 Medium = str | os.PathLike[str] | bytes | BinaryIO | Image
 
 
+def _as_png(image: Any) -> bytes:
+    """Keeps the orientation of the file that a Pillow image came from, as `save` alone does not."""
+    orientation_tag = 0x0112
+    options = {}
+    if hasattr(image, "getexif") and (orientation := image.getexif().get(orientation_tag)):
+        options["exif"] = type(image.getexif())()
+        options["exif"][orientation_tag] = orientation
+    if getattr(image, "mode", "") in ("CMYK", "YCbCr", "HSV", "LAB", "F", "RGBX", "RGBa", "PA"):
+        image = image.convert("RGBA" if image.mode in ("RGBa", "PA") else "RGB")
+    image.save(file := io.BytesIO(), format="PNG", **options)
+    return file.getvalue()
+
+
 def read_medium(source: Medium) -> bytes:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
@@ -39,8 +52,7 @@ def read_medium(source: Medium) -> bytes:
     if hasattr(source, "read"):
         return bytes(source.read())
     if hasattr(source, "save"):
-        source.save(file := io.BytesIO(), format="PNG")
-        return file.getvalue()
+        return _as_png(source)
     raise TypeError(f"expected a path, a file, its bytes or a Pillow image, not {type(source).__name__}")
 
 

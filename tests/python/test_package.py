@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import treadle
 from media_files import png, wav
@@ -120,6 +121,17 @@ def test_images_are_keyword_arguments_or_parts(cli, goldens, tmp_path):
     changed.append(5)
     with pytest.raises(ValueError, match="changed after apply_chat_template"):
         generate(model, tokenizer, changed, image=path)
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("CMYK", "JPEG"), ("RGB", "JPEG"), ("RGBA", "PNG")])
+def test_a_pillow_image_counts_as_its_file_does(goldens, tmp_path, mode, kind):
+    loaded = load(goldens.parent / "media_goldens" / "qwen3_vl", device="cpu")
+    exif = Image.Exif()
+    exif[0x0112] = 8
+    path = tmp_path / "turned"
+    Image.open(io.BytesIO(png())).convert(mode).save(path, kind, exif=exif)
+    with Image.open(path) as image:
+        assert score(loaded, "Hello", image=image) == score(loaded, "Hello", image=path)
 
 
 def test_audio_is_a_keyword_argument(cli, goldens, tmp_path):

@@ -145,6 +145,8 @@ def test_paths_cannot_leave_the_folder(start, tmp_path):
         "sub/../inward.png",
         tmp_path / "alias/inward.png",
         (folder / "sub/a b.png").as_uri(),
+        f"file://localhost{folder}/sub/a%20b.png",
+        f"file:{folder}/sub/a%20b.png",
     ]
     for path in inside:
         assert prompt(server, image_part(path)) == "<image>"

@@ -43,6 +43,14 @@ std::string read_data_url(std::string_view url) {
   throw ApiError(400, fmt::format("{}: {}", field.name(), error.what()), field.name());
 }
 
+std::optional<std::string> path_in_file_url(const std::string& url) {
+  if (!starts_like(url, "file:/")) return std::nullopt;
+  const std::string_view start = starts_like(url, "file://localhost/") ? "file://localhost"
+                                 : starts_like(url, "file://")         ? "file://"
+                                                                       : "file:";
+  return percent_decode(url.substr(start.size()));
+}
+
 }  // namespace
 
 Attachments::Attachments(const Call& call, std::vector<Media> stored)
@@ -124,7 +132,6 @@ std::string Attachments::read_base64_or_url(const std::string& text) const {
 }
 
 std::string Attachments::read_url(const std::string& url) const {
-  constexpr std::string_view kFileScheme = "file://";
   const MediaSources& sources = call_.settings().media;
   const MediaLimits& limits = call_.settings().load.media_limits;
   if (starts_like(url, "data:")) return read_data_url(url);
@@ -133,13 +140,11 @@ std::string Attachments::read_url(const std::string& url) const {
       fail("this server fetches no URLs without --media-hosts; send the data in base64");
     return download(url, {sources.hosts, limits, deadline_, [this] { return call_.exchange->over(); }});
   }
-  const bool is_file_url = starts_like(url, kFileScheme);
-  if (!is_file_url && url.find("://") != std::string::npos)
-    fail("a URL's scheme must be data, http, https or file");
+  const std::optional<std::string> path = path_in_file_url(url);
+  if (!path && url.find("://") != std::string::npos) fail("a URL's scheme must be data, http, https or file");
   if (sources.folder.empty())
     fail("this server reads no files without --media-dir; send a data URL in base64");
-  return read_within(sources.folder, is_file_url ? percent_decode(url.substr(kFileScheme.size())) : url,
-                     limits);
+  return read_within(sources.folder, path.value_or(url), limits);
 }
 
 void strip_media_parts(Json& parts) {
