@@ -52,7 +52,8 @@ struct Rope {
 
 /// Normalises and turns each head of the queries and keys, writes keys and values to their pages, and then
 /// lets each row attend to what is in its sight. Query head h uses KV head
-/// h / (heads / kv.heads). All tensors are of the activation type, and the queries may be overwritten.
+/// h / (heads / kv.heads). Each tensor is float32 or of the activation type, and the queries may be
+/// overwritten.
 struct AttentionOp {
   Batch batch;
   Tensor queries;  ///< If absent, keys and values are only written, and there is no output.

@@ -103,11 +103,11 @@ struct EmbedOp {
   Lora lora;
 };
 
-/// Which roundings of its inputs a product makes up for. It then also multiplies what they lose, which
-/// doubles its arithmetic.
+/// Which roundings of its inputs a product makes up for, at up to twice its arithmetic.
 enum class Precision : uint8_t {
   usual,
   beyond_int8,  ///< Only that to int8, which is the coarsest.
+  beyond_bf16,  ///< Inputs keep at least the 11 bits of float16.
   full,
 };
 

@@ -95,7 +95,7 @@ void Attention::operator()(Step& step, const Tensor& input, const Destination& r
   const Tensor gate = gated_ ? projected.next(shape_.query_width()) : Tensor{};
   if (kv_) projected = Columns((*kv_)(step, input));
   if (makes_keys_) take_keys(projected, op);
-  op.output = step.activations(shape_.query_width());
+  op.output = step.arena().take(step.rows(), shape_.query_width(), op.queries.dtype);
   step.backend().attention(op);
   if (gate) {
     step.backend().elementwise(

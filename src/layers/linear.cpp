@@ -33,7 +33,8 @@ Linear::Linear(const std::vector<Part>& parts, int inputs, const Options& option
 }
 
 Tensor Linear::operator()(Step& step, const Tensor& input) const {
-  const Tensor output = step.arena().take(input.rows, outputs(), step.backend().activation_type());
+  const DType type = op_.precision >= Precision::beyond_bf16 ? DType::f32 : step.backend().activation_type();
+  const Tensor output = step.arena().take(input.rows, outputs(), type);
   write(step, input, nullptr, output);
   return output;
 }

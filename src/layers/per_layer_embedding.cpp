@@ -59,12 +59,11 @@ Tensor PerLayerEmbedding::slices(Step& step, const Tensor& embedded) const {
 void PerLayerEmbedding::add_to(Step& step, int layer, const Tensor& slices, const Tensor& hidden) const {
   const Arena::Scope scope(step.arena());
   const Tensor gate = step.arena().take(hidden.rows, slice_width_, DType::f32);
-  const Tensor gated = step.activations(slice_width_);
   layers_[layer].gate(step, hidden, {gate});
   step.backend().elementwise({.input = gate,
                               .gate = slices.slice_cols(layers_[layer].slice * slice_width_, slice_width_),
-                              .output = gated});
-  layers_[layer].projection(step, gated, Destination::add_to(hidden));
+                              .output = gate});
+  layers_[layer].projection(step, gate, Destination::add_to(hidden));
 }
 
 }  // namespace treadle

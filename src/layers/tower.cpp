@@ -74,7 +74,7 @@ void attend(const TowerBlock& block, Step& step, const Tensor& hidden) {
   op.batch = step.batch();
   op.never_decodes = true;
   op.queries = block.queries(step, hidden);
-  op.output = step.activations(op.queries.cols);
+  op.output = step.arena().take(step.rows(), op.queries.cols, op.queries.dtype);
   step.backend().attention(op);
   block.output(step, op.output, Destination::add_to(hidden));
 }

@@ -146,7 +146,7 @@ std::unique_ptr<Network> build(const Config& config, const Weights& given, Cache
   // Per-layer embeddings add a third normalised branch to each block, which magnifies rounding.
   static constexpr std::string_view kBlocks[] = {"layers.", "per_layer"};
   const bool has_per_layer = config.count("hidden_size_per_layer_input", 0) > 0;
-  const Weights weights = has_per_layer ? given.with(Precision::full, kBlocks) : given;
+  const Weights weights = has_per_layer ? given.with(Precision::beyond_bf16, kBlocks) : given;
   const Decoder decoder(config, weights);
   const Vocabulary vocabulary = gemma4_vocabulary(config, decoder);
   std::optional<PerLayerEmbedding> per_layer;

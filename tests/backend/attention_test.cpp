@@ -23,6 +23,7 @@ struct Case {
   int plain_pages = 0;
   bool written_apart = false;  // An op without queries writes the pages, and one without keys reads them.
   bool never_decodes = false;
+  bool in_float32 = false;
   std::function<Sight(int token)> sight_of;
   std::function<int(int axis, int token)> position_of;
 };
@@ -100,7 +101,7 @@ std::vector<std::vector<float>> run(Backend& backend, const Case& test, const Sc
   const int input_width = width + 2 * kv_width + (test.shared ? width : 0);
   return run_sequences(backend,
                        {input_width, width, page_bytes, 0, test.window, test.pinned > 0, test.position_shift,
-                        step, test.sight_of, test.position_of},
+                        step, test.sight_of, test.position_of, 0, test.in_float32},
                        schedule);
 }
 
@@ -128,6 +129,13 @@ class Attention : public testing::TestWithParam<TestDevice> {
 TEST_P(Attention, HeadSizes) {
   for (const int dim : {16, 32, 64, 80, 96, 128, 256, 512})
     expect_matches_reference({.kv = {2, dim}, .norms = dim % 64 == 0});
+}
+
+TEST_P(Attention, TakesAndGivesFloat32) {
+  for (const int dim : {16, 80, 128, 256, 512}) {
+    for (const KvFormat& format : {KvFormat{}, uniform(8, 16), turboquant(4, 4)})
+      expect_matches_reference({.kv = {2, dim, format}, .norms = true, .in_float32 = true});
+  }
 }
 
 TEST_P(Attention, ThatNeverDecodes) {

@@ -28,6 +28,7 @@ struct Case {
   bool float_output = false;
   bool gather = false;
   float outlier = 1;
+  float magnitude = 1;  // Of the inputs.
   bool adapters = false;
   Precision precision = Precision::usual;
 };
@@ -51,13 +52,16 @@ std::vector<float> run(Backend& backend, const Case& test) {
       random_values(static_cast<size_t>(test.first_row + test.rows) * test.inputs, 1, 1, 0.25F);
   for (size_t i = 5; i < input.size(); i += test.inputs) input[i] *= test.outlier;
 
+  for (float& value : input) value *= test.magnitude;
+
   const DType inner = backend.activation_type();
+  const bool float_input = test.norm != Norm::Kind::none || test.precision >= Precision::beyond_bf16;
   LinearOp op{.matrix = matrix.get(),
               .activation = test.activation,
               .accumulate = test.accumulate,
               .precision = test.precision};
-  op.input = data.tensor(input, test.inputs, test.norm == Norm::Kind::none ? inner : DType::f32)
-                 .slice_rows(test.first_row, test.rows);
+  op.input =
+      data.tensor(input, test.inputs, float_input ? DType::f32 : inner).slice_rows(test.first_row, test.rows);
   if (test.norm != Norm::Kind::none) {
     op.norm = {test.norm, data.put(random_values(test.inputs, 2, 0.3F, 1)), nullptr, 1e-5F};
     if (test.norm == Norm::Kind::layer) op.norm.bias = data.put(random_values(test.inputs, 3, 0.3F));
@@ -268,18 +272,42 @@ TEST_P(Linear, APreciseProductLosesNothingToRounding) {
   }
 }
 
+// Rounding the inputs to bfloat16 would cost 1.6e-3, and so would rounding the weights that codes stand for.
+TEST_P(Linear, AProductBeyondBfloat16IsSoInEveryWidthOfCodesAndAtAnyMagnitude) {
+  for (const int bits : {16, 2, 3, 4, 5, 6, 8}) {
+    for (const int rows : {1, 2, 8, 9, 40, 100, 300}) {
+      const Case test{.segments = {{264, bits == 16 ? kBf16 : WeightFormat::affine(DType::bf16, bits, 64)}},
+                      .rows = rows,
+                      .float_output = true,
+                      .magnitude = rows % 2 == 0 ? 1e7F : 1e-7F,
+                      .precision = Precision::beyond_bf16};
+      EXPECT_LE(worst_row_error(run(*backend_, test), run(*reference_, test), 264), 1e-3)
+          << bits << " bits, " << rows << " rows";
+    }
+  }
+}
+
+TEST_P(Linear, APreciseProductTakesEveryFormat) {
+  for (const WeightFormat& format : every_format()) {
+    for (const int rows : {1, 7, 70}) {
+      expect_matches_reference(
+          {.segments = {{80, format}}, .inputs = 384, .rows = rows, .precision = Precision::beyond_bf16});
+    }
+  }
+}
+
 TEST_P(Linear, APreciseProductHasEveryEnding) {
-  for (const int rows : {1, 3, 7, 21, 131}) {
+  for (const int rows : {1, 3, 7, 20, 21, 130, 131}) {
     const Case plain{.segments = {{136, kFourBit}, {136, kFourBit}},
                      .inputs = 2560,
                      .rows = rows,
                      .norm = Norm::Kind::rms,
-                     .precision = Precision::full};
-    std::vector<Case> endings(5, plain);
-    endings[1].float_output = true;
+                     .precision = rows % 2 == 0 ? Precision::beyond_bf16 : Precision::full};
+    std::vector<Case> endings(6, plain);
+    endings[1].float_output = endings[5].float_output = true;
     endings[2].accumulate = true;
-    endings[3].activation = endings[4].activation = Activation::gelu_tanh;
-    endings[4].merge = Merge::gated;
+    endings[3].activation = endings[4].activation = endings[5].activation = Activation::gelu_tanh;
+    endings[4].merge = endings[5].merge = Merge::gated;
     for (const Case& test : endings) expect_matches_reference(test);
   }
 }
@@ -289,11 +317,11 @@ TEST_P(Linear, APreciseProductHasEveryEnding) {
 TEST_P(Linear, ALonePreciseRowOfAnyWidthHasTheBitsOfOneInCompany) {
   const auto backend = GetParam().open(2, true);
   for (const int bits : {2, 3, 4, 5, 6, 8}) {
-    for (const int inputs : {64, 4160, 8192, 8256}) {
+    for (const int inputs : {64, 4160, 8192, 12288, 12352}) {
       Case test{.segments = {{40, WeightFormat::affine(DType::bf16, bits, 64)}},
                 .inputs = inputs,
                 .rows = 3,
-                .norm = bits % 2 == 0 ? Norm::Kind::rms : Norm::Kind::layer,
+                .norm = std::array{Norm::Kind::rms, Norm::Kind::none, Norm::Kind::layer}[bits % 3],
                 .float_output = true,
                 .precision = Precision::full};
       const std::vector<float> all = run(*backend, test);

@@ -94,7 +94,7 @@ void run_step(Backend& backend, DeviceData& data, const Mixer& mixer, std::vecto
     batch.max_length =
         static_cast<int>(std::bit_ceil(std::max(1024U, static_cast<unsigned>(batch.max_length))));
   }
-  const DType type = backend.activation_type();
+  const DType type = mixer.in_float32 ? DType::f32 : backend.activation_type();
   const Tensor output =
       data.tensor(std::vector<float>(static_cast<size_t>(batch.rows) * mixer.output_width, NAN),
                   mixer.output_width, type);

@@ -39,6 +39,7 @@ struct Mixer {
   /// Each step also runs up to so many of a sequence's next rows as tentative ones. A row's first output
   /// counts.
   int tentative = 0;
+  bool in_float32 = false;  ///< Instead of the activation type.
 };
 
 /// Feeds each sequence's own fixed rows through a mixer, step by step, and returns each one's outputs.

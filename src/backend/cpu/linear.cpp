@@ -23,7 +23,8 @@ size_t staged_row_bytes(const Segment& segment) {
 /// Whether each staged row is followed by one with what rounding took from it. Both then share one pass over
 /// the weights, so a product that waits for memory is hardly slower.
 bool keeps_remainder(const LinearOp& op, const Segment& segment) {
-  const Precision needed = has_integer_codes(segment.format) ? Precision::beyond_int8 : Precision::full;
+  const Precision needed =
+      has_integer_codes(segment.format) ? Precision::beyond_int8 : Precision::beyond_bf16;
   return op.precision >= needed && segment.kernels.remainder != nullptr;
 }
 

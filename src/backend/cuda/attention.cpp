@@ -32,8 +32,9 @@ void attention(Device& device, const AttentionOp& op, bool overlaps) {
     if (op.keys) prepare_heads(device, op, overlaps);
     return;
   }
-  if (op.output.stride % 2 != 0 || reinterpret_cast<uintptr_t>(op.output.data) % 4 != 0) {
-    fail(ErrorKind::internal, "on the GPU, attention's output rows must be aligned to 4 bytes");
+  if (op.output.stride % 2 != 0 ||
+      reinterpret_cast<uintptr_t>(op.output.data) % (2 * size_of(op.output.dtype)) != 0) {
+    fail(ErrorKind::internal, "on the GPU, attention's output rows must be aligned to two values");
   }
   attend(device, op, overlaps);
   if (rotates(op.kv)) turn_output_back(device, op);

@@ -70,14 +70,14 @@ __global__ void turn_back(const __grid_constant__ AttentionOp op) {
   const int head = blockIdx.y * kWarps + warp_index();
   if (head >= op.heads) return;
   const int dim = op.kv.head_dim;
-  Bf16* output = row_of<Bf16>(op.output, blockIdx.x) + head * dim;
   WarpHead<512> values;
-  values.visit(
-      [&](int column, float& value) { value = column < dim ? __bfloat162float(output[column]) : 0; });
+  values.visit([&](int column, float& value) {
+    value = column < dim ? load_value(op.output, blockIdx.x, head * dim + column) : 0;
+  });
   values.mix(dim);
   values.flip_signs(op);
   values.visit([&](int column, float value) {
-    if (column < dim) output[column] = __float2bfloat16(value);
+    if (column < dim) store_value(op.output, blockIdx.x, head * dim + column, value);
   });
 }
 

@@ -454,14 +454,14 @@ class BlockAttention {
     const int query = index / kQuads;
     if (op_.sinks != nullptr) partial.add({__fmul_rn(op_.sinks[work_.head(query)], kLog2E), 1});
     const int column = index % kQuads * 4;
-    Bf16* output = static_cast<Bf16*>(op_.output.data) +
-                   static_cast<size_t>(work_.span.first_row + work_.span_row(query)) * op_.output.stride +
-                   work_.head(query) * op_.kv.head_dim + column;
+    const size_t place =
+        static_cast<size_t>(work_.span.first_row + work_.span_row(query)) * op_.output.stride +
+        work_.head(query) * op_.kv.head_dim + column;
     const float factor = __fdividef(1, partial.total);
 #pragma unroll
     for (int i = 0; i < 4; i += 2) {
       if (column + i >= op_.kv.head_dim) break;
-      *reinterpret_cast<uint32_t*>(output + i) = pack(partial.sums[i] * factor, partial.sums[i + 1] * factor);
+      store_pair(op_.output, place + i, partial.sums[i] * factor, partial.sums[i + 1] * factor);
     }
   }
 

@@ -120,15 +120,13 @@ class RunningSoftmax {
       if (query >= tile.count) continue;
       if (op.sinks != nullptr) total += fast_exp2(op.sinks[tile.head(query)] * kLog2E - largest_[half]);
       const float factor = 1 / total;
-      Bf16* output = static_cast<Bf16*>(op.output.data) + tile.row(query) * op.output.stride +
-                     tile.head(query) * op.kv.head_dim;
+      const size_t place = tile.row(query) * op.output.stride + tile.head(query) * op.kv.head_dim;
 #pragma unroll
       for (int octet = 0; octet < kOctets; ++octet) {
         const int column = 8 * octet + lane_index() % 4 * 2;
-        if (column < op.kv.head_dim) {
-          *reinterpret_cast<uint32_t*>(output + column) =
-              pack(sums[octet][2 * half] * factor, sums[octet][2 * half + 1] * factor);
-        }
+        if (column < op.kv.head_dim)
+          store_pair(op.output, place + column, sums[octet][2 * half] * factor,
+                     sums[octet][2 * half + 1] * factor);
       }
     }
   }

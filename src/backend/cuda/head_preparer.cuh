@@ -51,13 +51,8 @@ class HeadPreparer {
   }
 
   __device__ Head load(int row, int head) const {
-    const Bf16* source = row_of<Bf16>(source_, row) + head * dim_;
-    Head values{};
-#pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      if (pairs_[i].first < dim_) values.pairs[i] = {source[pairs_[i].first], source[pairs_[i].second]};
-    }
-    return values;
+    return source_.dtype == DType::f32 ? load(row_of<float>(source_, row) + head * dim_)
+                                       : load(row_of<Bf16>(source_, row) + head * dim_);
   }
 
   /// Calls `store(column, value)` for all kDim columns.
@@ -82,6 +77,16 @@ class HeadPreparer {
     float cosine;
     float sine;
   };
+
+  template <typename T>
+  __device__ Head load(const T* source) const {
+    Head values{};
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      if (pairs_[i].first < dim_) values.pairs[i] = {source[pairs_[i].first], source[pairs_[i].second]};
+    }
+    return values;
+  }
 
   /// The hardware's sine is accurate only near zero. 2 pi is split into two floats.
   __device__ static float reduced(float angle) {

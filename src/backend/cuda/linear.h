@@ -27,14 +27,16 @@ struct RawRows {
   Norm norm;
 };
 
-/// bfloat16 rows, aligned to 16 bytes and padded with zeros to whole blocks.
+/// Rows of 16-bit floats, aligned to 16 bytes and padded with zeros to whole blocks.
 struct ReadyRows {
   uint16_t* data = nullptr;
   int stride = 0;  ///< Between lines.
+  /// Only `multiply_tiles` takes float16, and then decodes the weights to that too. It splits no other rows.
+  DType type = DType::bf16;
   /// Whether each row takes two lines: its rounded values, and what that rounding took from them. Kernels
   /// multiply lines as if they were rows, and add each two sums before the epilogue.
   bool split = false;
-  /// If set, the factor of each row's RMS norm, which is still to be applied to its sums.
+  /// If set, a factor for each row that is still to be applied to its sums, such as its RMS norm's.
   /// They may be read in aligned fours.
   float* factors = nullptr;
 
@@ -76,7 +78,10 @@ void linear(Device& device, const LinearOp& op, float limit = 0);
 
 /// Applies any norm in full.
 void normalize_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target);
-/// Applies the weights of an RMS norm to aligned float32 rows of whole blocks, and notes its factors.
+/// The same for a float16 target. Its factors are the powers of two that bring each row into range.
+void normalize_to_halves(Device& device, const RawRows& source, int rows, const ReadyRows& target);
+/// Applies the weights of an RMS norm to aligned float32 rows of whole blocks, and notes its factors. Rows
+/// that are split may have no norm.
 void weigh_rows(Device& device, const RawRows& source, int rows, const ReadyRows& target);
 
 /// A row's sums do not depend on the other rows or their number. Without `matmul.input.data`, the kernel
@@ -84,9 +89,9 @@ void weigh_rows(Device& device, const RawRows& source, int rows, const ReadyRows
 void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw);
 /// The same sums, sooner.
 void multiply_one_row(Device& device, const Matmul& matmul, const RawRows& raw);
-bool suits_one_row(const Matmul& matmul);
+bool suits_one_row(const Device& device, const Matmul& matmul);
 /// Whether that many lines fit in the kernel's shared memory.
-bool can_weigh_in_place(int lines, int columns);
+bool can_weigh_in_place(const Device& device, int lines, int columns);
 
 /// A row's sums do not depend on the other rows. Output row r is made from input row input_rows[r], if those
 /// are given. If `follows_another`, an earlier call has waited for the same groups.

@@ -39,12 +39,16 @@ __global__ void narrow_rows(const __grid_constant__ Arguments args) {
   if (blockIdx.y >= factors.rank) return;
   const ReadyRows& input = args.rows.input;
   const int row = Arguments::entry(args.rows.input_rows, blockIdx.x);
-  const auto* values = reinterpret_cast<const Bf16*>(input.row(row));
+  const auto value_of = [&](int column) {
+    const uint16_t* values = input.row(row) + column;
+    if (input.type == DType::f16) return __half2float(__ushort_as_half(*values));
+    const float rounded = unpack(*values).x;
+    return input.split ? rounded + unpack(values[input.stride]).x : rounded;
+  };
   const float* weights = factors.a + (args.expert() * factors.rank + blockIdx.y) * args.inputs;
   float sum = 0;
 #pragma unroll 8
-  for (int i = threadIdx.x; i < args.inputs; i += kThreads)
-    sum = fmaf(weights[i], __bfloat162float(values[i]), sum);
+  for (int i = threadIdx.x; i < args.inputs; i += kThreads) sum = fmaf(weights[i], value_of(i), sum);
   sum = reduce_block(sum, 0.0F, exchange, Sum{});
   if (threadIdx.x == 0)
     row_of<float>(args.narrow, blockIdx.x)[blockIdx.y] =

@@ -14,7 +14,6 @@ namespace {
 
 constexpr int kMaxRawLines = 2;
 constexpr int kLeastPairedLines = 4;  // With fewer, waiting for the partner costs more than it saves.
-constexpr int kMaxWeighedBytes = 32 << 10;
 constexpr int kSwizzleBytes = 1024;
 
 /// As [block][line][columns].
@@ -167,7 +166,7 @@ class Worker {
     for (int i = args_.matmul.weights.blocks * block_pieces + threadIdx.x; i < end; i += kNormThreads)
       pieces[i] = {};
     for (int row = 0; row < rows(); ++row) {
-      weigh_row(args_.raw, row, header_.squares[row], [&](unsigned quad, float4 values) {
+      weigh_row<kShape.general>(args_.raw, row, header_.squares[row], [&](unsigned quad, float4 values) {
         const auto store = [&](int line, uint2 bits) {
           reinterpret_cast<uint2*>(piece(raw_inputs(), quad / 16, line, quad / 2 % 8))[quad % 2] = bits;
         };
@@ -347,13 +346,14 @@ auto kernel_for(int tiles) {
 
 }  // namespace
 
-bool can_weigh_in_place(int lines, int columns) {
-  return lines <= kMaxRawLines && lines * columns * sizeof(Bf16) <= kMaxWeighedBytes;
+bool can_weigh_in_place(const Device& device, int lines, int columns) {
+  const size_t most_bytes = device.hopper() ? 48 << 10 : 32 << 10;
+  return lines <= kMaxRawLines && lines * columns * sizeof(Bf16) <= most_bytes;
 }
 
 void multiply_few_rows(Device& device, const Matmul& matmul, const RawRows& raw) {
   const PackedWeights& weights = matmul.weights;
-  if (suits_one_row(matmul)) return multiply_one_row(device, matmul, raw);
+  if (suits_one_row(device, matmul)) return multiply_one_row(device, matmul, raw);
 
   const int all_lines = matmul.lines();
   Arguments args{.matmul = matmul, .raw = raw, .lines = all_lines > 8 ? kFewRows : all_lines};

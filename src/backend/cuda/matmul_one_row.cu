@@ -9,7 +9,6 @@ namespace treadle::cuda {
 namespace {
 
 constexpr int kMaxTiles = 4;
-constexpr int kMaxRowBlocks = 256;  // Over all its lines.
 
 template <int kLines>
 using Row = LoneRow<kPassWarps, true, kLines>;
@@ -61,7 +60,7 @@ __device__ void load_row(const Arguments& args, Header& header, const Row<kLines
   };
   if (args.weighs()) {
     prefetch_norm(args.raw);
-    weigh_row(args.raw, 0, header.squares, [&](unsigned quad, float4 values) {
+    weigh_row<kLines == 2>(args.raw, 0, header.squares, [&](unsigned quad, float4 values) {
 #pragma unroll
       for (int line = 0; line < kLines; ++line)
         reinterpret_cast<uint2*>(row.line(line).piece(quad / 16, quad / 2 % 8))[quad % 2] =
@@ -146,10 +145,12 @@ constexpr std::array kKernels{multiply<Decoder, 1, kLines>, multiply<Decoder, 2,
 
 }  // namespace
 
-bool suits_one_row(const Matmul& matmul) {
+bool suits_one_row(const Device& device, const Matmul& matmul) {
+  // A longer row would leave the ring too little shared memory.
+  const int most_blocks = !matmul.input.split ? 256 : device.hopper() ? 192 : 128;
   const PackedWeights& weights = matmul.weights;
   return matmul.epilogue.output.rows == 1 && !weights.float_codes && weights.grids == 1 &&
-         matmul.lines() * weights.blocks <= kMaxRowBlocks;
+         weights.blocks <= most_blocks;
 }
 
 void multiply_one_row(Device& device, const Matmul& matmul, const RawRows& raw) {

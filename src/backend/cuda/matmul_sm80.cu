@@ -45,7 +45,7 @@ __device__ void load_stage(const Matmul& matmul, const Unit& unit, int block, ui
   commit_copies();
 }
 
-template <typename Decoder>
+template <typename Decoder, DType kType>
 __global__ void __launch_bounds__(kThreads) multiply(const __grid_constant__ Arguments args) {
   extern __shared__ __align__(128) uint8_t shared[];
   const PackedWeights& weights = args.matmul.weights;
@@ -67,7 +67,7 @@ __global__ void __launch_bounds__(kThreads) multiply(const __grid_constant__ Arg
       const Decoder decoder(stage(block) + kInputBytes + (first_tile + tile) * weights.block_bytes(),
                             weights.grids, lane);
 #pragma unroll
-      for (int step = 0; step < kBlockSteps; ++step) decoder.decode(step, fragments[tile][step]);
+      for (int step = 0; step < kBlockSteps; ++step) decode_as<kType>(decoder, step, fragments[tile][step]);
     }
     const InputRows inputs{reinterpret_cast<Bf16*>(stage(block))};
 #pragma unroll
@@ -78,8 +78,8 @@ __global__ void __launch_bounds__(kThreads) multiply(const __grid_constant__ Arg
         load_matrices(input, inputs.piece(8 * octet + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
 #pragma unroll
         for (int tile = 0; tile < kWarpTiles; ++tile) {
-          multiply_add(sums[tile][octet], fragments[tile][step], input[0], input[1]);
-          multiply_add(sums[tile][octet + 1], fragments[tile][step], input[2], input[3]);
+          multiply_add<kType>(sums[tile][octet], fragments[tile][step], input[0], input[1]);
+          multiply_add<kType>(sums[tile][octet + 1], fragments[tile][step], input[2], input[3]);
         }
       }
     }
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kThreads) multiply(const __grid_constant__ Arg
   // One copy of the epilogue's code serves both tiles.
 #pragma unroll 1
   for (int tile = 0; tile < kWarpTiles; ++tile) {
-    finish_tile(args.matmul, args.tiling, unit, unit.first_tile + first_tile + tile, sums[0]);
+    finish_tile<kType>(args.matmul, args.tiling, unit, unit.first_tile + first_tile + tile, sums[0]);
 #pragma unroll
     for (int i = 0; i < 4 * kOctets; ++i) sums[0][i / 4][i % 4] = sums[1][i / 4][i % 4];
   }
@@ -99,8 +99,10 @@ void multiply_tiles_sm80(Device& device, const Matmul& matmul) {
   Tiling tiling = choose_tiling(device, matmul, kBandRows, 2 * device.processors());
   reserve_partials(device, tiling);
   with_decoder(matmul.weights, [&](auto decoder) {
-    device.launch(multiply<typename decltype(decoder)::type>,
-                  {dim3(tiling.units()), kThreads, kStages * stage_bytes(matmul.weights)}, {matmul, tiling});
+    using Decoder = typename decltype(decoder)::type;
+    device.launch(
+        matmul.input.type == DType::f16 ? multiply<Decoder, DType::f16> : multiply<Decoder, DType::bf16>,
+        {dim3(tiling.units()), kThreads, kStages * stage_bytes(matmul.weights)}, {matmul, tiling});
   });
 }
 

@@ -90,7 +90,7 @@ __device__ void produce(const Arguments& args, const Ring& ring) {
   }
 }
 
-template <typename Decoder, int kBandRows>
+template <typename Decoder, int kBandRows, DType kType>
 __device__ void consume(const Arguments& args, const Ring& ring, int warp) {
   constexpr int kBlocks = stage_blocks(kBandRows, Decoder::kWeightBits);
   const PackedWeights& weights = args.matmul.weights;
@@ -111,26 +111,27 @@ __device__ void consume(const Arguments& args, const Ring& ring, int warp) {
         const Decoder decoder(blocks + block * kPanelTiles * weights.block_bytes(), weights.grids,
                               lane_index());
 #pragma unroll
-        for (int i = 0; i < kBlockSteps; ++i) decoder.decode(i, fragments[block][i]);
+        for (int i = 0; i < kBlockSteps; ++i) decode_as<kType>(decoder, i, fragments[block][i]);
         pin(fragments[block]);
         if (block == 0) pin(sums);
         begin_products();
 #pragma unroll
         for (int i = 0; i < kBlockSteps; ++i)
-          start_product(sums, fragments[block][i], inputs + 8 * kBandRows * block + 2 * i);
+          start_product<false, true, kType>(sums, fragments[block][i],
+                                            inputs + 8 * kBandRows * block + 2 * i);
         commit_products();
       }
       await_products<0>();
       pin(sums);
       if (lane_index() == 0) barriers.drained[cursor.stage].arrive();
     }
-    finish_tile(args.matmul, args.tiling, unit, unit.first_tile + warp, sums);
+    finish_tile<kType>(args.matmul, args.tiling, unit, unit.first_tile + warp, sums);
   }
 }
 
 #endif
 
-template <typename Decoder, int kBandRows>
+template <typename Decoder, int kBandRows, DType kType>
 __global__ void __launch_bounds__(count_threads(kBandRows), resident_blocks(kBandRows))
     multiply([[maybe_unused]] const __grid_constant__ Arguments args) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -141,12 +142,21 @@ __global__ void __launch_bounds__(count_threads(kBandRows), resident_blocks(kBan
   const int warp = warp_index();
   if (warp < kPanelTiles) {
     if constexpr (moves_registers(kBandRows)) take_registers<232>();
-    consume<Decoder, kBandRows>(args, ring, warp);
+    consume<Decoder, kBandRows, kType>(args, ring, warp);
   } else {
     if constexpr (moves_registers(kBandRows)) give_up_registers<40>();
     if (warp == kPanelTiles && is_elected()) produce<takes_groups(kBandRows)>(args, ring);
   }
 #endif
+}
+
+template <typename Decoder, DType kType>
+auto kernel_for(int band_rows) {
+  // Only experts, which take bfloat16, have the narrowest band.
+  if (band_rows == 16) return multiply<Decoder, 16, DType::bf16>;
+  if (band_rows == 32) return multiply<Decoder, 32, kType>;
+  if (band_rows == 64) return multiply<Decoder, 64, kType>;
+  return band_rows == 128 ? multiply<Decoder, 128, kType> : multiply<Decoder, 256, kType>;
 }
 
 int count_slots(const Device& device, int band_rows) {
@@ -193,11 +203,8 @@ void multiply_tiles_sm90(Device& device, const Matmul& matmul) {
                      count_threads(band_rows), args.stages * stage_bytes + kBarrierBytes};
   with_decoder(weights, [&](auto decoder) {
     using Decoder = typename decltype(decoder)::type;
-    device.launch(band_rows == 16    ? multiply<Decoder, 16>
-                  : band_rows == 32  ? multiply<Decoder, 32>
-                  : band_rows == 64  ? multiply<Decoder, 64>
-                  : band_rows == 128 ? multiply<Decoder, 128>
-                                     : multiply<Decoder, 256>,
+    device.launch(matmul.input.type == DType::f16 ? kernel_for<Decoder, DType::f16>(band_rows)
+                                                  : kernel_for<Decoder, DType::bf16>(band_rows),
                   shape, args);
   });
 }

@@ -119,7 +119,7 @@ __device__ bool merge_splits(const Tiling& tiling, int slot, int split, float (&
 }
 
 /// Writes a warp's sums for one tile and 8 * kOctets lines. The usual epilogues have unrolled code.
-template <int kLinesPerRow, int kOctets>
+template <int kLinesPerRow, DType kType, int kOctets>
 __device__ __forceinline__ void write_tile(const Matmul& matmul, const Unit& unit, int tile,
                                            float (&sums)[kOctets][4]) {
   constexpr int kOwn = 2 / kLinesPerRow;  // A lane's rows in each octet.
@@ -154,6 +154,8 @@ __device__ __forceinline__ void write_tile(const Matmul& matmul, const Unit& uni
   const bool is_bare = epilogue.addends.data == nullptr;
   const bool whole_pairs = is_bare && !epilogue.gated && 2 * pair + 1 < output.cols &&
                            output.stride % 2 == 0 && reinterpret_cast<uintptr_t>(output.data) % 8 == 0;
+  const bool gates =
+      is_bare && epilogue.gated && SigmoidGate::covers(epilogue.activation) && pair < output.cols;
   const bool activates = epilogue.activation != Activation::none;
   if (whole_pairs && !activates && epilogue.accumulate) {
     write_all(static_cast<float*>(output.data) + 2 * pair,
@@ -176,12 +178,17 @@ __device__ __forceinline__ void write_tile(const Matmul& matmul, const Unit& uni
               [](float* target, float first, float second, bool wanted) {
                 store_if(wanted, target, first, second);
               });
-  } else if (is_bare && epilogue.gated && SigmoidGate::covers(epilogue.activation) &&
-             output.dtype == DType::bf16 && pair < output.cols) {
+  } else if (gates && output.dtype == DType::bf16) {
     const SigmoidGate gate(epilogue.activation);
     write_all(static_cast<Bf16*>(output.data) + pair,
               [&](Bf16* target, float first, float second, bool wanted) {
                 store_if(wanted, target, static_cast<uint16_t>(pack(gate(first) * second, 0)));
+              });
+  } else if (kType == DType::f16 && gates && !epilogue.accumulate) {
+    const SigmoidGate gate(epilogue.activation);
+    write_all(static_cast<float*>(output.data) + pair,
+              [&](float* target, float first, float second, bool wanted) {
+                store_if(wanted, target, __float_as_uint(gate(first) * second));
               });
   } else {
     float2 spilled[kRows];
@@ -192,16 +199,19 @@ __device__ __forceinline__ void write_tile(const Matmul& matmul, const Unit& uni
       if (row_at(i) < rows_left) finish_pair(epilogue, own_row + row_at(i), pair, spilled[i]);
     }
   }
+  __syncwarp();
 }
 
-template <int kOctets>
+template <DType kType, int kOctets>
 __device__ __forceinline__ void finish_tile(const Matmul& matmul, const Tiling& tiling, const Unit& unit,
                                             int tile, float (&sums)[kOctets][4]) {
   if (tile >= matmul.weights.tiles || unit.first_row >= unit.end_row) return;
   const int slot = unit.first_row / (8 * kOctets) * matmul.weights.tiles + tile;
   if (tiling.splits > 1 && !merge_splits(tiling, slot, unit.split, sums)) return;
-  matmul.input.split ? write_tile<2>(matmul, unit, tile, sums) : write_tile<1>(matmul, unit, tile, sums);
-  __syncwarp();
+  if constexpr (kType == DType::f16) {
+    if (matmul.input.split) return write_tile<2, kType>(matmul, unit, tile, sums);
+  }
+  write_tile<1, kType>(matmul, unit, tile, sums);
 }
 
 }  // namespace treadle::cuda

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 
 #include <cstdint>
 
@@ -52,6 +53,23 @@ __device__ inline uint32_t pack(float low, float high) {
   return as_word(__floats2bfloat162_rn(low, high));
 }
 
+__device__ inline uint32_t as_word(__half2 pair) {
+  return *reinterpret_cast<const uint32_t*>(&pair);
+}
+
+__device__ inline __half2 as_halves(uint32_t word) {
+  return *reinterpret_cast<const __half2*>(&word);
+}
+
+__device__ inline uint32_t pack_halves(float low, float high) {
+  return as_word(__floats2half2_rn(low, high));
+}
+
+/// Of two bfloat16.
+__device__ inline float2 unpack(uint32_t word) {
+  return {__uint_as_float(word << 16), __uint_as_float(word & 0xffff0000)};
+}
+
 /// Integers that are ordered as the floats are.
 __device__ inline uint32_t key_of(float value) {
   const uint32_t bits = __float_as_uint(value + 0.0F);  // the sum has no negative zero
@@ -78,6 +96,15 @@ __device__ inline void store_value(const Tensor& tensor, int row, int column, fl
     row_of<float>(tensor, row)[column] = value;
   } else {
     row_of<Bf16>(tensor, row)[column] = __float2bfloat16(value);
+  }
+}
+
+/// The place of the first is even.
+__device__ inline void store_pair(const Tensor& tensor, size_t index, float first, float second) {
+  if (tensor.dtype == DType::f32) {
+    *reinterpret_cast<float2*>(static_cast<float*>(tensor.data) + index) = {first, second};
+  } else {
+    *reinterpret_cast<uint32_t*>(static_cast<Bf16*>(tensor.data) + index) = pack(first, second);
   }
 }
 
@@ -203,12 +230,21 @@ __device__ inline uint32_t transpose_matrix(uint32_t word) {
 }
 
 /// sums (16 x 8) += left (16 x 16) * right (16 x 8).
+template <DType kType = DType::bf16>
 __device__ inline void multiply_add(float (&sums)[4], const uint32_t (&left)[4], uint32_t right_low,
                                     uint32_t right_high) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-      "{%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_low), "r"(right_high));
+#define TREADLE_MULTIPLY_ADD(types)                                \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." types               \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "        \
+      "{%0, %1, %2, %3};"                                          \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_low), "r"(right_high))
+  if constexpr (kType == DType::f16) {
+    TREADLE_MULTIPLY_ADD("f16.f16");
+  } else {
+    TREADLE_MULTIPLY_ADD("bf16.bf16");
+  }
+#undef TREADLE_MULTIPLY_ADD
 }
 
 }  // namespace treadle::cuda

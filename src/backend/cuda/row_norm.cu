@@ -16,7 +16,7 @@ __global__ void __maxnreg__(32) weigh(const __grid_constant__ NormArguments args
   __shared__ float squares[kNormWarps];
   admit_next_kernel();
   prefetch_norm(args.source);
-  weigh_row<2>(args.source, blockIdx.x, squares, [&](int index, float4 values) {
+  weigh_row<kLines == 2, 2>(args.source, blockIdx.x, squares, [&](int index, float4 values) {
 #pragma unroll
     for (int line = 0; line < kLines; ++line)
       reinterpret_cast<uint2*>(args.target.line(kLines * blockIdx.x + line))[index] =
@@ -32,6 +32,32 @@ __global__ void __launch_bounds__(kNormThreads) normalize(const __grid_constant_
   admit_next_kernel();
   normalize_row<T>(args.source, blockIdx.x, exchange, args.target.row(blockIdx.x), args.target.stride,
                    args.target.split ? args.target.line(2 * blockIdx.x + 1) : nullptr);
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kNormThreads) make_halves(const __grid_constant__ NormArguments args) {
+  __shared__ float exchange[kNormWarps];
+  const ReadyRows& target = args.target;
+  admit_next_kernel();
+  const NormalizedRow<T> row(args.source, blockIdx.x, exchange);
+  float largest = 0x1p-100F;
+  row.visit(target.stride, [&](int /*column*/, float4 x) {
+    largest = fmaxf(largest, fmaxf(fmaxf(fabsf(x.x), fabsf(x.y)), fmaxf(fabsf(x.z), fabsf(x.w))));
+  });
+  // The largest value lands between 2^14 and 2^15.
+  const uint32_t power = __float_as_uint(reduce_block(largest, 0.0F, exchange, Max{})) & 0x7f800000;
+  const float factor = __uint_as_float(power) * 0x1p-14F;
+  const float scale = __frcp_rn(factor);
+  if (threadIdx.x == 0) target.factors[blockIdx.x] = factor;
+  row.visit(target.stride, [&](int column, float4 x) {
+    uint16_t* place = target.row(blockIdx.x) + column;
+    x = {x.x * scale, x.y * scale, x.z * scale, x.w * scale};
+    *reinterpret_cast<uint2*>(place) = {pack_halves(x.x, x.y), pack_halves(x.z, x.w)};
+    if (!target.split) return;
+    const auto rest = [](float value) { return value - __half2float(__float2half_rn(value)); };
+    *reinterpret_cast<uint2*>(place + target.stride) = {pack_halves(rest(x.x), rest(x.y)),
+                                                        pack_halves(rest(x.z), rest(x.w))};
+  });
 }
 
 constexpr int kNarrowWarps = 4;
@@ -96,6 +122,11 @@ void normalize_rows(Device& device, const RawRows& source, int rows, const Ready
                          {source, target, rows});
   }
   device.launch(source.tensor.dtype == DType::f32 ? normalize<float> : normalize<Bf16>,
+                {.grid = dim3(rows), .threads = kNormThreads}, {source, target, rows});
+}
+
+void normalize_to_halves(Device& device, const RawRows& source, int rows, const ReadyRows& target) {
+  device.launch(source.tensor.dtype == DType::f32 ? make_halves<float> : make_halves<Bf16>,
                 {.grid = dim3(rows), .threads = kNormThreads}, {source, target, rows});
 }
 

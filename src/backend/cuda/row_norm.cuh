@@ -16,6 +16,7 @@ __device__ inline size_t row_offset(const RawRows& rows, int row) {
 }
 
 __device__ inline void prefetch_norm(const RawRows& rows) {
+  if (rows.norm.kind == Norm::Kind::none) return;
   for (int i = threadIdx.x * 32; i < rows.tensor.cols; i += kNormThreads * 32)
     prefetch_line(rows.norm.weight + i);
 }
@@ -25,15 +26,15 @@ __device__ inline uint2 line_values(float4 x, int line) {
   const uint2 rounded{pack(x.x, x.y), pack(x.z, x.w)};
   if (line == 0) return rounded;
   const auto rest = [](float first, float second, uint32_t pair) {
-    return pack(__fsub_rn(first, __uint_as_float(pair << 16)),
-                __fsub_rn(second, __uint_as_float(pair & 0xffff0000)));
+    return pack(__fsub_rn(first, unpack(pair).x), __fsub_rn(second, unpack(pair).y));
   };
   return {rest(x.x, x.y, rounded.x), rest(x.z, x.w, rounded.y)};
 }
 
 /// Called by kNormThreads threads. Waits for earlier kernels, calls `store(index, four values)`, and
-/// leaves each warp's sum of squares in `squares`.
-template <int kInFlight = 4, typename Store>
+/// leaves each warp's sum of squares in `squares`. Only split rows may lack a norm, so that the others
+/// are spared the check.
+template <bool kMaySplit, int kInFlight = 4, typename Store>
 __device__ void weigh_row(const RawRows& rows, int row, float* squares, Store store) {
   const unsigned count = rows.tensor.cols / 4;
   const auto load = [&](const float* numbers, unsigned first, float4(&target)[kInFlight]) {
@@ -43,8 +44,11 @@ __device__ void weigh_row(const RawRows& rows, int row, float* squares, Store st
       target[i] = index < count ? __ldcg(reinterpret_cast<const float4*>(numbers) + index) : float4{};
     }
   };
+  const bool normalizes = !kMaySplit || rows.norm.kind != Norm::Kind::none;
   float4 weights[kInFlight];
-  load(rows.norm.weight, threadIdx.x, weights);
+#pragma unroll
+  for (float4& weight : weights) weight = {1, 1, 1, 1};
+  if (normalizes) load(rows.norm.weight, threadIdx.x, weights);
   await_earlier_kernels();
   const float* source = static_cast<float*>(rows.tensor.data) + row_offset(rows, row);
   float sum = 0;
@@ -52,7 +56,7 @@ __device__ void weigh_row(const RawRows& rows, int row, float* squares, Store st
   for (unsigned first = threadIdx.x; first < count; first += kInFlight * kNormThreads) {
     float4 values[kInFlight];
     load(source, first, values);
-    if (first >= kNormThreads) load(rows.norm.weight, first, weights);
+    if (first >= kNormThreads && normalizes) load(rows.norm.weight, first, weights);
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const unsigned index = first + i * kNormThreads;
@@ -75,6 +79,7 @@ __device__ inline float sum_of_warps(const float* sums) {
 }
 
 __device__ inline float norm_factor(const RawRows& rows, const float* squares) {
+  if (rows.norm.kind == Norm::Kind::none) return 1;
   return rsqrtf(
       __fadd_rn(__fdividef(sum_of_warps(squares), static_cast<float>(rows.tensor.cols)), rows.norm.epsilon));
 }
@@ -102,54 +107,73 @@ __device__ inline void sync_norm_threads() {
   asm volatile("bar.sync 1, %0;" ::"n"(kNormThreads) : "memory");
 }
 
-/// Called by the first kNormThreads threads. Waits for earlier kernels, applies any norm in full, and pads
-/// the row with zeros to `width`. `exchange` is shared memory with a float for each warp. `second_line` is
-/// for a split row.
+/// A row with any norm applied in full. Thread t of the first kNormThreads has the fours of columns t,
+/// t + kNormThreads and so on.
 template <typename T>
-__device__ void normalize_row(const RawRows& source, int row, float* exchange, uint16_t* target, int width,
-                              uint16_t* second_line = nullptr) {
-  constexpr int kStride = 4 * kNormThreads;
-  const Norm& norm = source.norm;
-  const int count = source.tensor.cols;
-  if (norm.kind != Norm::Kind::none) prefetch_norm(source);
-  await_earlier_kernels();
-  const T* values = static_cast<const T*>(source.tensor.data) + row_offset(source, row);
+class NormalizedRow {
+ public:
+  /// Waits for earlier kernels. `exchange` is shared memory with a float for each warp.
+  __device__ NormalizedRow(const RawRows& source, int row, float* exchange)
+      : norm_(source.norm), count_(source.tensor.cols) {
+    prefetch_norm(source);
+    await_earlier_kernels();
+    values_ = static_cast<const T*>(source.tensor.data) + row_offset(source, row);
+    if (norm_.kind == Norm::Kind::layer) {
+      mean_ = average(exchange, Sum{});
+      sync_norm_threads();
+    }
+    if (norm_.kind != Norm::Kind::none)
+      factor_ = rsqrtf(average(exchange, [](float x, float sum) { return fmaf(x, x, sum); }) + norm_.epsilon);
+  }
 
-  float mean = 0;
-  const float share = __frcp_rn(static_cast<float>(count));
-  const auto average = [&](auto add) {
+  /// Calls `use(first column, four values)` for the thread's share of `width` columns, padded with zeros.
+  template <typename Use>
+  __device__ void visit(int width, Use use) const {
+#pragma unroll 4
+    for (int i = 4 * threadIdx.x; i < width; i += kStride) {
+      float4 x = load_four(values_, i, count_);
+      if (norm_.kind != Norm::Kind::none) {
+        const float4 w = load_four(norm_.weight, i, count_);
+        const float4 b = norm_.bias == nullptr ? float4{} : load_four(norm_.bias, i, count_);
+        x = {(x.x - mean_) * factor_ * w.x + b.x, (x.y - mean_) * factor_ * w.y + b.y,
+             (x.z - mean_) * factor_ * w.z + b.z, (x.w - mean_) * factor_ * w.w + b.w};
+      }
+      use(i, x);
+    }
+  }
+
+ private:
+  static constexpr int kStride = 4 * kNormThreads;
+
+  template <typename Add>
+  __device__ float average(float* exchange, Add add) const {
     float sum = 0;
 #pragma unroll 4
-    for (int i = 4 * threadIdx.x; i < count; i += kStride) {
-      const float4 x = load_four(values, i, count, mean);
-      sum = add(x.x - mean, add(x.y - mean, add(x.z - mean, add(x.w - mean, sum))));
+    for (int i = 4 * threadIdx.x; i < count_; i += kStride) {
+      const float4 x = load_four(values_, i, count_, mean_);
+      sum = add(x.x - mean_, add(x.y - mean_, add(x.z - mean_, add(x.w - mean_, sum))));
     }
     sum = reduce_lanes(sum, Sum{});
     if (lane_index() == 0) exchange[threadIdx.x / kWarp] = sum;
     sync_norm_threads();
-    return __fmul_rn(sum_of_warps(exchange), share);
-  };
-  if (norm.kind == Norm::Kind::layer) {
-    mean = average(Sum{});
-    sync_norm_threads();
+    return __fmul_rn(sum_of_warps(exchange), __frcp_rn(static_cast<float>(count_)));
   }
-  const float factor =
-      norm.kind == Norm::Kind::none
-          ? 1
-          : rsqrtf(average([](float x, float sum) { return fmaf(x, x, sum); }) + norm.epsilon);
 
-#pragma unroll 4
-  for (int i = 4 * threadIdx.x; i < width; i += kStride) {
-    float4 x = load_four(values, i, count);
-    if (norm.kind != Norm::Kind::none) {
-      const float4 w = load_four(norm.weight, i, count);
-      const float4 b = norm.bias == nullptr ? float4{} : load_four(norm.bias, i, count);
-      x = {(x.x - mean) * factor * w.x + b.x, (x.y - mean) * factor * w.y + b.y,
-           (x.z - mean) * factor * w.z + b.z, (x.w - mean) * factor * w.w + b.w};
-    }
-    *reinterpret_cast<uint2*>(target + i) = line_values(x, 0);
-    if (second_line != nullptr) *reinterpret_cast<uint2*>(second_line + i) = line_values(x, 1);
-  }
+  const Norm& norm_;
+  int count_;
+  const T* values_;
+  float mean_ = 0;
+  float factor_ = 1;
+};
+
+/// Writes a `NormalizedRow` in bfloat16. `second_line` is for a split row.
+template <typename T>
+__device__ void normalize_row(const RawRows& source, int row, float* exchange, uint16_t* target, int width,
+                              uint16_t* second_line = nullptr) {
+  NormalizedRow<T>(source, row, exchange).visit(width, [&](int column, float4 x) {
+    *reinterpret_cast<uint2*>(target + column) = line_values(x, 0);
+    if (second_line != nullptr) *reinterpret_cast<uint2*>(second_line + column) = line_values(x, 1);
+  });
 }
 
 }  // namespace treadle::cuda

@@ -95,6 +95,21 @@ class BlockDecoder : public BlockShare<kBits> {
     }
   }
 
+  /// The same in float16, whose mantissa holds even eight bits.
+  __device__ void decode_halves(int step, uint32_t (&fragment)[4]) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int index = i % 2 * kRuns + 2 * step + i / 2;
+      const int place = mantissa_place(index);
+      const uint32_t base = twice((15 + 10 - place) << 10);
+      const __half2 codes = __hsub2(as_halves(place_codes(index, place, base)),
+                                    as_halves(base | twice(1 << (kBits - 1 + place))));
+      const float2 grid = unpack(grids_[step / 2].word[i % 2]);
+      const __half2 halves = __floats2half2_rn(grid.x, grid.y);
+      fragment[i] = as_word(__hfma2(codes, __low2half2(halves), __high2half2(halves)));
+    }
+  }
+
   static constexpr bool kHasBareCodes = true;
   /// How far up `bare_codes` leaves the fields of a run. One shift then serves all that share a byte.
   static constexpr int bare_place(int run) {
@@ -122,6 +137,11 @@ class BlockDecoder : public BlockShare<kBits> {
     return twice((127 + 7 - place) << 7);
   }
 
+  /// In the mantissa of a power of two, a code needs no conversion. Two narrow ones fit side by side.
+  static constexpr int mantissa_place(int index) {
+    return kBits < 4 ? index % 2 * 2 * (kBits - 1) : 0;
+  }
+
   /// Of 3-bit codes.
   __device__ uint32_t nibbles(int step) const {
     if (step < 3) return step < 2 ? low_.word[step] : high_.word[0];
@@ -147,8 +167,7 @@ class BlockDecoder : public BlockShare<kBits> {
       return __hadd2(__hfma2(high, as_pair(twice(0x4180)), as_pair(twice(0xc510))),
                      as_pair(insert(low_, index, 0, power(0))));
     } else {
-      // In the mantissa of a power of two, a code needs no conversion. Two narrow ones fit side by side.
-      const int place = kBits < 4 ? index % 2 * 2 * (kBits - 1) : 0;
+      const int place = mantissa_place(index);
       return __hsub2(as_pair(place_codes(index, place, power(place))),
                      as_pair(power(place) | twice(1 << (kBits - 1 + place))));
     }
@@ -215,6 +234,20 @@ class BlockDecoder<kDenseBits> {
  private:
   const Words<4>* fragments_;
 };
+
+/// A step's weights in bfloat16 or float16.
+template <DType kType, typename Decoder>
+__device__ void decode_as(const Decoder& decoder, int step, uint32_t (&fragment)[4]) {
+  if constexpr (kType == DType::f16 && Decoder::kHasBareCodes) {
+    decoder.decode_halves(step, fragment);
+  } else {
+    decoder.decode(step, fragment);
+    if constexpr (kType == DType::f16) {
+#pragma unroll
+      for (uint32_t& word : fragment) word = pack_halves(unpack(word).x, unpack(word).y);
+    }
+  }
+}
 
 /// Calls `use(std::type_identity<Decoder>)` with the decoder of these weights.
 template <typename Use>

@@ -71,14 +71,19 @@ __device__ void await_products() {
 #define TREADLE_SUMS_10(i) TREADLE_SUMS_8(i), TREADLE_SUMS_2(i + 8)
 #define TREADLE_SUMS_16(i) TREADLE_SUMS_8(i), TREADLE_SUMS_8(i + 8)
 #define TREADLE_SUMS_32(i) TREADLE_SUMS_16(i), TREADLE_SUMS_16(i + 16)
+#define TREADLE_INSTRUCTION(octets, form, operands)                                                          \
+  asm volatile("wgmma.mma_async.sync.aligned." form " {" TREADLE_NAMES_##octets "}, " operands ";"           \
+               : TREADLE_SUMS_##octets(0)                                                                    \
+               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), "n"(kAdds ? 1 : 0),     \
+                 "n"(kTransposed ? 1 : 0))
 #define TREADLE_PRODUCT(octets, shape, operands)                                                             \
-  template <bool kTransposed = false, bool kAdds = true>                                                     \
+  template <bool kTransposed = false, bool kAdds = true, DType kType = DType::bf16>                          \
   __device__ void start_product(float (&sums)[octets][4], const uint32_t (&left)[4], uint64_t right) {       \
-    asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.bf16.bf16 {" TREADLE_NAMES_##octets "}, "       \
-                 operands ";"                                                                                \
-                 : TREADLE_SUMS_##octets(0)                                                                  \
-                 : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right),                       \
-                   "n"(kAdds ? 1 : 0), "n"(kTransposed ? 1 : 0));                                            \
+    if constexpr (kType == DType::f16) {                                                                     \
+      TREADLE_INSTRUCTION(octets, shape ".f32.f16.f16", operands);                                           \
+    } else {                                                                                                 \
+      TREADLE_INSTRUCTION(octets, shape ".f32.bf16.bf16", operands);                                         \
+    }                                                                                                        \
   }
 
 // sums (64 x 8 * octets) += left (64 x 16) * right. A warp holds 16 rows, laid out as for `multiply_add`.

@@ -87,7 +87,8 @@ Weights at_encoder_end(const Weights& module) {
 
 Weights within_encoder(const Weights& layers) {
   // Where every op's result is rounded too, even bfloat16 inputs add too much.
-  return layers.with(layers.activation_type() == DType::f32 ? Precision::beyond_int8 : Precision::full);
+  return layers.with(layers.activation_type() == DType::f32 ? Precision::beyond_int8
+                                                            : Precision::beyond_bf16);
 }
 
 const Towers kDiffusionGemmaTowers{build_diffusion, adapt};

@@ -159,16 +159,22 @@ class BlockMaker {
     const ClippedLinear values(config_, {attention["v_proj"], kv_width}, width, before);
     const ClippedLinear output(config_, {attention["o_proj"], width}, heads_.query_width());
     const auto keys_and_values = [=](Step& step, const Tensor& hidden) {
-      const Tensor both = step.activations(2 * kv_width);
+      const Tensor both = step.arena().take(hidden.rows, 2 * kv_width, DType::f32);
       keys(step, hidden, {both.slice_cols(0, kv_width)});
       values(step, hidden, {both.slice_cols(kv_width, kv_width)});
       return both;
     };
+    const auto make_queries = [=](Step& step, const Tensor& hidden) {
+      return queries.in_float32(step, hidden);
+    };
     AttentionOp op = common_;
     op.query_norm = head_norm(attention["q_norm"]);
     op.key_norm = head_norm(attention["k_norm"]);
-    return {
-        keys_and_values, queries, op, {output, norm(layer["post_attention_layernorm"])}, feed_forward(layer)};
+    return {keys_and_values,
+            make_queries,
+            op,
+            {output, norm(layer["post_attention_layernorm"])},
+            feed_forward(layer)};
   }
 
  private:
