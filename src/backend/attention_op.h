@@ -52,7 +52,7 @@ struct Rope {
 
 /// Normalises and turns each head of the queries and keys, writes keys and values to their pages, and then
 /// lets each row attend to what is in its sight. Query head h uses KV head
-/// h / (heads / kv.heads). Each tensor is float32 or of the activation type, and the queries may be
+/// h / (heads / kv.heads). The tensors are all float32 or all of the activation type, and the queries may be
 /// overwritten.
 struct AttentionOp {
   Batch batch;

@@ -36,6 +36,10 @@ void attention(Device& device, const AttentionOp& op, bool overlaps) {
       reinterpret_cast<uintptr_t>(op.output.data) % (2 * size_of(op.output.dtype)) != 0) {
     fail(ErrorKind::internal, "on the GPU, attention's output rows must be aligned to two values");
   }
+  for (const Tensor* tensor : {&op.queries, &op.keys, &op.values}) {
+    if (*tensor && tensor->dtype != op.output.dtype)
+      fail(ErrorKind::internal, "attention's tensors differ in type");
+  }
   attend(device, op, overlaps);
   if (rotates(op.kv)) turn_output_back(device, op);
 }

@@ -18,7 +18,7 @@ constexpr int count_tasks(const AttentionOp& op) {
   return 2 * count_kv_tasks(op) + (op.queries.data == nullptr ? 0 : divide_up(op.heads, int{kWarpHeads}));
 }
 
-template <int kDim, bool kPacks>
+template <int kDim, bool kPacks, typename T>
 __global__ void __launch_bounds__(kWarps* kWarp) prepare(const __grid_constant__ Arguments args) {
   const AttentionOp& op = args.op;
   admit_next_kernel();
@@ -41,11 +41,11 @@ __global__ void __launch_bounds__(kWarps* kWarp) prepare(const __grid_constant__
     await_earlier_kernels();
 #pragma unroll 1
     for (int head = first; head < end; ++head) {
-      pack_head(op, finish_in_octets(preparer, preparer.load(row, head), staging[threadIdx.x / kWarp]), kind,
-                span, span.pages[token / kPageTokens], head, token, !is_query, [&](int index, uint4 octet) {
-                  if (is_query && 8 * index < dim)
-                    reinterpret_cast<uint4*>(queries + head * dim)[index] = octet;
-                });
+      pack_head(
+          op, finish_in_octets(preparer, preparer.template load<T>(row, head), staging[threadIdx.x / kWarp]),
+          kind, span, span.pages[token / kPageTokens], head, token, !is_query, [&](int index, uint4 octet) {
+            if (is_query && 8 * index < dim) reinterpret_cast<uint4*>(queries + head * dim)[index] = octet;
+          });
     }
   } else {
     Bf16* target = is_query ? queries : cached(op, span, 0, kind, token);
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(kWarps* kWarp) prepare(const __grid_constant__
     await_earlier_kernels();
     typename HeadPreparer<kDim>::Head heads[kWarpHeads];
 #pragma unroll
-    for (int i = 0; i < kWarpHeads; ++i) heads[i] = preparer.load(row, min(first + i, end - 1));
+    for (int i = 0; i < kWarpHeads; ++i) heads[i] = preparer.template load<T>(row, min(first + i, end - 1));
 #pragma unroll
     for (int i = 0; i < kWarpHeads; ++i) {
       if (first + i >= end) break;
@@ -62,6 +62,11 @@ __global__ void __launch_bounds__(kWarps* kWarp) prepare(const __grid_constant__
       });
     }
   }
+}
+
+template <int kDim, typename T>
+auto preparer_for(const KvShape& shape) {
+  return packs(shape) ? prepare<kDim, true, T> : prepare<kDim, false, T>;
 }
 
 __global__ void turn_back(const __grid_constant__ AttentionOp op) {
@@ -87,8 +92,10 @@ const uint16_t* prepare_heads(Device& device, const AttentionOp& op, bool overla
   Bf16* queries = device.scratch<Bf16>(Scratch::inputs,
                                        static_cast<size_t>(op.batch.rows) * op.heads * stored_dim(op.kv));
   const Launch shape{dim3(op.batch.rows, divide_up(count_tasks(op), kWarps)), kWarps * kWarp, 0, overlaps};
+  const bool in_float32 = (op.queries ? op.queries : op.keys).dtype == DType::f32;
   with_head_width<512>(op.kv.head_dim, [&](auto width) {
-    device.launch(packs(op.kv) ? prepare<width(), true> : prepare<width(), false>, shape, {op, queries});
+    device.launch(in_float32 ? preparer_for<width(), float>(op.kv) : preparer_for<width(), Bf16>(op.kv),
+                  shape, {op, queries});
   });
   return reinterpret_cast<uint16_t*>(queries);
 }

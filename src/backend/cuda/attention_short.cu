@@ -184,7 +184,8 @@ class WarpAttention {
   float totals_[2] = {};
 };
 
-template <int kDim, Packing kPacking>
+/// T is the type of the op's tensors.
+template <int kDim, Packing kPacking, typename T>
 class BlockAttention {
   using Stage = Chunk<kDim, kPacking>;
   using Memory = Shared<kDim, Stage>;
@@ -327,7 +328,7 @@ class BlockAttention {
     const HeadPreparer<kDim> preparer = make_preparer<kDim>(op_, span.first_row + row, kind);
     const auto load = [&] {
       await_earlier_kernels();
-      return preparer.load(span.first_row + row, head);
+      return preparer.template load<T>(span.first_row + row, head);
     };
     const auto finish_into = [&](SwizzledRows<kDim> target) {
       const auto finish = [&](const typename HeadPreparer<kDim>::Head& raw, int at) {
@@ -335,7 +336,7 @@ class BlockAttention {
                         [&](int column, float value) { target.at(at, column) = __float2bfloat16(value); });
       };
       const auto first = load();
-      const auto second = preparer.load(span.first_row + row, paired ? head + 1 : head);
+      const auto second = preparer.template load<T>(span.first_row + row, paired ? head + 1 : head);
       finish(first, place);
       if (paired) finish(second, place + 1);
     };
@@ -454,14 +455,13 @@ class BlockAttention {
     const int query = index / kQuads;
     if (op_.sinks != nullptr) partial.add({__fmul_rn(op_.sinks[work_.head(query)], kLog2E), 1});
     const int column = index % kQuads * 4;
-    const size_t place =
-        static_cast<size_t>(work_.span.first_row + work_.span_row(query)) * op_.output.stride +
-        work_.head(query) * op_.kv.head_dim + column;
+    T* output = row_of<T>(op_.output, work_.span.first_row + work_.span_row(query)) +
+                work_.head(query) * op_.kv.head_dim + column;
     const float factor = __fdividef(1, partial.total);
 #pragma unroll
     for (int i = 0; i < 4; i += 2) {
       if (column + i >= op_.kv.head_dim) break;
-      store_pair(op_.output, place + i, partial.sums[i] * factor, partial.sums[i + 1] * factor);
+      store_pair(output + i, partial.sums[i] * factor, partial.sums[i + 1] * factor);
     }
   }
 
@@ -473,7 +473,7 @@ class BlockAttention {
   int warps_;
 };
 
-template <int kDim, Packing kPacking>
+template <int kDim, Packing kPacking, typename T>
 __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constant__ Arguments args) {
   extern __shared__ __align__(128) uint8_t memory[];
   admit_next_kernel();
@@ -483,7 +483,7 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) attend(const __grid_constan
     await_earlier_kernels();
     return hold_place(args.idle_cycles);
   }
-  BlockAttention<kDim, kPacking>(args, work, memory).run();
+  BlockAttention<kDim, kPacking, T>(args, work, memory).run();
 }
 
 void plan_prefetch(Device& device, Arguments& args) {
@@ -542,8 +542,9 @@ void launch(Device& device, Arguments& args, bool overlaps) {
   }
   // Idle blocks hold their places for about as long as the others work.
   if (device.hopper() && blocks <= device.processors()) args.idle_cycles = 4000;
-  device.launch(attend<kDim, kPacking>,
-                {dim3(std::max(blocks, device.processors())), warps * kWarp, shared_bytes, overlaps}, args);
+  device.launch(
+      args.op.output.dtype == DType::f32 ? attend<kDim, kPacking, float> : attend<kDim, kPacking, Bf16>,
+      {dim3(std::max(blocks, device.processors())), warps * kWarp, shared_bytes, overlaps}, args);
 }
 
 }  // namespace

@@ -120,14 +120,17 @@ class RunningSoftmax {
       if (query >= tile.count) continue;
       if (op.sinks != nullptr) total += fast_exp2(op.sinks[tile.head(query)] * kLog2E - largest_[half]);
       const float factor = 1 / total;
-      const size_t place = tile.row(query) * op.output.stride + tile.head(query) * op.kv.head_dim;
+      const auto store = [&](auto* output) {
+        output += tile.row(query) * op.output.stride + tile.head(query) * op.kv.head_dim;
 #pragma unroll
-      for (int octet = 0; octet < kOctets; ++octet) {
-        const int column = 8 * octet + lane_index() % 4 * 2;
-        if (column < op.kv.head_dim)
-          store_pair(op.output, place + column, sums[octet][2 * half] * factor,
-                     sums[octet][2 * half + 1] * factor);
-      }
+        for (int octet = 0; octet < kOctets; ++octet) {
+          const int column = 8 * octet + lane_index() % 4 * 2;
+          if (column < op.kv.head_dim)
+            store_pair(output + column, sums[octet][2 * half] * factor, sums[octet][2 * half + 1] * factor);
+        }
+      };
+      op.output.dtype == DType::f32 ? store(static_cast<float*>(op.output.data))
+                                    : store(static_cast<Bf16*>(op.output.data));
     }
   }
 

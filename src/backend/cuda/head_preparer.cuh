@@ -50,9 +50,16 @@ class HeadPreparer {
     }
   }
 
+  /// T is the source's type.
+  template <typename T>
   __device__ Head load(int row, int head) const {
-    return source_.dtype == DType::f32 ? load(row_of<float>(source_, row) + head * dim_)
-                                       : load(row_of<Bf16>(source_, row) + head * dim_);
+    const T* source = row_of<T>(source_, row) + head * dim_;
+    Head values{};
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      if (pairs_[i].first < dim_) values.pairs[i] = {source[pairs_[i].first], source[pairs_[i].second]};
+    }
+    return values;
   }
 
   /// Calls `store(column, value)` for all kDim columns.
@@ -77,16 +84,6 @@ class HeadPreparer {
     float cosine;
     float sine;
   };
-
-  template <typename T>
-  __device__ Head load(const T* source) const {
-    Head values{};
-#pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      if (pairs_[i].first < dim_) values.pairs[i] = {source[pairs_[i].first], source[pairs_[i].second]};
-    }
-    return values;
-  }
 
   /// The hardware's sine is accurate only near zero. 2 pi is split into two floats.
   __device__ static float reduced(float angle) {

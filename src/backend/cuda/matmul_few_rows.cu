@@ -159,7 +159,6 @@ class Worker {
   }
 
   __device__ void weigh_raw_rows() const {
-    prefetch_norm(args_.raw);
     auto* pieces = reinterpret_cast<uint4*>(raw_inputs());
     const int block_pieces = args_.lines * Inputs::kPieces;
     const int end = args_.passes.steps * kBlocks * block_pieces;
@@ -200,7 +199,7 @@ class Worker {
     const int row = threadIdx.x;
     const float* given = args_.matmul.input.factors;
     if (row < rows() && given == nullptr)
-      header_.factors[row] = weighs() ? norm_factor(args_.raw, header_.squares[row]) : 1;
+      header_.factors[row] = weighs() ? norm_factor<kShape.general>(args_.raw, header_.squares[row]) : 1;
     if (row < rows() && given != nullptr && row % 4 == 0)
       copy_async(&header_.factors[row], given + first_row() + row);
     commit_copies();

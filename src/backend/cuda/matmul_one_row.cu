@@ -59,7 +59,6 @@ __device__ void load_row(const Arguments& args, Header& header, const Row<kLines
     }
   };
   if (args.weighs()) {
-    prefetch_norm(args.raw);
     weigh_row<kLines == 2>(args.raw, 0, header.squares, [&](unsigned quad, float4 values) {
 #pragma unroll
       for (int line = 0; line < kLines; ++line)
@@ -90,7 +89,7 @@ __device__ void consume(const Arguments& args, Header& header,
   const Row<kLines> row(reinterpret_cast<uint8_t*>(&header) + lone_row_offset(kTiles), blocks);
   load_row<Decoder>(args, header, row, warp);
   const float* given = args.matmul.input.factors;
-  const float factor = args.weighs()      ? norm_factor(args.raw, header.squares)
+  const float factor = args.weighs()      ? norm_factor<kLines == 2>(args.raw, header.squares)
                        : given == nullptr ? 1
                                           : __ldcg(given);
 

@@ -99,13 +99,12 @@ __device__ inline void store_value(const Tensor& tensor, int row, int column, fl
   }
 }
 
-/// The place of the first is even.
-__device__ inline void store_pair(const Tensor& tensor, size_t index, float first, float second) {
-  if (tensor.dtype == DType::f32) {
-    *reinterpret_cast<float2*>(static_cast<float*>(tensor.data) + index) = {first, second};
-  } else {
-    *reinterpret_cast<uint32_t*>(static_cast<Bf16*>(tensor.data) + index) = pack(first, second);
-  }
+__device__ inline void store_pair(float* target, float first, float second) {
+  *reinterpret_cast<float2*>(target) = {first, second};
+}
+
+__device__ inline void store_pair(Bf16* target, float first, float second) {
+  *reinterpret_cast<uint32_t*>(target) = pack(first, second);
 }
 
 __device__ inline float fast_exp2(float value) {

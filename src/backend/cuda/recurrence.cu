@@ -158,8 +158,8 @@ __global__ void __maxnreg__(kDim <= 128 ? 120 : 255) scan(const __grid_constant_
     for (int i = 0; i < kWarpTokens; ++i) {
       const int row = first + i * kWarps + warp;
       if (row >= end) break;
-      raw[i][0] = keys.load(row, head / args.heads_per_key);
-      raw[i][1] = queries.load(row, head / args.heads_per_key);
+      raw[i][0] = keys.template load<Bf16>(row, head / args.heads_per_key);
+      raw[i][1] = queries.template load<Bf16>(row, head / args.heads_per_key);
       values[i] = row_of<Bf16>(args.values, row)[column];
     }
     if (warp == kWarps - 1 && lane < count) {

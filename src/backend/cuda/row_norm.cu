@@ -15,7 +15,6 @@ template <int kLines>
 __global__ void __maxnreg__(32) weigh(const __grid_constant__ NormArguments args) {
   __shared__ float squares[kNormWarps];
   admit_next_kernel();
-  prefetch_norm(args.source);
   weigh_row<kLines == 2, 2>(args.source, blockIdx.x, squares, [&](int index, float4 values) {
 #pragma unroll
     for (int line = 0; line < kLines; ++line)
@@ -23,7 +22,7 @@ __global__ void __maxnreg__(32) weigh(const __grid_constant__ NormArguments args
           line_values(values, line);
   });
   __syncthreads();
-  if (threadIdx.x == 0) args.target.factors[blockIdx.x] = norm_factor(args.source, squares);
+  if (threadIdx.x == 0) args.target.factors[blockIdx.x] = norm_factor<kLines == 2>(args.source, squares);
 }
 
 template <typename T>

@@ -16,9 +16,14 @@ __device__ inline size_t row_offset(const RawRows& rows, int row) {
 }
 
 __device__ inline void prefetch_norm(const RawRows& rows) {
-  if (rows.norm.kind == Norm::Kind::none) return;
   for (int i = threadIdx.x * 32; i < rows.tensor.cols; i += kNormThreads * 32)
     prefetch_line(rows.norm.weight + i);
+}
+
+/// Of raw rows that are weighed. Only split ones may lack a norm, so that the others are spared the check.
+template <bool kMaySplit>
+__device__ bool has_norm(const RawRows& rows) {
+  return !kMaySplit || rows.norm.kind != Norm::Kind::none;
 }
 
 /// Four bfloat16 values of a row's first line, or of the second that a split row has.
@@ -32,8 +37,7 @@ __device__ inline uint2 line_values(float4 x, int line) {
 }
 
 /// Called by kNormThreads threads. Waits for earlier kernels, calls `store(index, four values)`, and
-/// leaves each warp's sum of squares in `squares`. Only split rows may lack a norm, so that the others
-/// are spared the check.
+/// leaves each warp's sum of squares in `squares`.
 template <bool kMaySplit, int kInFlight = 4, typename Store>
 __device__ void weigh_row(const RawRows& rows, int row, float* squares, Store store) {
   const unsigned count = rows.tensor.cols / 4;
@@ -44,7 +48,8 @@ __device__ void weigh_row(const RawRows& rows, int row, float* squares, Store st
       target[i] = index < count ? __ldcg(reinterpret_cast<const float4*>(numbers) + index) : float4{};
     }
   };
-  const bool normalizes = !kMaySplit || rows.norm.kind != Norm::Kind::none;
+  const bool normalizes = has_norm<kMaySplit>(rows);
+  if (normalizes) prefetch_norm(rows);
   float4 weights[kInFlight];
 #pragma unroll
   for (float4& weight : weights) weight = {1, 1, 1, 1};
@@ -78,8 +83,9 @@ __device__ inline float sum_of_warps(const float* sums) {
   return sum;
 }
 
-__device__ inline float norm_factor(const RawRows& rows, const float* squares) {
-  if (rows.norm.kind == Norm::Kind::none) return 1;
+template <bool kMaySplit>
+__device__ float norm_factor(const RawRows& rows, const float* squares) {
+  if (!has_norm<kMaySplit>(rows)) return 1;
   return rsqrtf(
       __fadd_rn(__fdividef(sum_of_warps(squares), static_cast<float>(rows.tensor.cols)), rows.norm.epsilon));
 }
@@ -115,7 +121,7 @@ class NormalizedRow {
   /// Waits for earlier kernels. `exchange` is shared memory with a float for each warp.
   __device__ NormalizedRow(const RawRows& source, int row, float* exchange)
       : norm_(source.norm), count_(source.tensor.cols) {
-    prefetch_norm(source);
+    if (norm_.kind != Norm::Kind::none) prefetch_norm(source);
     await_earlier_kernels();
     values_ = static_cast<const T*>(source.tensor.data) + row_offset(source, row);
     if (norm_.kind == Norm::Kind::layer) {
