@@ -13,6 +13,7 @@ FOUR_BIT = f"{DENSE} -q --q-bits 4"
 MOE = "--shape qwen3-30b-a3b -q --q-bits 4"
 HYBRID = "--shape qwen3.5-35b-a3b -q --q-bits 4"
 GEMMA = "--shape gemma4-26b-a4b -q --q-bits 4"
+SMALL_GEMMA = "--shape gemma4-e4b -q --q-bits 4"
 DECODE = "-p 0 -g 128"
 PREFILL = "-p 2048 -g 1"
 
@@ -30,6 +31,8 @@ CASES = {
     "Decode, Qwen3.5 35B-A3B 4-bit": f"{HYBRID} {DECODE}",
     "Prefill, Qwen3.5 35B-A3B 4-bit": f"{HYBRID} {PREFILL}",
     "Decode, Gemma 4 26B-A4B 4-bit": f"{GEMMA} {DECODE}",
+    "Decode, Gemma 4 E4B 4-bit": f"{SMALL_GEMMA} {DECODE}",
+    "Prefill, Gemma 4 E4B 4-bit": f"{SMALL_GEMMA} {PREFILL}",
     "8 streams, 8B 4-bit": f"{FOUR_BIT} {DECODE} -b 8",
     "16 streams, 8B 4-bit": f"{FOUR_BIT} {DECODE} -b 16",
     "Decode with top-k and top-p": f"{FOUR_BIT} {DECODE} --temp 0.7 --top-k 40 --top-p 0.9",
