@@ -40,10 +40,12 @@ inline void multiply_in_chunks(const PanelProduct& product, const TileKernels& k
   const bool widened = kernels.widen != nullptr && product.rows >= kernels.min_wide_rows;
   const ptrdiff_t stride = kPanelOutputs * group_bytes(format);
   const bool few_tiles = !widened && product.rows < 4 * kTileRows && kernels.full_height == kTileRows;
-  const int most_groups = (few_tiles ? kFarPrefetchDistance : kChunkBytes) /
+  const int most_groups = (few_tiles ? kFarPrefetchDistance * 9 / 8 : kChunkBytes) /
                           (kPanelOutputs * (widened ? wide_bytes : group_bytes(format)));
   const int chunk = divide_up(product.groups, divide_up(product.groups, most_groups));
-  const ptrdiff_t share = divide_up<ptrdiff_t>(chunk * stride, divide_up(product.rows, kernels.full_height));
+  const bool shares = product.rows >= 4 * kTileRows;
+  const ptrdiff_t share =
+      shares ? divide_up<ptrdiff_t>(chunk * stride, divide_up(product.rows, kernels.full_height)) : 0;
 
   for (int first = 0; first < product.groups; first += chunk) {
     const int groups = std::min(chunk, product.groups - first);
@@ -53,9 +55,7 @@ inline void multiply_in_chunks(const PanelProduct& product, const TileKernels& k
     if (widened) kernels.widen(format, weights, groups, wide);
     for (int row = 0; row < product.rows; row += kernels.full_height, upcoming += share) {
       // Each tile fetches its share of the next chunk, so that memory works while the core does.
-      if (product.rows >= 4 * kTileRows) {
-        for (int i = 0; i < share; i += kCacheLine) prefetch<1, Cache::second>(upcoming + i);
-      }
+      for (int i = 0; i < share; i += kCacheLine) prefetch<1, Cache::second>(upcoming + i);
       const int height = tile_height(product.rows - row, kernels.full_height);
       const std::byte* inputs = product.inputs + (row * product.groups + first * height) * staged_bytes;
       float* sums = product.sums + row * kPanelOutputs;

@@ -93,7 +93,23 @@ TREADLE_INLINE void prefetch_output(const Tensor& output, int first_row, int end
     prefetch<4 * kPanelOutputs>(output.row<float>(row));
 }
 
-inline void finish(const Epilogue& epilogue, const float* sums, int first_row, int end_row) {
+/// For a whole panel without biases, as most are. With few rows, the checks of the general form would cost
+/// more than its arithmetic. `result(index)` gives the vector that starts at that one of the sums.
+template <typename Result>
+TREADLE_INLINE void finish_whole_panel(const Epilogue& epilogue, int first_row, int end_row, Result result) {
+  const Tensor output = epilogue.output;
+  const bool accumulate = epilogue.accumulate;
+  for (int row = first_row; row < std::min(end_row, output.rows); ++row) {
+    auto* target = output.row<float>(row);
+    TREADLE_UNROLL
+    for (int i = 0; i < kPanelOutputs; i += kLanes) {
+      const F32 value = result(row * kPanelOutputs + i);
+      store(target + i, accumulate ? load(target + i) + value : value);
+    }
+  }
+}
+
+inline void finish_any_panel(const Epilogue& epilogue, const float* sums, int first_row, int end_row) {
   const auto [bias, activation, limit, gate_sums, gate_bias, output, accumulate] = epilogue;
   for (int row = first_row; row < std::min(end_row, output.rows); ++row) {
     for (int i = 0; i < output.cols; i += kLanes) {
@@ -111,6 +127,23 @@ inline void finish(const Epilogue& epilogue, const float* sums, int first_row, i
       float* target = output.row<float>(row) + i;
       store_up_to(target, count, accumulate ? load_up_to(target, count) + value : value);
     }
+  }
+}
+
+inline void finish(const Epilogue& epilogue, const float* sums, int first_row, int end_row) {
+  const bool whole =
+      epilogue.output.cols == kPanelOutputs && epilogue.bias == nullptr && epilogue.gate_bias == nullptr;
+  const float* gates = epilogue.gate_sums;
+  if (whole && gates == nullptr && epilogue.activation == Activation::none) {
+    finish_whole_panel(
+        epilogue, first_row, end_row, [&](int i) __attribute__((always_inline)) { return load(sums + i); });
+  } else if (whole && gates != nullptr && epilogue.activation == Activation::silu) {
+    finish_whole_panel(
+        epilogue, first_row, end_row, [&](int i) __attribute__((always_inline)) {
+          return load(sums + i) * activate(Activation::silu, load(gates + i));
+        });
+  } else {
+    finish_any_panel(epilogue, sums, first_row, end_row);
   }
 }
 

@@ -93,7 +93,7 @@ TREADLE_INLINE U32 affine_codes(const std::byte* unit, int step, int half) {
 
 /// Scales and biases follow a group's codes, laid out like two dense columns.
 TREADLE_INLINE Grid load_grid(DType type, const std::byte* grid, int half) {
-  if (type == DType::bf16) {
+  if (type == DType::bf16) [[likely]] {
     return {dense_column<DType::bf16>(grid, 0, half), dense_column<DType::bf16>(grid, 1, half)};
   }
   if (type == DType::f16) {
@@ -192,6 +192,16 @@ struct IntegerTiles {
 
   template <int kRows>
   static void multiply(const TileProduct& product) {
+    // Such sums overflow the registers. Unrolled, the usual group stores them once, instead of in every unit.
+    if constexpr (kRows == kTileRows && sizeof(DotSum<kBits>) > kVectorBytes && kBits <= 4) {
+      if (product.format->group_size == 2 * kColumns) return multiply_groups<kRows, 2>(product);
+    }
+    multiply_groups<kRows, 0>(product);
+  }
+
+  /// A group has kUnits units, or as many as the format says if that is 0.
+  template <int kRows, int kUnits>
+  static void multiply_groups(const TileProduct& product) {
     constexpr bool kFromMemory = !std::is_same_v<Codes, WideCodes<kBits, Codes::kSteps>>;
     const WeightFormat format = *product.format;
     const size_t grid_bytes = kPanelOutputs * Codes::grid_bytes(format);
@@ -203,8 +213,7 @@ struct IntegerTiles {
       DotSum<kBits> dots[2 * kRows];
       TREADLE_UNROLL
       for (int i = 0; i < 2 * kRows; ++i) dots[i].clear();
-      int unit = units;
-      do {
+      const auto add_unit = [&]() __attribute__((always_inline)) {
         TREADLE_UNROLL
         for (int step = 0; step < Codes::kSteps; ++step) {
           if (kFromMemory && step * kStoredBits % kUnitSteps < kStoredBits) {
@@ -220,7 +229,16 @@ struct IntegerTiles {
         }
         weights += kUnitBytes;
         inputs += kRows * kColumns;
-      } while (--unit > 0);
+      };
+      if constexpr (kUnits > 0) {
+        TREADLE_UNROLL
+        for (int unit = 0; unit < kUnits; ++unit) add_unit();
+      } else {
+        int unit = units;
+        do {
+          add_unit();
+        } while (--unit > 0);
+      }
 
       if (kFromMemory) prefetch_weights<kPanelWordBytes, kRows>(weights);
       Grid grids[] = {Codes::grid(format, weights, 0), Codes::grid(format, weights, 1)};
