@@ -3,7 +3,7 @@
 #include "backend/cpu/kernels/prelude.h"
 
 #define TREADLE_ISA avx2
-TREADLE_BEGIN_TARGET("avx2,fma,f16c,popcnt")
+TREADLE_BEGIN_TARGET("avx2,fma,f16c,popcnt,prfchw")
 #include "backend/cpu/isa/avx2.h"
 
 namespace treadle::cpu::avx2 {

@@ -3,7 +3,7 @@
 #include "backend/cpu/kernels/prelude.h"
 
 #define TREADLE_ISA avx512
-TREADLE_BEGIN_TARGET("avx2,fma,f16c,popcnt,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+TREADLE_BEGIN_TARGET("avx2,fma,f16c,popcnt,prfchw,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
 #include "backend/cpu/isa/avx512.h"
 #include "backend/cpu/kernels/kernels.h"
 TREADLE_END_TARGET

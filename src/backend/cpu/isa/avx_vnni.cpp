@@ -3,7 +3,7 @@
 #include "backend/cpu/kernels/prelude.h"
 
 #define TREADLE_ISA avx_vnni
-TREADLE_BEGIN_TARGET("avx2,fma,f16c,popcnt,avxvnni")
+TREADLE_BEGIN_TARGET("avx2,fma,f16c,popcnt,prfchw,avxvnni")
 #include "backend/cpu/isa/avx2.h"
 
 // AVX2 with the int8 dot product, for the desktop and laptop processors that have it without AVX-512.

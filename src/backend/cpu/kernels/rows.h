@@ -88,9 +88,13 @@ void remainder_of_bytes(const WeightFormat& format, std::span<const float> row, 
 }
 
 /// Asks early for the lines that `finish` will write, which lie too far apart for the processor to guess.
+/// Other cores have read them, so they are asked for to be owned.
 TREADLE_INLINE void prefetch_output(const Tensor& output, int first_row, int end_row) {
-  for (int row = first_row; row < std::min(end_row, output.rows); ++row)
-    prefetch<4 * kPanelOutputs>(output.row<float>(row));
+  for (int row = first_row; row < std::min(end_row, output.rows); ++row) {
+    TREADLE_UNROLL
+    for (int i = 0; i < kPanelOutputs; i += kCacheLine / sizeof(float))
+      __builtin_prefetch(output.row<float>(row) + i, 1);
+  }
 }
 
 /// For a whole panel without biases, as most are. With few rows, the checks of the general form would cost
