@@ -4,9 +4,8 @@
 
 #define TREADLE_ISA amx
 TREADLE_BEGIN_TARGET(
-    "avx2,fma,f16c,popcnt,prfchw,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,avx512bf16,amx-tile,amx-int8,"
-    "amx-"
-    "bf16")
+    "avx2,fma,f16c,popcnt,prfchw,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,avx512bf16,"
+    "amx-tile,amx-int8,amx-bf16")
 #include "backend/cpu/isa/amx.h"
 #include "backend/cpu/isa/amx_attention.h"
 #include "backend/cpu/kernels/multiply.h"
