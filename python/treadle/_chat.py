@@ -18,6 +18,9 @@ Message = Mapping[str, Any]
 Tool = Mapping[str, Any] | Callable[..., Any]
 MEDIA_KINDS = ("image", "audio")
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
+_ORIENTATION_TAG = 0x0112
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
+_NEAREST_PNG_MODES = {"La": "LA", "PA": "RGBA", "RGBa": "RGBA"}
 
 
 class Image(Protocol):
@@ -31,13 +34,14 @@ Medium = str | os.PathLike[str] | bytes | BinaryIO | Image
 
 def _as_png(image: Any) -> bytes:
     """Keeps the orientation of the file that a Pillow image came from, as `save` alone does not."""
-    orientation_tag = 0x0112
     options = {}
-    if hasattr(image, "getexif") and (orientation := image.getexif().get(orientation_tag)):
-        options["exif"] = type(image.getexif())()
-        options["exif"][orientation_tag] = orientation
-    if getattr(image, "mode", "") in ("CMYK", "YCbCr", "HSV", "LAB", "F", "RGBX", "RGBa", "PA"):
-        image = image.convert("RGBA" if image.mode in ("RGBa", "PA") else "RGB")
+    if hasattr(image, "getexif"):
+        image.load()  # This turns a TIFF upright, and drops its tag.
+        if orientation := image.getexif().get(_ORIENTATION_TAG):
+            options["exif"] = type(image.getexif())()
+            options["exif"][_ORIENTATION_TAG] = orientation
+        if image.mode not in _PNG_MODES:
+            image = image.convert(_NEAREST_PNG_MODES.get(image.mode, "RGB"))
     image.save(file := io.BytesIO(), format="PNG", **options)
     return file.getvalue()
 

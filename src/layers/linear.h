@@ -62,7 +62,8 @@ class Linear {
   }
   Projection projection() const { return {op_.matrix, op_.bias, op_.lora}; }
 
-  /// The result lives in the step's arena. It is of the activation type, unless that is not precise enough.
+  /// The result lives in the step's arena. It is of the activation type, or float32 from
+  /// `Precision::beyond_bf16` on.
   Tensor operator()(Step& step, const Tensor& input) const;
   void operator()(Step& step, const Tensor& input, const Destination& result) const;
   /// Projects the given rows of the input, or all of them if `rows` is null.

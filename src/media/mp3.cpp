@@ -25,8 +25,11 @@ size_t tag_bytes(std::string_view rest) {
   }
   if (rest.starts_with("LYRICSBEGIN")) {
     constexpr size_t kEndBytes = 9;
-    const size_t end = std::min(rest.find("LYRICS200"), rest.find("LYRICSEND"));
-    return end == std::string_view::npos ? 0 : end + kEndBytes;
+    for (size_t at = rest.find("LYRICS"); at != std::string_view::npos; at = rest.find("LYRICS", at + 1)) {
+      const std::string_view marker = rest.substr(at, kEndBytes);
+      if (marker == "LYRICS200" || marker == "LYRICSEND") return at + kEndBytes;
+    }
+    return 0;
   }
   return rest.find_first_not_of('\0');
 }

@@ -41,7 +41,8 @@ int first_sharing_layer(const Config& config) {
   return layer_count(config) - config.count("num_kv_shared_layers", 0);
 }
 
-/// All of them, unless kernels are being verified. The layers that others share keys with are then kept.
+/// All of them, or when kernels are being verified the last of each kind. Those include the layers whose keys
+/// later ones share.
 std::vector<int> layers_to_run(const Config& config) {
   std::vector<int> all(layer_count(config));
   std::iota(all.begin(), all.end(), 0);

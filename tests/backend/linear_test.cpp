@@ -29,6 +29,7 @@ struct Case {
   bool gather = false;
   float outlier = 1;
   float magnitude = 1;  // Of the inputs.
+  float weight_magnitude = 1;
   bool adapters = false;
   Precision precision = Precision::usual;
 };
@@ -37,7 +38,7 @@ std::unique_ptr<Matrix> load(Backend& backend, const Case& test) {
   std::vector<SharedSource> sources;
   sources.reserve(test.segments.size());
   for (const Segment& segment : test.segments) {
-    const float deviation = 1 / std::sqrt(static_cast<float>(test.inputs));
+    const float deviation = test.weight_magnitude / std::sqrt(static_cast<float>(test.inputs));
     sources.push_back(
         random_matrix(segment.rows, test.inputs, segment.format, deviation, 7 + sources.size()));
   }
@@ -280,6 +281,7 @@ TEST_P(Linear, AProductBeyondBfloat16IsSoInEveryWidthOfCodesAndAtAnyMagnitude) {
                       .rows = rows,
                       .float_output = true,
                       .magnitude = rows % 2 == 0 ? 1e7F : 1e-7F,
+                      .weight_magnitude = rows % 3 == 0 ? 1e-3F : 1e3F,
                       .precision = Precision::beyond_bf16};
       EXPECT_LE(worst_row_error(run(*backend_, test), run(*reference_, test), 264), 1e-3)
           << bits << " bits, " << rows << " rows";

@@ -124,6 +124,14 @@ TEST(Audio, FramesThatTheDecoderMissesBehindATagAreAnError) {
   }
 }
 
+// Searching all that is left for each of them would take many minutes.
+TEST(Audio, HalfAMillionTagsAreSkipped) {
+  const std::string file = encode_audio(tone(440), kRate, AudioFormat::mp3);
+  std::string tagged = file;
+  for (int tag = 0; tag < 500000; ++tag) tagged += "LYRICSBEGINLYRICS200";
+  EXPECT_TRUE(decode_audio(tagged).samples == decode_audio(file).samples);
+}
+
 TEST(Audio, IsResampledAsItIsDecodedAndCountedAlike) {
   const std::string file = encode_audio(tone(440, 44100), 44100, AudioFormat::flac);
   for (const int rate : {1001, 16000, 44100, 48000})

@@ -154,7 +154,9 @@ def test_orientation_in_the_text_of_a_png(pixels, compressed):
     np.testing.assert_array_equal(pixels(data), their_pixels(data))
 
 
-@pytest.mark.parametrize(("method", "compressed"), [("add_text", False), ("add_itxt", False), ("add_itxt", True)])
+@pytest.mark.parametrize(
+    ("method", "compressed"), [("add_text", False), ("add_itxt", False), ("add_itxt", True)]
+)
 def test_orientation_in_the_xmp_of_a_png(pixels, method, compressed):
     text = PngImagePlugin.PngInfo()
     getattr(text, method)("XML:com.adobe.xmp", '<x tiff:Orientation="6"/>' + " " * 500, zip=compressed)

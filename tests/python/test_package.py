@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import treadle
 from media_files import png, wav
@@ -132,6 +132,19 @@ def test_a_pillow_image_counts_as_its_file_does(goldens, tmp_path, mode, kind):
     Image.open(io.BytesIO(png())).convert(mode).save(path, kind, exif=exif)
     with Image.open(path) as image:
         assert score(loaded, "Hello", image=image) == score(loaded, "Hello", image=path)
+
+
+def test_a_pillow_image_is_turned_once_and_may_have_any_mode(goldens, tmp_path):
+    loaded = load(goldens.parent / "media_goldens" / "qwen3_vl", device="cpu")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.open(io.BytesIO(png())).save(tmp_path / "a.tif", exif=exif)
+    with Image.open(tmp_path / "a.tif") as image, Image.open(tmp_path / "a.tif") as same:
+        assert score(loaded, "Hello", image=image) == score(
+            loaded, "Hello", image=ImageOps.exif_transpose(same)
+        )
+    for mode in Image.MODES:
+        assert score(loaded, "Hello", image=Image.new(mode, (40, 30))), mode
 
 
 def test_audio_is_a_keyword_argument(cli, goldens, tmp_path):

@@ -31,7 +31,8 @@ struct RawRows {
 struct ReadyRows {
   uint16_t* data = nullptr;
   int stride = 0;  ///< Between lines.
-  /// Only `multiply_tiles` takes float16, and then decodes the weights to that too. It splits no other rows.
+  /// Only `multiply_tiles` takes float16, and then decodes the weights to that too. Split rows must be
+  /// float16 for it.
   DType type = DType::bf16;
   /// Whether each row takes two lines: its rounded values, and what that rounding took from them. Kernels
   /// multiply lines as if they were rows, and add each two sums before the epilogue.

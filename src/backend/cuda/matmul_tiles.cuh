@@ -139,6 +139,7 @@ __device__ __forceinline__ void write_tile(const Matmul& matmul, const Unit& uni
     float2 factor{1, 1};
     if (factors != nullptr)
       factor = kOwn == 2 ? *reinterpret_cast<const float2*>(factors + row) : float2{factors[row]};
+    if constexpr (kType == DType::f16) factor = {factor.x / (1 << kHalfLift), factor.y / (1 << kHalfLift)};
     float(&sum)[4] = sums[octet];
     if constexpr (kOwn == 1) join_split_row(sum);
     totals[kOwn * octet] = {fmaf(sum[0], factor.x, bias.x), fmaf(sum[2], factor.x, bias.y)};

@@ -35,6 +35,15 @@ constexpr uint32_t twice(uint32_t half) {
   return half * 0x10001;
 }
 
+/// Weights in float16 are raised by this power of two, or the scales of small ones would be subnormal.
+constexpr int kHalfLift = 6;
+
+/// Two bfloat16 weights, or a grid, as raised float16.
+__device__ inline uint32_t to_lifted_halves(uint32_t word) {
+  const float2 lifted = unpack(as_word(__hmul2(as_pair(word), as_pair(twice((127 + kHalfLift) << 7)))));
+  return pack_halves(lifted.x, lifted.y);
+}
+
 /// `base` with the bits of `word` that `mask` picks, in one instruction.
 __device__ inline uint32_t merge_bits(uint32_t word, uint32_t mask, uint32_t base) {
   uint32_t result;
@@ -95,7 +104,7 @@ class BlockDecoder : public BlockShare<kBits> {
     }
   }
 
-  /// The same in float16, whose mantissa holds even eight bits.
+  /// The same raised and in float16, whose mantissa holds even eight bits.
   __device__ void decode_halves(int step, uint32_t (&fragment)[4]) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -104,9 +113,8 @@ class BlockDecoder : public BlockShare<kBits> {
       const uint32_t base = twice((15 + 10 - place) << 10);
       const __half2 codes = __hsub2(as_halves(place_codes(index, place, base)),
                                     as_halves(base | twice(1 << (kBits - 1 + place))));
-      const float2 grid = unpack(grids_[step / 2].word[i % 2]);
-      const __half2 halves = __floats2half2_rn(grid.x, grid.y);
-      fragment[i] = as_word(__hfma2(codes, __low2half2(halves), __high2half2(halves)));
+      const __half2 grid = as_halves(to_lifted_halves(grids_[step / 2].word[i % 2]));
+      fragment[i] = as_word(__hfma2(codes, __low2half2(grid), __high2half2(grid)));
     }
   }
 
@@ -235,7 +243,7 @@ class BlockDecoder<kDenseBits> {
   const Words<4>* fragments_;
 };
 
-/// A step's weights in bfloat16 or float16.
+/// A step's weights in bfloat16, or raised and in float16.
 template <DType kType, typename Decoder>
 __device__ void decode_as(const Decoder& decoder, int step, uint32_t (&fragment)[4]) {
   if constexpr (kType == DType::f16 && Decoder::kHasBareCodes) {
@@ -244,7 +252,7 @@ __device__ void decode_as(const Decoder& decoder, int step, uint32_t (&fragment)
     decoder.decode(step, fragment);
     if constexpr (kType == DType::f16) {
 #pragma unroll
-      for (uint32_t& word : fragment) word = pack_halves(unpack(word).x, unpack(word).y);
+      for (uint32_t& word : fragment) word = to_lifted_halves(word);
     }
   }
 }
