@@ -51,6 +51,7 @@ void check_ogg(std::string_view bytes) {
     ended = ogg_page_eos(&page);
     at += length;
   }
+  if (!ended) fail("the Ogg file is cut short: its stream has no closing page");
 }
 
 /// A file in memory, as libsndfile wants to see it.

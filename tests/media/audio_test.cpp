@@ -92,6 +92,7 @@ TEST(Audio, IsNeverPartial) {
   }
   const std::string opus = streamed(AudioFormat::opus);
   EXPECT_TRUE(fails_with([&] { decode_audio(opus + opus); }, {"several streams"}));
+  EXPECT_TRUE(fails_with([&] { decode_audio(opus.substr(0, opus.rfind("OggS"))); }, {"no closing page"}));
   EXPECT_TRUE(fails_with([] { decode_audio(encode_audio({}, kRate, AudioFormat::wav)); }, {"no samples"}));
   EXPECT_TRUE(fails_with([] { decode_audio("....ftypM4A "); }, {"M4A", "WAV, FLAC, Ogg or MP3"}));
 }

@@ -16,7 +16,7 @@ struct Octet {
     Octet octet;
 #pragma unroll
     for (int i = 0; i < kSize; ++i)
-      octet.values[i] = __uint_as_float(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xffff0000);
+      octet.values[i] = i % 2 == 0 ? cuda::unpack(words[i / 2]).x : cuda::unpack(words[i / 2]).y;
     return octet;
   }
 

@@ -99,8 +99,7 @@ __device__ float4 load_four(const T* values, int first, int count, float padding
     }
   } else if (first + 4 <= count && reinterpret_cast<uintptr_t>(values) % 8 == 0) {
     const uint2 bits = *reinterpret_cast<const uint2*>(values + first);
-    return {__uint_as_float(bits.x << 16), __uint_as_float(bits.x & 0xffff0000),
-            __uint_as_float(bits.y << 16), __uint_as_float(bits.y & 0xffff0000)};
+    return {unpack(bits.x).x, unpack(bits.x).y, unpack(bits.y).x, unpack(bits.y).y};
   }
   const auto load = [&](int i) {
     return first + i < count ? static_cast<float>(values[first + i]) : padding;

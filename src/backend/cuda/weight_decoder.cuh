@@ -135,9 +135,8 @@ class BlockDecoder : public BlockShare<kBits> {
 
   /// The scale and the weight of code 0 in row 2 * group + half, in a block with one grid.
   __device__ float2 grid(int half) const {
-    const uint32_t word = grids_[0].word[half];
-    const float scale = __uint_as_float(word << 16);
-    return {scale, fmaf(scale, -(1 << (kBits - 1)), __uint_as_float(word & 0xffff0000))};
+    const auto [scale, centre] = unpack(grids_[0].word[half]);
+    return {scale, fmaf(scale, -(1 << (kBits - 1)), centre)};
   }
 
  private:
